@@ -1,0 +1,58 @@
+"""Find the prompt and the LLM that rank recommendations best, and gate them in CI.
+
+The public interface is what this module and `pytest_recprompt.prompts` list in `__all__`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_recprompt.data.problem import Problem
+    from pytest_recprompt.errors import RecpromptError
+    from pytest_recprompt.llm.model import Model, Reply
+    from pytest_recprompt.plugin.cell import Cell
+    from pytest_recprompt.plugin.study import Study
+    from pytest_recprompt.prompts.chat import Chat
+    from pytest_recprompt.prompts.prompt import Prompt, prompt
+    from pytest_recprompt.scoring.answers import parse_numbers, parse_titles
+    from pytest_recprompt.scoring.results import CellResult, Result
+
+__all__ = [
+    "Cell",
+    "CellResult",
+    "Chat",
+    "Model",
+    "Problem",
+    "Prompt",
+    "RecpromptError",
+    "Reply",
+    "Result",
+    "Study",
+    "parse_numbers",
+    "parse_titles",
+    "prompt",
+]
+
+# pytest imports this package in every project, so each name is loaded on first use.
+_MODULES = {
+    "Cell": "plugin.cell",
+    "CellResult": "scoring.results",
+    "Chat": "prompts.chat",
+    "Model": "llm.model",
+    "Problem": "data.problem",
+    "Prompt": "prompts.prompt",
+    "RecpromptError": "errors",
+    "Reply": "llm.model",
+    "Result": "scoring.results",
+    "Study": "plugin.study",
+    "parse_numbers": "scoring.answers",
+    "parse_titles": "scoring.answers",
+    "prompt": "prompts.prompt",
+}
+
+if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
