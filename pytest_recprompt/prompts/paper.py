@@ -1,0 +1,189 @@
+"""The paper's 21 prompts, in its words (Tables 3 to 6 of arXiv:2507.13525).
+
+This text is part of every cassette key, so it may never change.
+"""
+
+from pytest_recprompt.data.problem import FEEDBACK_KEYS, Item
+from pytest_recprompt.prompts.chat import Chat
+from pytest_recprompt.prompts.printing import print_item
+from pytest_recprompt.prompts.prompt import prompt
+
+# Table 3: one turn.
+
+
+@prompt
+def baseline(chat: Chat) -> None:
+    """The opening and the request for a ranking, and nothing else."""
+
+
+@prompt
+def emotion(chat: Chat) -> None:
+    chat.closing += (
+        "\n\nI want to say this before anything else. These results will have a significant "
+        "impact on my career. Therefore, please think this seriously."
+    )
+
+
+@prompt
+def re_reading(chat: Chat) -> None:
+    chat.opening += f"\n\n{chat.closing}\n\nRead the question again:\n\n{chat.opening}"
+
+
+@prompt
+def both_inst(chat: Chat) -> None:
+    chat.system = f"{chat.phrases.default_sys_inst}\n\n{chat.phrases.user_info}"
+    chat.opening = chat.phrases.candidates_info
+
+
+@prompt
+def recency_focused(chat: Chat) -> None:
+    note = f"Note that my most recently {chat.problem.item} is {chat.phrases.latest_item}."
+    chat.opening = f"{chat.phrases.user_info}\n\n{note}\n\n{chat.phrases.candidates_info}"
+
+
+@prompt
+def roleplay_user(chat: Chat) -> None:
+    chat.system = (
+        "You are an AI assistant that pretends to be a person who has interacted with the "
+        f"following items.\n# Logs: {chat.phrases.user_item_history}"
+    )
+    _, rest = chat.phrases.candidates_info.split("the user's preferences. ", 1)
+    chat.opening = (
+        f"Please rank the candidate {chat.problem.item}s that align closely with your "
+        f"preferences. {rest}"
+    )
+
+
+@prompt
+def roleplay_expert(chat: Chat) -> None:
+    chat.system = f"You are an AI expert in {chat.problem.domain} recommendation."
+
+
+@prompt
+def roleplay_frederick(chat: Chat) -> None:
+    chat.system = f"You are Frederick. {chat.phrases.default_sys_inst}"
+
+
+@prompt
+def summarize_item(chat: Chat) -> None:
+    def summarized(item: Item) -> Item:
+        summary = chat.ask_once(
+            f"We have the following item details in the {chat.problem.domain} domain:\n"
+            f"# Item Information:\n{print_item(item)}\n"
+            "Please summarize this item information, ensuring to include key features and "
+            "attributes to enhance clarity and understanding within 10\N{EN DASH}200 words.",
+            system=chat.phrases.default_sys_inst,
+        )
+        feedback = {key: value for key, value in item.items() if key in FEEDBACK_KEYS}
+        return {"id": item.get("id"), "summary": summary, **feedback}
+
+    chat.show(
+        history=map(summarized, chat.problem.history),
+        candidates=map(summarized, chat.problem.candidates),
+    )
+
+
+# Table 4: an instruction after the opening.
+
+
+@prompt
+def explain(chat: Chat) -> None:
+    chat.ask("Please also include the reason for arranging them in that order.")
+
+
+@prompt
+def mock(chat: Chat) -> None:
+    chat.ask("Do you understand?", reply="Yes! I understand. I am ready to answer your question.")
+
+
+# Table 5: the preamble and an instruction.
+
+
+@prompt
+def step_back(chat: Chat) -> None:
+    chat.ask(
+        f"{chat.phrases.preamble} please consider the principles and theories behind this question."
+    )
+
+
+@prompt
+def react(chat: Chat) -> None:
+    chat.ask(
+        f"{chat.phrases.preamble} please follow this format to proceed step by step with "
+        "*Observation*, *Thought*, and *Action*:\n"
+        "- Observation: Observe the user's history and preferences.\n"
+        "- Thought: Infer the user's tastes or tendencies from the observation.\n"
+        "- Action: Choose one candidate item and examine its characteristics.\n"
+        "- Observation: Observe the characteristics of that item.\n"
+        "- Thought: Consider whether the item matches the user's preferences.\n"
+        "(Repeat for multiple items if necessary)\n"
+        "Finally, provide your *Answer*."
+    )
+
+
+@prompt
+def rephrase(chat: Chat) -> None:
+    chat.ask(
+        f"{chat.phrases.preamble} rephrase and expand it to help you do better answering. "
+        "Maintain all information in the original question."
+    )
+
+
+@prompt
+def echo(chat: Chat) -> None:
+    chat.ask(f"{chat.phrases.preamble} let's repeat the question", reply=chat.opening)
+
+
+@prompt
+def summarize_user(chat: Chat) -> None:
+    chat.ask(
+        f"{chat.phrases.preamble} it is important to express who the target user is. Please "
+        "describe the user in 100\N{EN DASH}500 words in a way that contributes to the final "
+        "objective."
+    )
+
+
+def _describe_features(chat: Chat) -> str:
+    return (
+        f"{chat.phrases.preamble} please describe the {chat.problem.item} features that the user "
+        "might like."
+    )
+
+
+@prompt
+def generate_item(chat: Chat) -> None:
+    chat.ask(_describe_features(chat))
+
+
+@prompt
+def reuse_item(chat: Chat) -> None:
+    latest_item = chat.phrases.latest_item
+    chat.show(history=chat.problem.history[:-1])
+    chat.ask(_describe_features(chat), reply=latest_item)
+
+
+# Table 6: a fixed first reply.
+
+
+def _go_ahead(chat: Chat, first_reply: str) -> None:
+    chat.ask("", reply=first_reply)
+    chat.ask("OK! Go ahead!")
+
+
+@prompt
+def step_by_step(chat: Chat) -> None:
+    _go_ahead(chat, "Let's think step by step.")
+
+
+@prompt
+def deep_breath(chat: Chat) -> None:
+    _go_ahead(chat, "take a deep breath and work on this problem step by step.")
+
+
+@prompt
+def plan_solve(chat: Chat) -> None:
+    _go_ahead(
+        chat,
+        "Let's first understand the problem and devise a plan to solve the problem. "
+        "Then, let's carry out the plan and solve the problem step by step.",
+    )

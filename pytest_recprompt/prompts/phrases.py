@@ -1,0 +1,73 @@
+"""The paper's standardized phrases, in its words (Table 2 of arXiv:2507.13525).
+
+This text is part of every cassette key, so it may never change.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from pytest_recprompt.data.problem import Problem
+from pytest_recprompt.prompts.printing import print_item, print_items
+
+THANKS = "Thank you! Based on the above conversation, please provide the final answer. "
+
+_EXAMPLE = (
+    "IDs [101, 102, 103] are sorted as first 102, second 103, third 101 in order, "
+    "present your response in the format below: [3,1,2]."
+)
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """Table 2, filled in for one problem. Every cell shares it, so items are printed once."""
+
+    _problem: Problem
+
+    default_sys_inst: ClassVar[str] = "You are an AI assistant that helps people find information"
+    preamble: ClassVar[str] = (
+        "Our final goal is to provide an answer to the following problem. "
+        "Before tackling this issue,"
+    )
+
+    @cached_property
+    def user_item_history(self) -> str:
+        return print_items(self._problem.history)
+
+    @cached_property
+    def candidate_items(self) -> str:
+        return print_items(self._problem.candidates)
+
+    @cached_property
+    def latest_item(self) -> str:
+        return print_item(self._problem.history[-1] if self._problem.history else {})
+
+    @property
+    def user_info(self) -> str:
+        return (
+            f"# Requirements:\nyou must rank candidate {self._problem.item}s that will be provided "
+            "below to the target user for recommendation.\n"
+            f"# Observation:\n{self.user_item_history}"
+        )
+
+    @property
+    def candidates_info(self) -> str:
+        items, count = f"{self._problem.item}s", len(self._problem.candidates)
+        return (
+            f"Based on the above user information, please rank the candidate {items} that align "
+            f"closely with the user's preferences. If item {_EXAMPLE} In this example, the number "
+            f"of candidate {items} was 3, but next, {count} {items} will be provided, so you "
+            f"SHOULD sort {count} {items}.\n"
+            f"# Candidates {items}:\n{self.candidate_items}"
+        )
+
+    @cached_property
+    def task_inst(self) -> str:
+        item, count = self._problem.item, len(self._problem.candidates)
+        return (
+            f"I here repeat candidate instruction. Please rank {count} candidate {item} IDs as "
+            f"follows: If {item} {_EXAMPLE}\n"
+            "# Additional constraints:\n"
+            f"- You ONLY rank the given Candidate {item} IDs.\n"
+            "- Do not explain the reason and include any other words."
+        )

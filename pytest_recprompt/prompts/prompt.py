@@ -1,0 +1,92 @@
+"""Prompts, and putting one after another."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol, overload
+
+from pytest_recprompt.data.problem import ItemId, Problem
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prompts.chat import Chat
+
+Conduct = Callable[[Chat], Iterable[ItemId] | None]
+Parser = Callable[[str, Problem], Iterable[ItemId] | None]
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A function of a chat, with a name. Make one with `@prompt`."""
+
+    name: str
+    _conduct: Conduct = field(repr=False)
+    _parse: Parser | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise RecpromptError(f"A prompt's name must be some text, not {self.name!r}.")
+
+    def __call__(self, chat: Chat) -> Iterable[ItemId] | None:
+        return self._conduct(chat)
+
+    def __rshift__(self, other: "Prompt") -> "Prompt":
+        """This prompt's turns, and then the other's, in one chat."""
+        check_prompt(other)
+
+        def both(chat: Chat) -> Iterable[ItemId] | None:
+            lead_in(self, chat)
+            return other(chat)
+
+        return Prompt(f"{self.name}_then_{other.name}", both, other._parse or self._parse)
+
+    def named(self, name: str) -> "Prompt":
+        return dataclasses.replace(self, name=name)
+
+    def on(self, model: str | Named) -> "PromptOnModel":
+        """This prompt on one model, as a gate's reference: it judges a change of model."""
+        return PromptOnModel(self, model if isinstance(model, str) else model.name)
+
+
+@dataclass(frozen=True)
+class PromptOnModel:
+    prompt: Prompt
+    model: str
+
+
+@overload
+def prompt(function: Conduct, /, *, parse: Parser | None = None) -> Prompt: ...
+@overload
+def prompt(*, parse: Parser | None = None) -> Callable[[Conduct], Prompt]: ...
+def prompt(
+    function: Conduct | None = None, /, *, parse: Parser | None = None
+) -> Prompt | Callable[[Conduct], Prompt]:
+    """Turn a function of a chat into a prompt, named after the function.
+
+    If the function returns nothing, `chat.closing` is sent and `parse(reply, problem)` reads
+    candidate ids from the reply. A function that ranks by itself returns the ids, best first.
+    """
+    if function is None:
+        return lambda function: prompt(function, parse=parse)
+    if not callable(function) or not (parse is None or callable(parse)):
+        raise RecpromptError("Write @prompt, or @prompt(parse=a_function), above a function.")
+    name = getattr(function, "__name__", "prompt")
+    if inspect.iscoroutinefunction(function):
+        raise RecpromptError(f"The prompt {name!r} is async. Write it as a plain function.")
+    return Prompt(name, function, parse)
+
+
+def check_prompt(value: object) -> None:
+    if not isinstance(value, Prompt):
+        name = getattr(value, "__name__", value)
+        raise RecpromptError(f"{name!r} is not a prompt. Put @prompt above its function.")
+
+
+def lead_in(first: Prompt, chat: Chat) -> None:
+    """Run a prompt that more turns will follow."""
+    if first(chat) is not None:
+        raise RecpromptError(f"{first.name!r} returns a ranking, so no turn can follow it.")
