@@ -1,0 +1,1 @@
+"""Models, and the cassettes that record their calls. Private."""

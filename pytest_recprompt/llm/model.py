@@ -1,0 +1,95 @@
+"""A model, as a study declares it, and its replies."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.key import generation_settings
+from pytest_recprompt.prompts.chat import Message
+
+Price = tuple[float, float]
+"""USD per million input tokens, and per million output tokens."""
+
+CONTEXT_OVERFLOW, REFUSAL = "context_overflow", "content_filter"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's text with its token counts. A count that is not known is None, never 0."""
+
+    text: str
+    input_tokens: int | None = None
+    """Cached tokens included."""
+    output_tokens: int | None = None
+    """Reasoning tokens included."""
+    _: KW_ONLY
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    finish_reason: str = "stop"
+    """"context_overflow" and "content_filter" fail the problem at once, with no further attempt."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not isinstance(self.finish_reason, str):
+            raise RecpromptError("A Reply's text and finish_reason must be strings.")
+        known = [count for count in (self.input_tokens, self.output_tokens) if count is not None]
+        for count in (*known, self.cached_tokens, self.reasoning_tokens):
+            if type(count) is not int or count < 0:
+                raise RecpromptError(f"A Reply's token counts must be ints from 0, not {count!r}.")
+
+
+class Model:
+    """An LLM under a name, reached through litellm or through `call(messages)`.
+
+    `id` is litellm's name for it, by default `name`. `price` is USD per million input and output
+    tokens. `concurrency` caps a cell's calls in flight, and `max_retries` the repeats of one call
+    after an outage. Change `revision` when what stands behind the name has changed.
+    Other keywords go to litellm; `temperature=None` sends none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        id: str | None = None,
+        call: Callable[[list[Message]], str | Reply] | None = None,
+        price: Price | None = None,
+        temperature: float | None = 0.1,
+        concurrency: int = 8,
+        max_retries: int = 4,
+        revision: str | int | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise RecpromptError(f"A model's name must be some text, not {name!r}.")
+        for valid, rule in [
+            (id is None or isinstance(id, str), "id= is litellm's name for the model"),
+            (call is None or callable(call), "call= is a function of the messages"),
+            (_is_price(price), "price= is (input, output), in USD per million tokens"),
+            (type(concurrency) is int and concurrency > 0, "concurrency= is an int from 1"),
+            (type(max_retries) is int and max_retries >= 0, "max_retries= is an int from 0"),
+        ]:
+            if not valid:
+                raise RecpromptError(f"Model {name!r}: {rule}.")
+        self.name = name
+        self.id = id or name
+        self.price = None if price is None else (float(price[0]), float(price[1]))
+        self.concurrency = concurrency
+        self.revision = None if revision is None else str(revision)
+        self._call = call
+        self._max_retries = max_retries
+        self._settings = {"temperature": temperature, **settings}
+        generation_settings(self._settings)  # so that a bad one is refused where it is written
+
+    def __repr__(self) -> str:
+        # Settings stay out: they may hold a key.
+        return f"Model({self.name!r})"
+
+
+def _is_price(price: object) -> bool:
+    return price is None or (
+        isinstance(price, tuple | list)
+        and len(price) == 2
+        and all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in price)
+    )

@@ -1,0 +1,156 @@
+"""Calling a model through litellm. Only recording imports this: litellm takes seconds to load."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tenacity
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price, Reply
+from pytest_recprompt.llm.secrets import redact
+from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import printable
+
+# Otherwise the import fetches a price list and loads any .env file in reach.
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+
+import litellm
+from litellm import exceptions
+
+litellm.suppress_debug_info = True
+
+_LONGEST_WAIT = 120
+_BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30, min=0.25)
+# litellm reads overflows and refusals from the message, and Bedrock's throttling resembles one.
+_THROTTLED = re.compile(r"please wait|throttl|rate.?limit", re.IGNORECASE)
+_BEDROCK_REFUSAL = re.compile(r"blocked by (our )?content filter", re.IGNORECASE)
+
+
+class _CutOffError(Exception):
+    """The provider broke down in mid-reply, and says so only in the finish reason."""
+
+    status_code = 502
+
+
+def complete(
+    model: Model, messages: Sequence[Message], settings: Mapping[str, Any], stop: threading.Event
+) -> tuple[Reply, Price | None, float]:
+    """The reply, litellm's price for it and its latency. An outage is retried, never returned."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_outage),
+        stop=tenacity.stop_after_attempt(model._max_retries + 1)
+        | tenacity.stop_when_event_set(stop),
+        wait=_wait,
+        sleep=tenacity.sleep_using_event(stop),
+        reraise=True,
+    )
+    try:
+        return retrying(_complete_once, model, messages, settings)
+    except Exception as error:
+        said = printable(redact(str(error), settings)[:600])
+        raise RecpromptError(f"Model {model.name!r} failed: {said}\n{_advice(error)}") from None
+
+
+def _complete_once(
+    model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
+) -> tuple[Reply, Price | None, float]:
+    sendable = [
+        # Half a surrogate pair, as in a reply cut inside an emoji, cannot be sent as UTF-8.
+        {**message, "content": re.sub(r"[\ud800-\udfff]", "\ufffd", message["content"])}
+        for message in messages
+    ]
+    given = {name: value for name, value in settings.items() if value is not None}
+    started = time.perf_counter()
+    try:
+        response = litellm.completion(model.id, sendable, **{**given, "max_retries": 0})
+    except exceptions.BadRequestError as error:
+        if not (reason := _rejection(error)):
+            raise
+        return Reply("", 0, 0, finish_reason=reason), None, time.perf_counter() - started
+    latency = time.perf_counter() - started
+    reply = _reply(response)
+    return reply, _price(model, response, reply), latency
+
+
+def _rejection(error: Exception) -> str | None:
+    """The finish reason of a request that the model turns down however often it is sent."""
+    if _THROTTLED.search(str(error)):
+        return None
+    if isinstance(error, exceptions.ContextWindowExceededError):
+        return CONTEXT_OVERFLOW
+    refused = isinstance(error, exceptions.ContentPolicyViolationError)
+    return REFUSAL if refused or _BEDROCK_REFUSAL.search(str(error)) else None
+
+
+def _reply(response: Any) -> Reply:
+    choice, usage = response.choices[0], getattr(response, "usage", None)
+    extras = getattr(choice, "provider_specific_fields", None) or {}
+    if str(extras.get("native_finish_reason")).lower() in ("error", "network_error"):
+        raise _CutOffError("the provider reported an error in mid-reply")
+    refusal = getattr(choice.message, "refusal", None)
+    text = choice.message.content or refusal or ""
+    reason = REFUSAL if refusal else choice.finish_reason or "stop"
+    # litellm fills in zeros when the server sends no usage.
+    if usage is None or not usage.prompt_tokens:
+        return Reply(text, finish_reason=reason)
+    return Reply(
+        text,
+        usage.prompt_tokens,
+        usage.completion_tokens,
+        cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+        reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
+        finish_reason=reason,
+    )
+
+
+def _price(model: Model, response: Any, reply: Reply) -> Price | None:
+    """The rates that this call was charged at, with any discount for cached tokens."""
+    if not reply.input_tokens:
+        return None
+    try:
+        input_cost, output_cost = litellm.cost_per_token(
+            model.id,
+            prompt_tokens=reply.input_tokens,
+            completion_tokens=reply.output_tokens or 0,
+            usage_object=response.usage,
+            service_tier=getattr(response, "service_tier", None),
+        )
+    except Exception:  # litellm has no one error for a model that it cannot price
+        return None
+    if not input_cost:  # its list has zeros for models whose price it does not know
+        return None
+    return (
+        round(1e6 * input_cost / reply.input_tokens, 8),
+        round(1e6 * output_cost / (reply.output_tokens or 1), 8),
+    )
+
+
+def _is_outage(error: BaseException) -> bool:
+    if "insufficient_quota" in str(error) or "exceeded your current quota" in str(error):
+        return False
+    status = getattr(error, "status_code", None) or 0
+    return status in (408, 429) or status >= 500 or bool(_THROTTLED.search(str(error)))
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    asked = str(headers.get("retry-after", ""))
+    if re.fullmatch(r"\d+(\.\d+)?", asked):
+        return min(float(asked), _LONGEST_WAIT)
+    return _BACKOFF(state)
+
+
+def _advice(error: Exception) -> str:
+    if isinstance(error, exceptions.AuthenticationError) or "api_key" in str(error):
+        return "Set the provider's API key in the environment, or pass api_key= to the Model."
+    if isinstance(error, exceptions.UnsupportedParamsError):
+        return "Change the Model's settings; temperature=None sends no temperature."
+    if _is_outage(error):
+        return "Check that the model can be reached."
+    return "Check the Model's id and settings, and your account with the provider."

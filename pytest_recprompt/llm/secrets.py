@@ -1,0 +1,30 @@
+"""Keeping credentials out of error messages: providers quote them back."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pytest_recprompt.llm.key import CREDENTIAL
+
+_SHORTEST_SECRET = 6
+_IN_A_URL = re.compile(r"(?<=://)[^\s/@]+(?=@)|(?<=key=)[^\s&'\"]+")
+
+
+def redact(text: str, settings: Mapping[str, Any]) -> str:
+    tokens = [value for name, value in os.environ.items() if name.endswith("_TOKEN")]
+    secrets = {*_secrets(settings), *_secrets(os.environ), *tokens}
+    secrets |= {word for secret in secrets for word in secret.split()[1:]}  # "Bearer sk-..."
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[secret]")
+    return _IN_A_URL.sub("[secret]", text)
+
+
+def _secrets(values: Mapping[str, Any], inside_one: bool = False) -> Iterator[str]:
+    for name, value in values.items():
+        is_secret = inside_one or bool(CREDENTIAL.search(str(name)))
+        if isinstance(value, Mapping):
+            yield from _secrets(value, is_secret)
+        elif is_secret and isinstance(value, str):
+            yield value

@@ -1,0 +1,1 @@
+"""Reading answers, metrics and the run of one cell. Private."""

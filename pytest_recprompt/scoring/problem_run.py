@@ -1,0 +1,173 @@
+"""One prompt on one problem: the chat, the attempts at a ranking, and the score."""
+
+import traceback
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pytest_recprompt.data.problem import Case, Problem
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.calls import Call
+from pytest_recprompt.llm.key import call_key
+from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL
+from pytest_recprompt.llm.recorder import MissingCallError, Recorder
+from pytest_recprompt.llm.secrets import redact
+from pytest_recprompt.prompts.chat import Chat, Message
+from pytest_recprompt.prompts.phrases import Phrases
+from pytest_recprompt.prompts.prompt import Prompt
+from pytest_recprompt.scoring import metrics
+from pytest_recprompt.scoring.answers import parse_numbers
+from pytest_recprompt.scoring.results import Result, total_cost, total_tokens
+from pytest_recprompt.text import printable
+
+ATTEMPTS = 5
+_TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
+_PACKAGE = Path(__file__).parents[1]
+
+
+class _TurnedDownError(Exception):
+    """The model turned a turn down, so the chat cannot go on and the problem is a failure."""
+
+
+class ProblemRun:
+    def __init__(self, prompt: Prompt, case: Case, phrases: Phrases, recorder: Recorder) -> None:
+        self.requests: list[list[Message]] = []
+        self.shared_calls: dict[str, Call] = {}
+        self._prompt, self._case, self._phrases, self._recorder = prompt, case, phrases, recorder
+        self._calls: list[Call] = []
+        self._samples: dict[bytes, int] = {}
+        self._attempts = 1
+        self._finish_reason: str | None = None
+        self._fault: Exception | None = None
+
+    def result(self, k: int) -> Result:
+        try:
+            ranked = self._conduct()
+        except _TurnedDownError:
+            ranked = []
+        except Exception as error:
+            raise self._fault or self._explained(error) from None
+        # A prompt's own `except` must not turn an outage or a missing recording into a ranking.
+        if self._fault:
+            raise self._fault
+        return self._score(ranked, k)
+
+    def _conduct(self) -> list[int]:
+        chat = Chat(self._phrases, self._send)
+        ids = self._prompt(chat)
+        return self._ask_for_ranking(chat) if ids is None else self._numbers(ids, "The prompt")
+
+    def _send(self, messages: list[Message], settings: Mapping[str, Any], *, shared: bool) -> str:
+        request, sample = self._request(messages, settings, shared)
+        call = self._get(call_key(request, sample, 1), messages, settings)
+        if shared:
+            self.shared_calls[call.key] = call
+        else:
+            self._calls.append(call)
+        if call.finish_reason in _TURNED_DOWN:
+            raise _TurnedDownError
+        return call.reply
+
+    def _ask_for_ranking(self, chat: Chat) -> list[int]:
+        messages = chat._messages(chat.closing)
+        request, sample = self._request(messages, {}, shared=False)
+        read = partial(self._read, chat.phrases._problem)
+
+        def is_last(call: Call) -> bool:
+            turned_down = call.finish_reason in _TURNED_DOWN
+            return self._attempts == ATTEMPTS or turned_down or bool(read(call))
+
+        ranked: list[int] = []
+        while True:
+            call = self._get(call_key(request, sample, self._attempts), messages, {}, is_last)
+            self._calls.append(call)
+            ranked = ranked or read(call)
+            if call.last or call.finish_reason in _TURNED_DOWN or self._attempts == ATTEMPTS:
+                return ranked
+            # Attempts that an earlier parser needed were paid for, so they still count.
+            following = call_key(request, sample, self._attempts + 1)
+            if ranked and following not in self._recorder.cassette:
+                return ranked
+            self._attempts += 1
+
+    def _request(
+        self, messages: list[Message], settings: Mapping[str, Any], shared: bool
+    ) -> tuple[bytes, int]:
+        """The request's digest, and how often this problem has now made that very request."""
+        self.requests.append(messages)
+        request = self._recorder.digest(messages, settings)
+        if shared:
+            return request, 1
+        sample = self._samples[request] = self._samples.get(request, 0) + 1
+        return request, sample
+
+    def _get(self, key: str, messages: list[Message], *options: Any) -> Call:
+        try:
+            call = self._recorder.get(key, messages, *options)
+        except (MissingCallError, RecpromptError) as fault:
+            self._fault = self._fault or fault
+            raise
+        self._finish_reason = call.finish_reason
+        return call
+
+    def _read(self, shown: Problem, call: Call) -> list[int]:
+        if call.finish_reason in _TURNED_DOWN:
+            return []
+        parse = self._prompt._parse
+        ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
+        return [] if ids is None else self._numbers(ids, "The parser")
+
+    def _numbers(self, ids: Iterable[Any], source: str) -> list[int]:
+        numbers = self._case.numbers
+        if isinstance(ids, str | Mapping | set | frozenset) or not isinstance(ids, Iterable):
+            raise RecpromptError(
+                f"{source} returned a {type(ids).__name__}. "
+                "Return a list of candidate ids, best first, or nothing."
+            )
+        ranked = []
+        for item in ids:
+            try:
+                ranked.append(numbers[item])
+            except (KeyError, TypeError):
+                raise RecpromptError(
+                    f"{source} returned {item!r:.80}, which is not a candidate's id. "
+                    f"Return ids such as {next(iter(numbers))!r}, not numbers or items."
+                ) from None
+        return list(dict.fromkeys(ranked))
+
+    def _score(self, ranked: list[int], k: int) -> Result:
+        case, model, calls = self._case, self._recorder.model, self._calls
+        whole = len(ranked) == len(case.numbers)
+        ranking = ranked if whole else list(dict.fromkeys(ranked + case.shuffle))
+        rank = ranking.index(case.positive) + 1
+        return Result(
+            dataset=case.dataset,
+            user=case.problem.user,
+            user_type=case.problem.user_type,
+            model=model.name,
+            prompt=self._prompt.name,
+            rank=rank,
+            ndcg=metrics.ndcg(rank, k),
+            hit=metrics.hit(rank, k),
+            ranking=ranking,
+            positive=case.positive,
+            ranked=len(ranked),
+            attempts=self._attempts,
+            finish_reason=self._finish_reason,
+            latency=round(sum(call.latency for call in calls), 3),
+            input_tokens=total_tokens(call.input_tokens for call in calls),
+            output_tokens=total_tokens(call.output_tokens for call in calls),
+            cost=total_cost(call.cost(model.price) for call in calls),
+        )
+
+    def _explained(self, error: Exception) -> RecpromptError:
+        """The error with its user, and with the lines of users' own code that led to it."""
+        known = isinstance(error, RecpromptError)
+        said = str(error) if known else f"{type(error).__name__}: {error}"
+        lines = [f"Prompt {self._prompt.name!r} failed on user {self._case.problem.user!r}: {said}"]
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
+        lines += [f"  {frame.filename}:{frame.lineno}: {frame.line}" for frame in theirs[:5]]
+        settings = self._recorder.model._settings
+        return RecpromptError("\n".join(printable(redact(line, settings)) for line in lines))

@@ -1,0 +1,102 @@
+"""What a cell's run yields."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+_Number = TypeVar("_Number", int, float)
+
+
+class CellId(NamedTuple):
+    prompt: str
+    model: str
+    dataset: str
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """One user in one cell: a row of results.jsonl. None stands for unknown."""
+
+    dataset: str
+    user: str
+    user_type: str | None = None
+    model: str
+    prompt: str
+    rank: int
+    """The positive's place, from 1."""
+    ndcg: float
+    hit: float
+    ranking: list[int] | None = None
+    """All the candidate numbers, best first."""
+    positive: int | None = None
+    ranked: int | None = None
+    """How many candidates the model itself ranked; 0 is a failure."""
+    attempts: int | None = None
+    finish_reason: str | None = None
+    latency: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class CellResult:
+    """A cell's rows, and their means and totals."""
+
+    rows: Sequence[Result]
+    shared_cost: float | None = 0.0
+    """USD for the calls of `chat.ask_once`, which `cost` leaves out."""
+
+    @property
+    def users(self) -> int:
+        return len(self.rows)
+
+    @property
+    def ndcg(self) -> float:
+        return fmean(row.ndcg for row in self.rows)
+
+    @property
+    def hit(self) -> float:
+        return fmean(row.hit for row in self.rows)
+
+    @property
+    def cost(self) -> float | None:
+        """USD for all the users; None if a price or a token count is unknown."""
+        return total_cost(row.cost for row in self.rows)
+
+    @property
+    def failure_rate(self) -> float:
+        """The share of users for whom the model ranked nothing."""
+        return fmean(row.ranked == 0 for row in self.rows)
+
+    def __repr__(self) -> str:
+        return (
+            f"CellResult(users={self.users}, ndcg={self.ndcg:.3f}, hit={self.hit:.3f}, "
+            f"failure_rate={self.failure_rate:.3f}, cost={self.cost})"
+        )
+
+
+def all_known(values: Iterable[_Number | None]) -> list[_Number] | None:
+    """A sum or a mean with an unknown part is unknown."""
+    known = []
+    for value in values:
+        if value is None:
+            return None
+        known.append(value)
+    return known
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    known = all_known(costs)
+    return None if known is None else round(math.fsum(known), 12)
+
+
+def total_tokens(counts: Iterable[int | None]) -> int | None:
+    known = all_known(counts)
+    return None if known is None else sum(known)
