@@ -1,0 +1,1 @@
+"""The `recprompt` command. Private."""

@@ -1,0 +1,136 @@
+"""Collection: bring in the cells that a selection needs, and hand the gates to the controller."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.plugin.marks import DECLARED_GATES, claim_of, study_of
+from pytest_recprompt.text import printable
+
+PLAN = "recprompt_plan"
+"""Under this name, the expected cells and the gates travel from a worker to the controller."""
+
+
+class Collection:
+    def __init__(self) -> None:
+        self.plan: str | None = None
+        self._made: list[pytest.Item] = []
+        self._unopened: dict[pytest.Collector, None] = {}
+        self._deselected: set[pytest.Item] = set()
+        self._plan_sent = False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector
+    ) -> Generator[None, object, object]:
+        """See every cell and gate of a file, before node ids or --lf narrow it down."""
+        made = yield
+        self._unopened.pop(collector, None)
+        for node in made if isinstance(made, list) else [made]:
+            if isinstance(node, pytest.Class):
+                self._unopened[node] = None
+            elif isinstance(node, pytest.Item) and study_of(node):
+                self._made.append(node)
+        return made
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        before = len(self._made)
+        report = yield
+        if isinstance(collector, pytest.Module) and report.passed:
+            gates = [getattr(item, "obj", None) for item in self._made[before:]]
+            if fault := self._name_clash(before) or _lost_gate(collector, gates):
+                return pytest.CollectReport(collector.nodeid, "failed", printable(fault), None)
+        return report
+
+    def _name_clash(self, before: int) -> str | None:
+        if len(self._made) == before:
+            return None
+        origins: dict[str, str] = {}
+        for study in dict.fromkeys(map(study_of, self._made)):
+            if (first := origins.setdefault(study.name, study._origin)) != study._origin:
+                del self._made[before:]
+                return (
+                    f"Two studies are named {study.name!r} ({first} and {study._origin}), "
+                    "so they would share cassettes and reports. Rename one."
+                )
+        return None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_exception_interact(
+        self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any], report: Any
+    ) -> None:
+        """Show a mistake in an eval file as its line and its message."""
+        if report.when == "collect" and call.excinfo and call.excinfo.errisinstance(RecpromptError):
+            lines = [
+                entry.lineno + 1 for entry in call.excinfo.traceback if entry.path == node.path
+            ]
+            where = f"{node.nodeid}:{lines[-1]}" if lines else node.nodeid
+            report.longrepr = printable(f"{where}: {call.excinfo.value}")
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self._deselected.update(items)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not any(map(study_of, session.items)):
+            return
+        from pytest_recprompt.plugin import planning
+
+        while self._unopened:  # selection by node id passes over classes, which may hold cells
+            unopened, _ = self._unopened.popitem()
+            list(unopened.collect())
+        for item in self._made:
+            study_of(item)._collected = True
+        self._bring_in(session, planning.needed_tests(session.items, self._made))
+        self.plan = planning.write_plan(session.items)
+        if hasattr(session.config, "workerinput"):
+            session.items[:] = [item for item in session.items if not claim_of(item)]
+            session.config.workeroutput[PLAN] = self.plan  # type: ignore[attr-defined]
+
+    def _bring_in(self, session: pytest.Session, needed: list[pytest.Item]) -> None:
+        if not needed:
+            return
+        # Each goes before its file's first test, so that the file's fixtures are set up once.
+        by_file: dict[object, list[pytest.Item]] = {}
+        for item in needed:
+            by_file.setdefault(item.path, []).append(item)
+        ordered = [one for item in session.items for one in (*by_file.pop(item.path, ()), item)]
+        session.items[:] = ordered + [item for rest in by_file.values() for item in rest]
+
+        # Keep the terminal's counts of collected and deselected tests true.
+        if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):
+            back = set(needed)
+            terminal.stats["deselected"] = [
+                item for item in terminal.stats.get("deselected", []) if item not in back
+            ]
+            if not terminal.stats["deselected"]:
+                del terminal.stats["deselected"]
+            uncounted: list[Any] = [item for item in needed if item not in self._deselected]
+            terminal.pytest_collectreport(pytest.CollectReport("", "passed", None, uncounted))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        # A worker that crashes sends no output, so the plan also rides on its first report.
+        if self.plan and not self._plan_sent and hasattr(item.config, "workerinput"):
+            setattr(report, PLAN, self.plan)
+            self._plan_sent = True
+        return report
+
+
+def _lost_gate(module: pytest.Module, collected: list[object]) -> str | None:
+    """A gate that pytest does not collect would be a check that cannot fail."""
+    for line, gate in getattr(module.obj, DECLARED_GATES, ()):
+        if gate not in collected:
+            return (
+                f"{module.nodeid}:{line}: this gate would never be judged. "
+                "Assign it to a name of its own that starts with test_."
+            )
+    return None

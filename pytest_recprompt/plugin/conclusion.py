@@ -1,0 +1,90 @@
+"""After the last cell: write each study's reports, and log its gates as ordinary tests."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import path_name
+from pytest_recprompt.plugin.ledger import Ledger
+from pytest_recprompt.report.gates import GateVerdict
+from pytest_recprompt.report.report import make_report
+from pytest_recprompt.report.run import GateRun
+from pytest_recprompt.report.storage import write_folder
+from pytest_recprompt.report.terminal import terminal_lines
+from pytest_recprompt.text import printable
+
+_Location = tuple[str, int | None, str]
+
+
+def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[str, list[str]]:
+    """Returns the terminal's lines for each study."""
+    config = session.config
+    here = config.invocation_params.dir
+    chosen = config.getoption("recprompt_out")
+    out: Path = here / chosen if chosen else config.rootpath / "reports"
+    rows = {run.study: ledger.close(run) for run in ledger.runs}
+    if not stopped:
+        # xdist can lose a test and still exit with 0.
+        for test in list(ledger.lost_tests()):
+            path, _, name = test.partition("::")
+            _log(session, test, (path, None, name), "failed", "This cell's result never arrived.")
+
+    sections = {}
+    for run in ledger.runs:
+        run.stopped = stopped
+        report = make_report(run, rows[run.study])
+        lines = list(terminal_lines(report, max(shutil.get_terminal_size().columns, 40)))
+        folder = out / path_name(run.study)
+        try:
+            write_folder(folder, run, rows[run.study], report)
+            lines.append(f"Reports are in {printable(str(folder).removeprefix(f'{here}{os.sep}'))}")
+        except RecpromptError as error:
+            lines.append(f"error: {printable(error)} Choose another folder with --recprompt-out.")
+            session.testsfailed += 1
+        sections[printable(run.study)] = lines
+        verdicts = {verdict.id: verdict for verdict in report.gates}
+        for gate in run.gates:
+            if not stopped and not session.shouldfail:
+                _log_gate(session, gate, verdicts.get(gate.id))
+    return sections
+
+
+def _log_gate(session: pytest.Session, gate: GateRun, verdict: GateVerdict | None) -> None:
+    if gate.skip is not None:
+        path, line, _ = gate.location
+        reason = (str(session.config.rootpath / path), line + 1, f"Skipped: {gate.skip}")
+        _log(session, gate.id, gate.location, "skipped", reason)
+    elif verdict is None:
+        _log(session, gate.id, gate.location, "skipped", "", wasxfail=f"[NOTRUN] {gate.xfail}")
+    elif verdict.outcome == "failed":
+        _log(session, gate.id, gate.location, "failed", verdict.message)
+    elif verdict.outcome == "xfailed":
+        _log(session, gate.id, gate.location, "skipped", verdict.message, wasxfail=gate.xfail)
+    else:
+        marks = {"wasxfail": gate.xfail} if verdict.outcome == "xpassed" else {}
+        sections = [("recprompt", verdict.message + "\n")]
+        _log(session, gate.id, gate.location, "passed", None, sections=sections, **marks)
+
+
+def _log(
+    session: pytest.Session,
+    nodeid: str,
+    location: _Location,
+    outcome: Literal["passed", "failed", "skipped"],
+    longrepr: Any,
+    **extra: Any,
+) -> None:
+    hook = session.config.hook
+    keywords: dict[str, Literal[1]] = {"recprompt": 1}
+    hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+    for report in (
+        pytest.TestReport(nodeid, location, keywords, "passed", None, "setup"),
+        pytest.TestReport(nodeid, location, keywords, outcome, longrepr, "call", **extra),
+        pytest.TestReport(nodeid, location, keywords, "passed", None, "teardown"),
+    ):
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

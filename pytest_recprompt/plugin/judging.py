@@ -1,0 +1,88 @@
+"""The controller's side: gather the cells' results, and judge the gates after the last cell."""
+
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_recprompt.plugin.collection import PLAN, Collection
+from pytest_recprompt.plugin.marks import claim_of
+
+if TYPE_CHECKING:
+    from pytest_recprompt.plugin.ledger import Ledger
+
+
+class Judging:
+    def __init__(self, config: pytest.Config, collection: Collection) -> None:
+        self._config = config
+        self._collection = collection
+        self._ledger: Ledger | None = None
+        self._session: pytest.Session | None = None
+        self._tests_on_workers: int | None = None
+        self._sections: dict[str, list[str]] = {}
+
+    def _open_ledger(self, plan: str | None) -> None:
+        if plan and not self._ledger:
+            from pytest_recprompt.plugin.ledger import Ledger
+
+            self._ledger = Ledger(plan)
+            self._count_gates()
+
+    def _count_gates(self) -> None:
+        """xdist counts only the tests that its workers run."""
+        if self._session and self._ledger and self._tests_on_workers is not None:
+            gates = sum(len(run.gates) for run in self._ledger.runs)
+            self._session.testscollected = self._tests_on_workers + gates
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._tests_on_workers = len(ids)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._open_ledger(getattr(node, "workeroutput", {}).get(PLAN))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._open_ledger(vars(report).pop(PLAN, None))
+        if self._ledger:
+            self._ledger.note(report)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        if self._config.getoption("collectonly"):
+            return (yield)
+        self._session = session
+        self._open_ledger(self._collection.plan)
+        if self._ledger:
+            session.items = [item for item in session.items if not claim_of(item)]
+        try:
+            result = yield
+        except BaseException:
+            # Write what there is, so that no earlier run's passing report is left standing.
+            if self._ledger and self._ledger.started:
+                self._conclude(session, stopped=True)
+            raise
+        self._conclude(session, stopped=False)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        return result
+
+    def _conclude(self, session: pytest.Session, *, stopped: bool) -> None:
+        if self._ledger and not self._config.getoption("setuponly", False):
+            from pytest_recprompt.plugin.conclusion import conclude
+
+            self._count_gates()  # a replaced worker resets the count
+            self._sections = conclude(session, self._ledger, stopped=stopped)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for study, lines in self._sections.items():
+            terminalreporter.section(f"recprompt: {study}")
+            for line in lines:
+                terminalreporter.line(line, **_colour(line))
+
+
+def _colour(line: str) -> dict[str, bool]:
+    if line.startswith(("fail: ", "inconclusive: ", "error: ")):
+        return {"red": True}
+    return {"green": line.startswith("pass: ")}

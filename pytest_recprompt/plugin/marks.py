@@ -1,0 +1,33 @@
+"""Telling cells and gates from other tests, by their `recprompt` mark and with no heavy import."""
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_recprompt.plugin.cell import Cell
+    from pytest_recprompt.plugin.study import Study
+    from pytest_recprompt.stats.claims import Claim
+
+DECLARED_GATES = "__recprompt_gates__"
+"""The global in which a module lists its gates, each with its line."""
+
+
+def marked(item: pytest.Item, name: str) -> Any:
+    marks = (mark for mark in item.own_markers if mark.name == "recprompt")
+    return next((mark.kwargs[name] for mark in marks if name in mark.kwargs), None)
+
+
+def study_of(item: pytest.Item) -> "Study":
+    study: Study = marked(item, "study")
+    return study
+
+
+def cell_of(item: pytest.Item) -> "Cell | None":
+    cell: Cell | None = marked(item, "cell")
+    return cell
+
+
+def claim_of(item: pytest.Item) -> "Claim | None":
+    claim: Claim | None = marked(item, "claim")
+    return claim

@@ -1,0 +1,1 @@
+"""The report object, its files and its renderings. Private."""

@@ -1,0 +1,97 @@
+"""Every prompt against the baseline, in every slice: the three tests of report.json."""
+
+from collections.abc import Iterator
+
+import msgspec
+from statsmodels.stats.multitest import multipletests
+
+from pytest_recprompt.scoring.metrics import METRICS, Metric
+from pytest_recprompt.stats.mixed import mixed_model
+from pytest_recprompt.stats.paired import Paired, differences, paired_test, wilcoxon
+from pytest_recprompt.stats.scores import Arm, Scores
+
+
+class WilcoxonRow(msgspec.Struct, frozen=True):
+    prompt: str
+    model: str
+    slice: str
+    metric: Metric
+    p_better: float
+    p_worse: float
+
+
+class MixedRow(msgspec.Struct, frozen=True):
+    prompt: str
+    slice: str
+    coef: float
+    se: float
+    p: float
+
+
+class PairedRow(msgspec.Struct, frozen=True, kw_only=True):
+    prompt: str
+    slice: str
+    metric: Metric
+    difference: float
+    low: float | None
+    high: float | None
+    p: float | None
+    p_holm: float | None
+    users: int
+    wins: int
+    ties: int
+    losses: int
+
+
+def wilcoxon_rows(scores: Scores, baseline: str) -> Iterator[WilcoxonRow]:
+    for pairs in _pairs(scores, baseline).values():
+        for arm, reference in pairs:
+            for name, users in scores.slices.items():
+                for metric in METRICS:
+                    changes = differences(*scores.paired([(arm, reference)], metric, users))
+                    if len(changes):
+                        yield WilcoxonRow(*arm, name, metric, *wilcoxon(changes))
+
+
+def mixed_rows(scores: Scores, baseline: str) -> Iterator[MixedRow]:
+    for name, users in scores.slices.items():
+        for prompt, effect in (mixed_model(scores, baseline, users) or {}).items():
+            yield MixedRow(prompt, name, *effect)
+
+
+def paired_rows(scores: Scores, baseline: str) -> Iterator[PairedRow]:
+    for name, users in scores.slices.items():
+        for metric in METRICS:
+            family: dict[str, Paired] = {}
+            for prompt, pairs in _pairs(scores, baseline).items():
+                if len(changes := differences(*scores.paired(pairs, metric, users))):
+                    family[prompt] = paired_test(changes)
+            holm = {prompt: test.p for prompt, test in family.items() if test.p is not None}
+            if len(holm) > 1:
+                adjusted = multipletests(list(holm.values()), method="holm")[1]
+                holm = dict(zip(holm, map(float, adjusted), strict=True))
+            for prompt, test in family.items():
+                low, high = test.interval or (None, None)
+                yield PairedRow(
+                    prompt=prompt,
+                    slice=name,
+                    metric=metric,
+                    difference=test.difference,
+                    low=low,
+                    high=high,
+                    p=test.p,
+                    p_holm=holm.get(prompt),
+                    users=test.users,
+                    wins=test.wins,
+                    ties=test.ties,
+                    losses=test.losses,
+                )
+
+
+def _pairs(scores: Scores, baseline: str) -> dict[str, list[tuple[Arm, Arm]]]:
+    """Each other prompt on each model, beside the baseline on that model."""
+    pairs: dict[str, list[tuple[Arm, Arm]]] = {}
+    for prompt, model in scores.arms:
+        if prompt != baseline and (baseline, model) in scores:
+            pairs.setdefault(prompt, []).append(((prompt, model), (baseline, model)))
+    return pairs

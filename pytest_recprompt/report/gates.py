@@ -1,0 +1,57 @@
+"""A gate's verdict in a run, and what its marks make of that."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from pytest_recprompt.report.run import GateRun, Run, Status
+from pytest_recprompt.scoring.results import CellId, Result
+from pytest_recprompt.stats.verdicts import Verdict, judge
+from pytest_recprompt.text import printable
+
+Outcome = Literal["passed", "failed", "xfailed", "xpassed"]
+
+_WHY_MISSING: dict[Status, str] = {
+    "failed": "failed",
+    "skipped": "was skipped",
+    "lost": "did not finish, or its results were lost",
+    "unused": "has a test that never calls cell.run()",
+    "unselected": "has no test in this run: put a @study.parametrize test in the gate's file",
+}
+
+
+class GateVerdict(msgspec.Struct, frozen=True):
+    id: str
+    verdict: Verdict
+    outcome: Outcome
+    """Of the gate as a test, once an xfail mark is applied."""
+    message: str
+
+
+def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result]]) -> GateVerdict:
+    statuses = {cell.id: cell.status for cell in run.cells}
+    missing = [
+        f"{cell} {_WHY_MISSING[status]}"
+        for cell in gate.claim.cells()
+        if (status := statuses.get(cell, "lost")) != "passed"
+    ]
+    if missing or run.stopped:
+        # xfail expects a claim not to hold. It is no excuse for never having looked.
+        cause = "the run was stopped early" if run.stopped else "evidence is missing"
+        more = [f"and {len(missing) - 10} more"] if len(missing) > 10 else []
+        lines = [f"This gate cannot pass: {cause}.", *missing[:10], *more]
+        return GateVerdict(gate.id, "fail", "failed", _message(lines))
+    verdict, lines = judge(gate.claim, results, run.k)
+    outcome: Outcome = "passed" if verdict == "pass" else "failed"
+    if gate.xfail is not None and verdict != "pass":
+        outcome = "xfailed"
+    elif gate.xfail is not None and gate.strict:
+        outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
+    elif gate.xfail is not None:
+        outcome = "xpassed"
+    return GateVerdict(gate.id, verdict, outcome, _message(lines))
+
+
+def _message(lines: Sequence[str]) -> str:
+    return "\n  ".join(map(printable, lines))

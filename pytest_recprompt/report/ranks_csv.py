@@ -1,0 +1,60 @@
+"""Results that were made elsewhere: a CSV file with the positive's rank for each cell and user."""
+
+import csv
+import io
+import re
+from itertools import islice
+from pathlib import Path
+
+from pytest_recprompt.data.tables import Header, find_header
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import read_text
+from pytest_recprompt.scoring import metrics
+from pytest_recprompt.scoring.results import Result
+
+_REQUIRED = ("user", "dataset", "model", "prompt", "rank")
+_NAMES = ("dataset", "model", "prompt", "user_type")
+_RANK = re.compile(r"([1-9][0-9]{0,8})(?:[.,]0{1,2})?")  # not 1,000 or 1.000, which may be either
+
+
+def read_ranks(path: Path, k: int) -> list[Result]:
+    file = io.StringIO(read_text(path), newline="")
+    header = find_header(file, path, _REQUIRED, ["user_type"])
+    file.seek(0)
+    reader = csv.reader(
+        islice(file, header.line, None),
+        delimiter=header.delimiter,
+        skipinitialspace=True,
+        strict=True,
+    )
+    spellings: dict[tuple[str, str], str] = {}
+    try:
+        return [_row(cells, header, spellings, k) for cells in reader if "".join(cells).strip()]
+    except (csv.Error, RecpromptError) as error:
+        raise RecpromptError(f"{path}:{header.line + reader.line_num}: {error}.") from None
+
+
+def _row(cells: list[str], header: Header, spellings: dict[tuple[str, str], str], k: int) -> Result:
+    if "".join(cells[header.width :]).strip() or len(cells) <= max(header.columns.values()):
+        raise RecpromptError(f"the row has {len(cells)} cells, and the header has {header.width}")
+    row = {name: cells[place].strip() for name, place in header.columns.items()}
+    for name in _REQUIRED:
+        if not row[name]:
+            raise RecpromptError(f"the row has no {name}")
+    for name in _NAMES:
+        value = row.get(name, "")
+        if (first := spellings.setdefault((name, value.lower()), value)) != value:
+            raise RecpromptError(f"the {name} {value!r} is spelt {first!r} on an earlier line")
+    if not (found := _RANK.fullmatch(row["rank"])):
+        raise RecpromptError(f"rank is the positive's place from 1, not {row['rank'][:40]!r}")
+    rank = int(found[1])
+    return Result(
+        dataset=row["dataset"],
+        user=row["user"],
+        user_type=row.get("user_type") or None,
+        model=row["model"],
+        prompt=row["prompt"],
+        rank=rank,
+        ndcg=metrics.ndcg(rank, k),
+        hit=metrics.hit(rank, k),
+    )

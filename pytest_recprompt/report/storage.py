@@ -1,0 +1,47 @@
+"""A study's report folder: results.jsonl, run.json and report.json."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pytest_recprompt.errors import RecpromptError, check_format
+from pytest_recprompt.files import json_line, read_text, write_whole
+from pytest_recprompt.report.report import Report
+from pytest_recprompt.report.run import FORMAT, Run
+from pytest_recprompt.scoring.results import Result
+
+RESULTS, RUN, REPORT = "results.jsonl", "run.json", "report.json"
+
+_Record = TypeVar("_Record")
+
+
+def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
+    ordered = sorted(rows, key=lambda row: (row.dataset, row.model, row.prompt, row.user))
+    lines = (json_line(msgspec.structs.asdict(row) | {"format": FORMAT}) for row in ordered)
+    write_whole(folder / RESULTS, lines)
+    write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])
+    write_whole(folder / REPORT, [json_line(msgspec.to_builtins(report), indent=1)])
+
+
+def read_run(path: Path) -> Run:
+    return _record(read_text(path), Run, str(path))
+
+
+def read_results(path: Path) -> list[Result]:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return [_record(line, Result, f"{path}:{number}") for number, line in lines if line.strip()]
+
+
+def _record(text: str, kind: type[_Record], where: str) -> _Record:
+    try:
+        fields = json.loads(text)
+        if isinstance(fields, dict):
+            check_format(fields.get("format", FORMAT), FORMAT, where)
+        return msgspec.convert(fields, kind)
+    except RecpromptError:
+        raise
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise RecpromptError(f"{where}: not a valid {kind.__name__.lower()}: {error}.") from None

@@ -1,0 +1,1 @@
+"""Paired tests, the mixed model and the verdicts of gates. Private."""

@@ -1,0 +1,76 @@
+"""Tests on each user's difference between two prompts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from pytest_recprompt.stats.scores import Floats
+
+_EXACT_UP_TO = 25
+
+
+class Tails(NamedTuple):
+    """One-sided p-values."""
+
+    better: float
+    worse: float
+
+
+class Paired(NamedTuple):
+    users: int
+    wins: int
+    ties: int
+    losses: int
+    difference: float
+    interval: tuple[float, float] | None
+    """Two-sided, 95%. None when the differences do not vary."""
+    tails: Tails | None
+    """None for a single user."""
+
+    @property
+    def p(self) -> float | None:
+        return None if self.tails is None else min(1.0, 2 * min(self.tails))
+
+
+def differences(scores: Floats, references: Floats) -> Floats:
+    # Equal scores that were summed in another order differ by an ulp, which ranks would count.
+    return np.round(scores - references, 12)
+
+
+def wilcoxon(differences: Floats) -> Tails:
+    """The signed-rank test, with zeros dropped before the method is chosen."""
+    nonzero = differences[differences != 0]
+    if len(nonzero) > _EXACT_UP_TO:
+        # scipy-stubs knows this method only by its former name.
+        z = stats.wilcoxon(  # type: ignore[call-overload]
+            nonzero, alternative="greater", method="asymptotic", correction=False
+        ).zstatistic
+        return Tails(float(special.ndtr(-z)), float(special.ndtr(z)))
+    # scipy's exact method is wrong with ties, so count the sign flips. Doubled ranks are whole.
+    ranks = np.rint(2 * stats.rankdata(np.abs(nonzero))).astype(int)
+    ways = np.zeros(ranks.sum() + 1)
+    ways[0] = 1
+    for rank in ranks:
+        ways[rank:] = ways[rank:] + ways[:-rank]
+    observed = ranks[nonzero > 0].sum()
+    total = ways.sum()
+    return Tails(float(ways[observed:].sum() / total), float(ways[: observed + 1].sum() / total))
+
+
+def paired_test(differences: Floats) -> Paired:
+    """The t test on one or more differences."""
+    users = len(differences)
+    wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
+    mean = math.fsum(differences) / users
+    interval = tails = None
+    if np.ptp(differences) > 1e-11:
+        error = float(differences.std(ddof=1)) / math.sqrt(users)
+        reach = float(special.stdtrit(users - 1, 0.975)) * error
+        interval = (mean - reach, mean + reach)
+        tails = Tails(*(float(special.stdtr(users - 1, t)) for t in (-mean / error, mean / error)))
+    elif users > 1:
+        # With no spread t is undefined, but the chance of all signs agreeing is exact.
+        tails = Tails(0.5**wins, 0.5**losses)
+    return Paired(users, wins, users - wins - losses, losses, mean, interval, tails)
