@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.scoring.entries import Entries
-from pytest_recprompt.scoring.listings import Form, Listing, find_listings, list_lines
+from pytest_recprompt.scoring.lines import list_lines
+from pytest_recprompt.scoring.listings import Form, Listing, find_listings
 
 _JUST_A_LIST = re.compile(r"\s*\[((?:\d{1,9}, ?)*+\d{1,9})\]\s*")
 _THOUGHT = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
@@ -13,7 +14,7 @@ _WIDE_PUNCTUATION = str.maketrans("\uff3b\uff3d\u3010\u3011\uff0c\u3001\uff1a\uf
 _RECITAL = re.compile(
     r"(?:\b10[123]\b[^\[\]\n]{0,120}?(?:format|order|as|be|is|response)|your (?:response|answer) in"
     r"|for example|for instance|\be\.g\.|such as|\bexample\b)"
-    r"[^\[\].\d]{0,40}\[? ?3, ?1, ?2(?: ?\]|(?![ ,]*\d))",
+    r"[^\[\].\d]{0,40}(?:\[? ?3, ?1, ?2(?: ?\]|(?![ ,]{0,9}\d))|\[3(?:, ?(?:1,? ?)?)?\Z)",
     re.IGNORECASE,
 )
 _FINAL = re.compile(
@@ -39,7 +40,7 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
     """
     if plain := _JUST_A_LIST.fullmatch(reply):
         return _ids(map(int, plain[1].split(",")), problem)
-    text = _RECITAL.sub(" ... ", _without_thoughts(reply).translate(_WIDE_PUNCTUATION))
+    text = _RECITAL.sub("\n...\n", _without_thoughts(reply).translate(_WIDE_PUNCTUATION))
     text = text.replace("\r\n", "\n").replace("\\n", "\n")
     entries = Entries(problem)
     listings = []

@@ -6,10 +6,10 @@ Each pattern either cannot backtrack or has a bounded reach, so the time is line
 import re
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_recprompt.scoring.entries import NUMBER, Entries
+from pytest_recprompt.scoring.lines import PLACE, list_lines, read_lines, read_place
 
 
 class Form(IntEnum):
@@ -31,16 +31,8 @@ _INNERMOST = re.compile(r"\[([^\[\]]*+)(\]|\Z)")
 _ELEMENT = re.compile(r"""(?:"[^"\n]{0,400}"|\([^()\n]{0,400}\)|[^,;>\n\u2192])++""")
 _PLAIN_NUMBERS = re.compile(r"[\d\s,]*")
 _OBJECT = re.compile(r"\{[^{}]*+")
-_PAIR = re.compile(r"""["']?(\d{1,3})["']?\s{0,9}:\s{0,9}([^,{}\n]{0,200})""")
-_MARKER = re.compile(
-    r"(?:[#>*_|]{0,6} ?){0,2}(?:(?:rank|place|top) ?#?)?(?:(?P<place>\d{1,3})(?:st|nd|rd|th)?"
-    r"(?: place| choice)?[*_]{0,2}(?:[.):](?!\d)| ?\|| [-\u2013])"
-    r"|(?P<ordinal>first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth)[*_]{0,2}:)"
-    r"|(?P<bullet>[-*+\u2022] )",
-    re.IGNORECASE,
-)
-_NEXT_MARKER = re.compile(r"(?<=\S)[,;]? (?=\d{1,3}[.)] )")
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()  # noqa: SIM905
+_PAIR = re.compile(rf"""\b({PLACE})["']?\s{{0,9}}:\s{{0,9}}([^,{{}}\n]{{0,200}})""")
+_KEY_OF_AN_ITEM = re.compile(r"[{,]\s{0,9}(\d{1,3}): \{")
 _JOINT = re.compile(
     r"""[\]*`"'\\]{0,4}(?:\s{0,9}(?:[,;>\u2192]|[-=]>|\n)\s{0,9}(?:(?:and )?then |and )?"""
     r"""| and | then | {1,3})[\[*`"'\\]{0,4}"""
@@ -48,7 +40,7 @@ _JOINT = re.compile(
 _UNIT = re.compile(r" ?(?:stars?|out of|points?|times|years?|percent)\b", re.IGNORECASE)
 _NAMES_IDS = re.compile(
     r"(?:\b(?:rank\w*|order\w*|answer|recommend\w*|suggest\w*|picks?|choices?|top|best|list|result"
-    r"|output|ids?|items?|products?|movies?|candidates?|prefer\w*|sort\w*|choose|go with)\b"
+    r"|output|boxed|ids?|items?|products?|movies?|candidates?|prefer\w*|sort\w*|choose|go with)\b"
     r"[^.\d\n]{0,30}|^\W*|: *\W*|top \w+(?: \w+){0,2}:? )\Z",
     re.IGNORECASE,
 )
@@ -64,6 +56,7 @@ _ONE_ANSWER = re.compile(
 def find_listings(text: str, entries: Entries) -> Iterator[Listing]:
     yield from _in_brackets(text, entries)
     yield from _in_objects(text, entries)
+    yield from _in_reordered_items(text)
     yield from _in_lines(text, entries)
     # What is inside a list in brackets has been read, or refused, as a whole.
     outside = _INNERMOST.sub(lambda m: m[0] if len(m[1]) <= 3 else "~" * len(m[0]), text)
@@ -104,7 +97,9 @@ def _in_objects(text: str, entries: Entries) -> Iterator[Listing]:
             yield Listing(start, Form.BRACKETS, [number for _, number in sorted(places)])
             places = []
         end = found.end()
-        pairs = [(int(place), entries.read(value)) for place, value in _PAIR.findall(found[0])]
+        pairs = [
+            (read_place(place), entries.read(value)) for place, value in _PAIR.findall(found[0])
+        ]
         if len(pairs) > 1 and [place for place, _ in pairs] == list(range(1, len(pairs) + 1)):
             numbers = [number for _, number in pairs if number]
             if len(set(numbers)) == len(pairs):
@@ -117,73 +112,20 @@ def _in_objects(text: str, entries: Entries) -> Iterator[Listing]:
         yield Listing(start, Form.BRACKETS, [number for _, number in sorted(places)])
 
 
-class _Line(NamedTuple):
-    start: int
-    place: int | None
-    text: str
-
-
-def list_lines(text: str, entries: Entries) -> Iterator[list[_Line]]:
-    """The reply's lists that have an entry a line, numbered or not."""
-    numbered: dict[int, _Line] = {}
-    plain: list[_Line] = []
-    for start, line in _lines(text):
-        stripped = line.strip()
-        marker = _MARKER.match(stripped)
-        rest = stripped[marker.end() :] if marker else stripped
-        if marker and not marker["bullet"]:
-            place = int(marker["place"] or _ORDINALS.index(marker["ordinal"].lower()) + 1)
-            if place == 1 and numbered and all(seen.place == 1 for seen in _ends(numbered)):
-                numbered[-len(numbered)] = _Line(start, place, rest)  # Markdown's "1." throughout
-                continue
-            if place in numbered:
-                yield list(numbered.values())
-                numbered = {}
-            numbered[place] = _Line(start, place, rest)
-        elif line[:1].isspace() and (plain or numbered):
-            continue  # a remark under an entry
-        elif (
-            marker or entries.labels.anywhere.match(rest.lstrip("*")) or re.match(r"\[\d+\]", rest)
-        ):
-            plain.append(_Line(start, None, rest))
-            continue
-        if plain:
-            yield plain
-            plain = []
-    yield from filter(None, (list(numbered.values()), plain))
-
-
-def _ends(numbered: dict[int, _Line]) -> tuple[_Line, _Line]:
-    return next(iter(numbered.values())), next(reversed(numbered.values()))
-
-
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    for found in re.finditer(r"[^\n]++", text):
-        line = found[0]
-        inline = re.search(r"(?:^|: )(1[.)] )", line[:200])
-        if inline and re.search(r" 2[.)] ", line):
-            for part in _NEXT_MARKER.split(line[inline.start(1) :]):
-                yield found.start() + inline.start(1), part
-        elif line.strip():
-            yield found.start(), line
+def _in_reordered_items(text: str) -> Iterator[Listing]:
+    """The candidates printed as in the prompt. In their given order, that is only a recital."""
+    keys = list(_KEY_OF_AN_ITEM.finditer(text))
+    numbers = [int(key[1]) for key in keys]
+    if numbers != sorted(numbers) and len(set(numbers)) == len(numbers):
+        yield Listing(keys[0].start(), Form.LINES, numbers)
 
 
 def _in_lines(text: str, entries: Entries) -> Iterator[Listing]:
+    terse = len(text.split()) <= 3
     for lines in list_lines(text, entries):
-        read = [(line.place or 0, entries.read(line.text)) for line in lines]
-        given = [(place, number) for place, number in read if number is not None]
-        places = [place for place, _ in read]
-        counts_up = all(one <= after for one, after in pairwise(places))
-        counts_down = places == list(range(len(places), 0, -1))
-        if not counts_up and not (counts_down and any(p != number for p, number in given)):
-            # "4. Alien", "9. Emma": the markers are out of order, so they are the ids.
-            numbers = [number or place for place, number in read]
-        else:
-            numbers = [number for _, number in sorted(given, key=lambda pair: pair[0])]
-        alone = len(lines) == 1 and lines[0].place is None
         # A lone "Item 3 does not fit" is a remark, unless it is all that was said.
-        if not alone or len(text.split()) <= 3:
-            yield Listing(lines[0].start, Form.LINES, numbers)
+        if len(lines) > 1 or lines[0].place is not None or terse:
+            yield Listing(lines[0].start, Form.LINES, read_lines(lines, entries))
 
 
 def _in_runs(text: str, entries: Entries) -> Iterator[Listing]:

@@ -1,0 +1,55 @@
+"""Simulated results, for measuring how often a gate passes. No model is involved."""
+
+import numpy as np
+
+from pytest_recprompt import Result
+from pytest_recprompt.scoring import metrics
+from pytest_recprompt.scoring.results import CellId
+from pytest_recprompt.stats.claims import Claim
+from pytest_recprompt.stats.verdicts import judge
+
+
+def verdict(ranks, relation="beats", **options):
+    """Judge "new" against "old". `ranks` is indexed by [prompt][model][user]."""
+    results = {
+        CellId(prompt, f"m{model}", "d"): [
+            Result(
+                dataset="d",
+                user=str(user),
+                model=f"m{model}",
+                prompt=prompt,
+                rank=rank,
+                ndcg=metrics.ndcg(rank, 3),
+                hit=metrics.hit(rank, 3),
+                ranked=10,
+            )
+            for user, rank in enumerate(users)
+        ]
+        for prompt, models in zip(("new", "old"), ranks, strict=True)
+        for model, users in enumerate(models)
+    }
+    pairs = [(cell, cell._replace(prompt="old")) for cell in results if cell.prompt == "new"]
+    return judge(Claim(relation=relation, pairs=pairs, **options), results, 3)
+
+
+def draw_ranks(draw, models, users, effect):
+    """Mean nDCG@3 is about 0.45, and two prompts tie on about two users in three.
+
+    A prompt suits some users on every model, which is what misleads the mixed model alone.
+    """
+    ease = (
+        draw.normal(0.85, 1.1, (1, 1, users))
+        + draw.normal(0, 0.15, (1, models, 1))
+        + draw.normal(0, 0.4, (1, models, users))
+        + draw.normal(0, 0.25, (2, 1, users))
+        + draw.normal(0, 0.4, (2, models, users))
+        + np.array([effect, 0]).reshape(2, 1, 1)
+    )
+    negatives = draw.normal(0, 1, (9, 1, 1, users))
+    return (1 + (negatives > ease).sum(axis=0)).tolist()
+
+
+def pass_rate(trials, models, users, effect, **options):
+    draw = np.random.default_rng(0)
+    verdicts = [verdict(draw_ranks(draw, models, users, effect), **options) for _ in range(trials)]
+    return sum(one.verdict == "pass" for one in verdicts) / trials
