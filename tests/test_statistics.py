@@ -5,16 +5,20 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
+from statsmodels.formula.api import mixedlm
+from statsmodels.stats.multitest import multipletests
 
+from pytest_recprompt import Result
 from pytest_recprompt.report.merging import load_studies
 from pytest_recprompt.report.report import make_report
 from pytest_recprompt.scoring import metrics
 from pytest_recprompt.stats.mixed import mixed_model
-from pytest_recprompt.stats.paired import differences, paired_test, wilcoxon
+from pytest_recprompt.stats.paired import differences, holm, paired_test, wilcoxon
 from pytest_recprompt.stats.scores import Scores
 
 ORACLES = Path(__file__).with_name("oracles")
@@ -63,15 +67,14 @@ def test_paired_test_and_holm_match_a_plain_computation(oracle):
     heavy = {(r.prompt, r.model, r.dataset, r.user): r.hit for r in rows if r.user_type == "heavy"}
     family = [row for row in report.paired if (row.slice, row.metric) == ("heavy", "hit")]
     assert len(family) >= 4
-    adjusted = 0
-    for place, row in enumerate(sorted(family, key=lambda row: row.p)):
+    corrected = multipletests([row.p for row in family], method="holm")[1]
+    for row, adjusted in zip(family, corrected, strict=True):
         by_user = {}
         for (prompt, model, *user), score in heavy.items():
             if prompt == row.prompt and ("baseline", model, *user) in heavy:
                 by_user.setdefault(tuple(user), []).append(score - heavy["baseline", model, *user])
         means = np.array([np.mean(changes) for changes in by_user.values()])
         test = stats.ttest_1samp(means, 0)
-        adjusted = max(adjusted, min(1, (len(family) - place) * test.pvalue))
         assert (row.difference, row.low, row.high, row.p, row.p_holm) == pytest.approx(
             (means.mean(), *test.confidence_interval(), test.pvalue, adjusted), abs=1e-9
         )
@@ -79,9 +82,6 @@ def test_paired_test_and_holm_match_a_plain_computation(oracle):
 
 
 def test_mixed_model_on_one_model_matches_statsmodels():
-    import pandas
-    from statsmodels.formula.api import mixedlm
-
     [(_, rows)] = load_studies([ORACLES / "unbalanced.csv"], None, None)
     rows = [row for row in rows if row.model == "m0" and row.user < "u0030"]
     table = pandas.DataFrame(
@@ -99,6 +99,42 @@ def test_mixed_model_on_one_model_matches_statsmodels():
     for prompt, effect in effects.items():
         assert effect.coef == pytest.approx(fit.params[f"prompt[T.{prompt}]"], abs=1e-4)
         assert effect.se == pytest.approx(fit.bse[f"prompt[T.{prompt}]"], rel=1e-2)
+
+
+def test_mixed_model_with_almost_no_noise_matches_the_textbook_formula():
+    # The optimiser's first step lands on a huge variance ratio, and must find its way back.
+    ranks = np.tile([3, 3, 2, 3, 1], (2, 3, 1))
+    ranks[1, 2, 1] = 1
+    rows = [
+        Result(
+            dataset="d",
+            user=str(user),
+            model=str(model),
+            prompt=str(prompt),
+            rank=rank,
+            ndcg=metrics.ndcg(rank, 3),
+            hit=1,
+        )
+        for (prompt, model, user), rank in np.ndenumerate(ranks)
+    ]
+    y = np.array([[row.ndcg, row.hit] for row in rows]).ravel()
+    prompt, *factors = np.indices((*ranks.shape, 2)).reshape(4, -1)
+    x = np.column_stack([np.ones(len(y)), prompt])
+
+    def reml(deviations):
+        parts = (d**2 * np.equal.outer(f, f) for d, f in zip(deviations, factors, strict=True))
+        precision = np.linalg.inv(np.eye(len(y)) + sum(parts))
+        information = x.T @ precision @ x
+        residual = y - x @ np.linalg.solve(information, x.T @ precision @ y)
+        variance = residual @ precision @ residual / (len(y) - 2)
+        log_dets = np.linalg.slogdet(information)[1] - np.linalg.slogdet(precision)[1]
+        se = math.sqrt(variance * np.linalg.inv(information)[1, 1])
+        return log_dets + (len(y) - 2) * math.log(variance), se
+
+    best = optimize.minimize(lambda point: reml(point)[0], np.ones(3), method="Nelder-Mead")
+    scores = Scores(rows)
+    fitted = mixed_model(scores, "0", scores.everyone)["1"]
+    assert fitted.se == pytest.approx(reml(best.x)[1], rel=1e-4)
 
 
 @settings(max_examples=40)
@@ -131,3 +167,8 @@ def test_differences_without_spread_get_the_exact_chance_and_no_interval():
     assert (test.tails, test.interval) == ((1 / 64, 1), None)
     assert paired_test(np.zeros(6)).p == 1
     assert paired_test(np.ones(1)).p is None
+
+
+def test_holm_by_hand():
+    adjusted = holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.9, "e": 0.6})
+    assert adjusted == pytest.approx({"b": 0.05, "c": 0.12, "a": 0.12, "e": 1, "d": 1})

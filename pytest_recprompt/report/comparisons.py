@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import msgspec
-from statsmodels.stats.multitest import multipletests
 
 from pytest_recprompt.scoring.metrics import METRICS, Metric
 from pytest_recprompt.stats.mixed import mixed_model
-from pytest_recprompt.stats.paired import Paired, differences, paired_test, wilcoxon
+from pytest_recprompt.stats.paired import Paired, differences, holm, paired_test, wilcoxon
 from pytest_recprompt.stats.scores import Arm, Scores
 
 
@@ -66,10 +65,7 @@ def paired_rows(scores: Scores, baseline: str) -> Iterator[PairedRow]:
             for prompt, pairs in _pairs(scores, baseline).items():
                 if len(changes := differences(*scores.paired(pairs, metric, users))):
                     family[prompt] = paired_test(changes)
-            holm = {prompt: test.p for prompt, test in family.items() if test.p is not None}
-            if len(holm) > 1:
-                adjusted = multipletests(list(holm.values()), method="holm")[1]
-                holm = dict(zip(holm, map(float, adjusted), strict=True))
+            adjusted = holm({key: test.p for key, test in family.items() if test.p is not None})
             for prompt, test in family.items():
                 low, high = test.interval or (None, None)
                 yield PairedRow(
@@ -80,7 +76,7 @@ def paired_rows(scores: Scores, baseline: str) -> Iterator[PairedRow]:
                     low=low,
                     high=high,
                     p=test.p,
-                    p_holm=holm.get(prompt),
+                    p_holm=adjusted.get(prompt),
                     users=test.users,
                     wins=test.wins,
                     ties=test.ties,

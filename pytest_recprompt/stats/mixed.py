@@ -127,11 +127,17 @@ class _Model:
             + (inverse * change[:-1, :-1]).sum()
             + self.freedom * (solution @ change @ solution) / residual
         )
-        scaled = products[: self.random] * scale
-        by_column = (
-            np.diag(products)[: self.random]
+        # Two forms of one derivative: the first is exact at a ratio of 0, and the second does
+        # not cancel to noise at a large one.
+        random = slice(self.random)
+        scaled = products[random] * scale
+        when_small = (
+            np.diag(products)[random]
             - (scaled[:, :-1] @ inverse * scaled[:, :-1]).sum(axis=1)
             - self.freedom * (scaled @ solution) ** 2 / residual
         )
+        when_large = 1 - np.diag(inverse)[random] - self.freedom * solution[random] ** 2 / residual
+        is_large = point[1:][self.factor_of] > 1
+        by_column = np.divide(when_large, scale[random] ** 2, out=when_small, where=is_large)
         gradient = np.append(by_user, np.bincount(self.factor_of, by_column))
         return float(value), gradient * np.exp(point) / self.rows_per_level

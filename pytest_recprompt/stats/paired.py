@@ -1,6 +1,7 @@
 """Tests on each user's difference between two prompts."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -74,3 +75,11 @@ def paired_test(differences: Floats) -> Paired:
         # With no spread t is undefined, but the chance of all signs agreeing is exact.
         tails = Tails(0.5**wins, 0.5**losses)
     return Paired(users, wins, users - wins - losses, losses, mean, interval, tails)
+
+
+def holm(family: Mapping[str, float]) -> dict[str, float]:
+    """Holm's correction. statsmodels' version collects garbage on each call, and loads pandas."""
+    adjusted, highest = {}, 0.0
+    for place, name in enumerate(sorted(family, key=family.__getitem__)):
+        adjusted[name] = highest = max(highest, min(1.0, (len(family) - place) * family[name]))
+    return adjusted
