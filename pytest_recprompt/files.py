@@ -26,12 +26,12 @@ def path_name(name: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A whole file in UTF-8 or UTF-16, with or without a byte-order mark."""
+    """A whole file in UTF-8 or UTF-16, with any line ends."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
+        with path.open("rb") as file:
+            return path.read_text(json.detect_encoding(file.read(4)))
     except OSError as error:
         raise RecpromptError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -39,6 +39,11 @@ def read_text(path: Path) -> str:
         raise RecpromptError(
             f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8, uncompressed."
         ) from None
+
+
+def read_lines(path: Path) -> list[str]:
+    # Not splitlines(): JSON strings may hold U+2028 and its like.
+    return read_text(path).split("\n")
 
 
 def json_line(value: object, indent: int | None = None) -> bytes:

@@ -1,5 +1,5 @@
 import os
-import sys
+from importlib import import_module
 
 import pytest
 from hypothesis import settings
@@ -22,16 +22,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture
-def project(pytester, monkeypatch):
-    # pytester forgets what a run imported, and numpy cannot be imported twice.
-    import pytest_recprompt.plugin.cell_runner
-    import pytest_recprompt.plugin.conclusion
-    import pytest_recprompt.plugin.planning  # noqa: F401
+# pytester forgets what is imported while it is active, and numpy cannot be imported twice.
+@pytest.fixture(scope="session")
+def plugin_modules():
+    for module in ("cell_runner", "conclusion", "planning"):
+        import_module(f"pytest_recprompt.plugin.{module}")
 
+
+@pytest.fixture(scope="session")
+def litellm_modules():
+    import_module("pytest_recprompt.llm.provider")
+
+
+@pytest.fixture
+def project(plugin_modules, pytester, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # eval files are edited between runs
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     return Project(pytester)
 
 
@@ -41,8 +46,6 @@ def workers(request):
 
 
 @pytest.fixture
-def server():
-    import pytest_recprompt.llm.provider  # noqa: F401
-
+def server(litellm_modules):
     with Server() as running:
         yield running

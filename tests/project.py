@@ -60,6 +60,8 @@ class Project:
         parts = [IMPORTS, before, f"study = Study({name!r}, {listed})", cells, gates]
         source = "\n".join(map(dedent, parts))
         (self.path / f"test_{name}.py").write_text(source, encoding="utf-8")
+        # An edit of the same length within a second would not outdate the cached bytecode.
+        shutil.rmtree(self.path / "__pycache__", ignore_errors=True)
 
     def run(self, *arguments, **options):
         return self.pytester.runpytest("--junitxml=junit.xml", *arguments, **options)

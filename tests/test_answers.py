@@ -212,6 +212,8 @@ def test_what_is_no_ranking(reply):
         ("The ranking is [3,1,2].", [3, 1, 2]),
         ("Here it is, in the requested format: [3,1,2]", [3, 1, 2]),
         (f"{RECITAL}\n\n[3,1,2]", [3, 1, 2]),
+        ("Following the example, my ranking is [3,1,2]", [3, 1, 2]),
+        ("They are sorted as first 102, third 101. My answer is [3,1,2]", [3, 1, 2]),
         (f"{RECITAL[:-2]},5,4]", [3, 1, 2, 5, 4]),
         ("[10] > [3] > [1]", [10, 3, 1]),
         ("[1, 2, 3]", [1, 2, 3]),

@@ -66,7 +66,7 @@ def test_a_mistake_is_shown_as_its_line_with_no_traceback(project, workers):
     "gates",
     [
         "wins = study.expect(right).beats(baseline)",
-        "test_a = study.expect(right).loses_to(baseline)\ntest_a = study.expect(right).beats(baseline)",
+        "test_twice = study.expect(right).beats(baseline)\n" * 2,
         "def test_inside():\n    assert study.expect(right).loses_to(baseline)",
     ],
     ids=["not a test's name", "name used twice", "inside a test"],
@@ -76,6 +76,11 @@ def test_a_gate_that_would_never_be_judged_is_an_error(project, gates):
     result = project.record()
     assert result.ret != 0
     result.stdout.fnmatch_lines(["*never*judged*"])
+
+
+def test_doctest_collection_sees_no_lost_gate(project):
+    project.study("test_wins = study.expect(right).beats(baseline)")
+    project.record("--doctest-modules").assert_outcomes(passed=3)
 
 
 def test_two_studies_of_one_name_are_refused(project):

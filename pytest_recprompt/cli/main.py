@@ -7,6 +7,7 @@ import click
 from pytest_recprompt.cli.prepare import prepare
 from pytest_recprompt.cli.report import report
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.text import printable_lines
 
 
 class _BadInput(click.ClickException):
@@ -18,7 +19,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except RecpromptError as error:
-            raise _BadInput(str(error)) from None
+            raise _BadInput(printable_lines(error)) from None
 
 
 @click.group(cls=_Commands, commands=[prepare, report])

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Case, Item, Problem
 from pytest_recprompt.errors import RecpromptError, check_format
-from pytest_recprompt.files import json_line, read_text, write_whole
+from pytest_recprompt.files import json_line, read_lines, write_whole
 
 FORMAT = 1
 MIN_CANDIDATES, MAX_CANDIDATES = 2, 100
@@ -31,8 +31,7 @@ def read_dataset(path: Path) -> list[Case]:
     cases: list[Case] = []
     first_lines: dict[str, int] = {}
     spellings: dict[str, str] = {}
-    # Not splitlines(): JSON strings may hold U+2028 and its like.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
             continue
         try:

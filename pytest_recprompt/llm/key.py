@@ -16,7 +16,7 @@ CREDENTIAL = re.compile(
 )
 # Settings that say how to reach a model, or how to bill it, and not what it generates.
 _TRANSPORT = re.compile(
-    r"^(aws|azure|vertex|watsonx|oci|litellm|ssl)_|(^|_)(timeout|retries|url|cost)($|_)"
+    r"^(aws|azure|vertex|watsonx|oci|litellm|ssl)_|(^|_)(timeout|retries|url|endpoint|cost)($|_)"
     r"|^(api_base|api_version|organization|project|project_id|region_name|tenant_id|client_id"
     r"|client|metadata|user|safety_identifier|store|service_tier|logger_fn)$"
 )

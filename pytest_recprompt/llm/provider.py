@@ -28,7 +28,8 @@ _LONGEST_WAIT = 120
 _BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30, min=0.25)
 # litellm reads overflows and refusals from the message, and Bedrock's throttling resembles one.
 _THROTTLED = re.compile(r"please wait|throttl|rate.?limit", re.IGNORECASE)
-_BEDROCK_REFUSAL = re.compile(r"blocked by (our )?content filter", re.IGNORECASE)
+# Refusals that litellm passes on as plain bad requests: Bedrock's, and some of OpenAI's.
+_OTHER_REFUSALS = re.compile(r"blocked by (our )?content filter|content_policy_violation")
 
 
 class _CutOffError(Exception):
@@ -84,7 +85,8 @@ def _rejection(error: Exception) -> str | None:
     if isinstance(error, exceptions.ContextWindowExceededError):
         return CONTEXT_OVERFLOW
     refused = isinstance(error, exceptions.ContentPolicyViolationError)
-    return REFUSAL if refused or _BEDROCK_REFUSAL.search(str(error)) else None
+    said = f"{error} {getattr(error, 'body', '')}"
+    return REFUSAL if refused or _OTHER_REFUSALS.search(said) else None
 
 
 def _reply(response: Any) -> Reply:

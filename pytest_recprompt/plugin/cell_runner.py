@@ -19,7 +19,7 @@ from pytest_recprompt.plugin.study import Study
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.scoring.cell_run import MissingRecordingError, run_cell
 from pytest_recprompt.scoring.results import CellResult
-from pytest_recprompt.text import printable
+from pytest_recprompt.text import printable_lines
 
 
 class CellRunner:
@@ -48,7 +48,7 @@ class CellRunner:
                 command = self._command(item, self._mode)
                 message += f"\nEvery reply so far is kept. To go on:\n  {command}"
         message = message.replace(f"{self._config.invocation_params.dir}{os.sep}", "")
-        pytest.fail("\n".join(map(printable, message.split("\n"))), pytrace=False)
+        pytest.fail(printable_lines(message), pytrace=False)
 
     def _problems(self, study: Study, path: Path) -> list[tuple[Case, Phrases]]:
         if (path, study._users) not in self._datasets:

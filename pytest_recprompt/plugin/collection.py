@@ -17,7 +17,8 @@ class Collection:
     def __init__(self) -> None:
         self.plan: str | None = None
         self._made: list[pytest.Item] = []
-        self._unopened: dict[pytest.Collector, None] = {}
+        self._classes: list[pytest.Class] = []
+        self._opened: set[pytest.Collector] = set()
         self._deselected: set[pytest.Item] = set()
         self._plan_sent = False
 
@@ -27,10 +28,10 @@ class Collection:
     ) -> Generator[None, object, object]:
         """See every cell and gate of a file, before node ids or --lf narrow it down."""
         made = yield
-        self._unopened.pop(collector, None)
+        self._opened.add(collector)
         for node in made if isinstance(made, list) else [made]:
             if isinstance(node, pytest.Class):
-                self._unopened[node] = None
+                self._classes.append(node)
             elif isinstance(node, pytest.Item) and study_of(node):
                 self._made.append(node)
         return made
@@ -41,7 +42,7 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         before = len(self._made)
         report = yield
-        if isinstance(collector, pytest.Module) and report.passed:
+        if isinstance(collector, pytest.Module) and collector in self._opened and report.passed:
             gates = [getattr(item, "obj", None) for item in self._made[before:]]
             if fault := self._name_clash(before) or _lost_gate(collector, gates):
                 return pytest.CollectReport(collector.nodeid, "failed", printable(fault), None)
@@ -81,9 +82,10 @@ class Collection:
             return
         from pytest_recprompt.plugin import planning
 
-        while self._unopened:  # selection by node id passes over classes, which may hold cells
-            unopened, _ = self._unopened.popitem()
-            list(unopened.collect())
+        # Selection by node id passes over classes, which may hold cells, or further classes.
+        for collector in self._classes:
+            if collector not in self._opened:
+                list(collector.collect())
         for item in self._made:
             study_of(item)._collected = True
         self._bring_in(session, planning.needed_tests(session.items, self._made))

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from pytest_recprompt.errors import RecpromptError, check_format
-from pytest_recprompt.files import json_line, read_text, write_whole
+from pytest_recprompt.files import json_line, read_lines, read_text, write_whole
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.run import FORMAT, Run
 from pytest_recprompt.scoring.results import Result
@@ -31,7 +31,7 @@ def read_run(path: Path) -> Run:
 
 
 def read_results(path: Path) -> list[Result]:
-    lines = enumerate(read_text(path).split("\n"), 1)
+    lines = enumerate(read_lines(path), 1)
     return [_record(line, Result, f"{path}:{number}") for number, line in lines if line.strip()]
 
 

@@ -11,10 +11,12 @@ from pytest_recprompt.scoring.listings import Form, Listing, find_listings
 _JUST_A_LIST = re.compile(r"\s*\[((?:\d{1,9}, ?)*+\d{1,9})\]\s*")
 _THOUGHT = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
 _WIDE_PUNCTUATION = str.maketrans("\uff3b\uff3d\u3010\u3011\uff0c\u3001\uff1a\uff1e", "[][],,:>")
+# The instruction's example, in the sentence that introduces it. It may be cut off.
 _RECITAL = re.compile(
-    r"(?:\b10[123]\b[^\[\]\n]{0,120}?(?:format|order|as|be|is|response)|your (?:response|answer) in"
-    r"|for example|for instance|\be\.g\.|such as|\bexample\b)"
-    r"[^\[\].\d]{0,40}(?:\[? ?3, ?1, ?2(?: ?\]|(?![ ,]{0,9}\d))|\[3(?:, ?(?:1,? ?)?)?\Z)",
+    r"(?:\b10[123]\b[^\[\].\n]{0,120}?"
+    r"|your (?:response|answer) in the [a-z ]{0,12}format(?: below)?"
+    r"|\bexample|for instance|\be\.g\.|such as)[\s:,(`*\"']{0,9}"
+    r"(?:\[? ?3, ?1, ?2(?: ?\]|(?![ ,]{0,9}\d))|\[3(?:, ?(?:1,? ?)?)?\Z)",
     re.IGNORECASE,
 )
 _FINAL = re.compile(

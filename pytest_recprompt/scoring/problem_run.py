@@ -19,7 +19,6 @@ from pytest_recprompt.prompts.prompt import Prompt
 from pytest_recprompt.scoring import metrics
 from pytest_recprompt.scoring.answers import parse_numbers
 from pytest_recprompt.scoring.results import Result, total_cost, total_tokens
-from pytest_recprompt.text import printable
 
 ATTEMPTS = 5
 _TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
@@ -170,4 +169,4 @@ class ProblemRun:
         theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
         lines += [f"  {frame.filename}:{frame.lineno}: {frame.line}" for frame in theirs[:5]]
         settings = self._recorder.model._settings
-        return RecpromptError("\n".join(printable(redact(line, settings)) for line in lines))
+        return RecpromptError(redact("\n".join(lines), settings))

@@ -1,0 +1,117 @@
+import json
+import re
+
+import pytest
+from project import problem
+
+from pytest_recprompt import RecpromptError
+from pytest_recprompt.data.dataset import read_dataset
+
+HEADER = '{"format": 1, "item": "product", "domain": "movie"}'
+CANDIDATES = problem(1)["candidates"]
+
+
+def line(**changes):
+    return json.dumps({k: v for k, v in (problem(1) | changes).items() if v is not ...})
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text, encoding="utf-8"):
+        (tmp_path / "d.jsonl").write_bytes(text.encode(encoding))
+        return read_dataset(tmp_path / "d.jsonl")
+
+    return write_and_read
+
+
+def test_a_problem(read):
+    [case] = read(f"{HEADER}\n{line(context='query', meta={'hidden': 1})}\n")
+    assert (case.dataset, case.positive) == ("d", 2)
+    assert vars(case.problem) == {
+        "user": "u001",
+        "user_type": "heavy",
+        "history": problem(1)["history"],
+        "candidates": CANDIDATES,
+        "context": "query",
+        "item": "product",
+        "domain": "movie",
+    }
+
+
+def test_the_header_and_the_user_type_are_optional_and_ids_may_be_numbers(read):
+    candidates = [{"id": 7, "title": "a"}, {"id": "007", "title": "b"}]
+    [case] = read(line(user=12, user_type=..., candidates=candidates, positive="7"))
+    assert (case.problem.user, case.problem.user_type, case.positive) == ("12", None, 1)
+    assert (case.problem.item, case.problem.domain) == ("item", "item")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n  \n"])
+def test_as_editors_save_it(read, encoding, end):
+    odd = json.dumps(problem(2) | {"context": "é\u2028"}, ensure_ascii=False)
+    assert read(end.join(["", HEADER, line(), odd]), encoding) == read(
+        f"{HEADER}\n{line()}\n{odd}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (line()[:-1], "bad JSON at column"),
+        (line().replace("4.0", "NaN"), "bad JSON: NaN"),
+        (f"[{line()}]", "each line holds one JSON object"),
+        (line(positive="c99"), "the positive 'c99' is not the id of a candidate"),
+        (line(positive=["c1"]), '"positive" must be text or a whole number'),
+        (line(user="u000"), "user 'u000' is repeated from line 2"),
+        (line(user=None), '"user" must be text'),
+        (line(user_type="Light"), "user type 'Light' is spelt 'light'"),
+        (line(candidates=[*CANDIDATES, CANDIDATES[3]]), "candidate 'c3' is repeated"),
+        (line(candidates=CANDIDATES[1:2]), "a problem has 2 to 100 candidates, not 1"),
+        (line(candidates=CANDIDATES * 11), "a problem has 2 to 100 candidates, not 110"),
+        (line(candidates=["c0", "c1"]), '"candidates" must be a list of objects'),
+        (line(candidates=[{"title": "x"}, *CANDIDATES]), 'the "id" of candidate 1 must be'),
+        (line(candidates=[{"id": "x"}, *CANDIDATES]), "candidate 'x' has nothing to show"),
+        (line(history=[{"ID": 1}]), "an item has the key 'ID'; write 'id'"),
+        (line(history=...), 'the problem has no "history"'),
+        (line(positives=["c1"]), "unknown key 'positives'"),
+        (line()[:-1] + ', "positive": "c2"}', "the key 'positive' appears twice"),
+        (HEADER, "a header belongs on the first line"),
+        (
+            line(context="X").replace('"X"', "[" * 40 + "]" * 40),
+            "it is nested deeper than the limit",
+        ),
+        ("[" * 100_000, "it is nested deeper than the limit"),
+        (line(context="x" * 2**24), "the line is over the limit"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_line_is_refused_with_its_file_line_and_cause(read, bad, cause):
+    with pytest.raises(RecpromptError, match=re.escape(f"d.jsonl:4: {cause}")):
+        read(f"{HEADER}\n{json.dumps(problem(0))}\n\n{bad}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", ": the dataset has no problems"),
+        (HEADER, ": the dataset has no problems"),
+        ('{"format": 2}', ":1: format 2 is newer"),
+        ('{"User": "u1"}', ":1: unknown key 'User'; the keys of a problem are user, history"),
+        ("version https://git-lfs.github.com/spec/v1", ":1: bad JSON"),
+        (f"{HEADER}\n\xe9", ":2: this is not UTF-8"),
+    ],
+)
+def test_a_bad_file(read, text, cause):
+    with pytest.raises(RecpromptError, match=re.escape(f"d.jsonl{cause}")):
+        read(text, "cp1252")
+
+
+def test_a_bad_dataset_fails_its_cells_before_any_call(project):
+    project.dataset("d", [problem(0), problem(0)])
+    project.study(datasets="['d.jsonl', 'absent.jsonl']")
+    result = project.record()
+    result.assert_outcomes(failed=4)
+    result.stdout.fnmatch_lines(
+        ["d.jsonl:2: user 'u000' is repeated*", "absent.jsonl: No such file*"]
+    )
+    assert project.calls() == 0
