@@ -53,3 +53,11 @@ def pass_rate(trials, models, users, effect, **options):
     draw = np.random.default_rng(0)
     verdicts = [verdict(draw_ranks(draw, models, users, effect), **options) for _ in range(trials)]
     return sum(one.verdict == "pass" for one in verdicts) / trials
+
+
+if __name__ == "__main__":  # the table in docs/studies.md
+    for models, papers in ((1, "wilcoxon"), (5, "lmem")):
+        alone = pass_rate(2000, models, users=100, effect=0, test=papers)
+        default = pass_rate(2000, models, users=100, effect=0)
+        found = pass_rate(500, models, users=100, effect=0.25)
+        print(f"{models} models: {papers} alone {alone:.1%}, gate {default:.1%}, power {found:.1%}")

@@ -126,9 +126,11 @@ def test_light_users_by_cutting(prepare):
         lambda text: text.replace(",", "\t").encode(),
         lambda text: text.replace(",", " , ").encode(),
         lambda text: text.replace("userId,movieId", "USER ID,movie_id").encode(),
-        lambda text: f"My ratings\n\n{text}\n\n,,,\n".encode(),
+        lambda text: f'My "ratings\n\n{text}\n  \n,,,\n'.encode(),
+        lambda text: text.replace("\n", "\r\n", 100).encode("utf-16"),
+        lambda text: text.replace(",001,", ",001.0,", 3).encode(),
     ],
-    ids=["windows", "semicolons", "tabs", "spaces", "header spelling", "title and empty rows"],
+    ids=["windows", "semicolons", "tabs", "spaces", "header", "title", "mixed ends", "float ids"],
 )
 def test_as_people_save_it(prepare, save):
     prepare()
@@ -153,6 +155,8 @@ def test_as_people_save_it(prepare, save):
         ),
         ({"ratings": [("u1", "001", 4, "1.26E+09")]}, "has a timestamp that is no whole number"),
         ({"ratings": [("", "001", 4, 1)]}, "has no userId"),
+        ({"ratings": [("u1", "001", 4, 5, 1)]}, "Line: 2"),
+        ({"save": lambda text: text.encode() + b"\xe9,001,4,1"}, "this is not UTF-8 text"),
         ({"ratings": []}, "No user is eligible: no rows are left"),
         ({"ratings": RATINGS[:5]}, "1 have fewer than 6 items"),
         ({"movies": [*MOVIES, "001,Other,Drama"]}, "movieId '001' has two different rows"),

@@ -30,13 +30,16 @@ def read_movielens(db: duckdb.DuckDBPyConnection, paths: Sequence[Path]) -> RowC
     read = load_csv(db, "ratings", paths[0], ["userId", "movieId", "rating", "timestamp"])
     load_csv(db, "movies", paths[1], ["movieId", "title", "genres"])
     db.execute("""
+        -- pandas saves the id 31 as 31.0 once its column has had a gap.
+        CREATE TEMP MACRO whole(id) AS regexp_replace(id, '[.,]0+$', '');
+
         CREATE TEMP TABLE items AS
-        SELECT DISTINCT movieId AS id, title, json_object('title', title, 'genres',
+        SELECT DISTINCT whole(movieId) AS id, title, json_object('title', title, 'genres',
             replace(replace(coalesce(genres, ''), '(no genres listed)', ''), '|', ', ')) AS fields
         FROM movies WHERE movieId IS NOT NULL AND title IS NOT NULL;
 
-        CREATE TEMP VIEW interactions AS
-        SELECT userId AS user, movieId AS item,
+        CREATE TEMP TABLE interactions AS
+        SELECT whole(userId) AS user, whole(movieId) AS item,
             try_cast(timestamp AS BIGINT) AS time,
             try_cast(replace(ratings.rating, ',', '.') AS DOUBLE) AS rating
         FROM ratings
