@@ -106,6 +106,16 @@ def test_a_bad_file(read, text, cause):
         read(text, "cp1252")
 
 
+def test_a_key_that_gives_the_positive_away_is_refused(read):
+    problems = [problem(number) for number in range(6)]
+    for number, row in enumerate(problems):
+        row["candidates"][number] |= {"rating": 5.0, "meta": 1}
+    with pytest.raises(RecpromptError, match="the positive alone has the key 'rating'"):
+        read("\n".join(map(json.dumps, problems)))
+    problems[-1]["candidates"][0]["rating"] = 4.0
+    assert len(read("\n".join(map(json.dumps, problems)))) == 6
+
+
 def test_a_bad_dataset_fails_its_cells_before_any_call(project):
     project.dataset("d", [problem(0), problem(0)])
     project.study(datasets="['d.jsonl', 'absent.jsonl']")

@@ -51,6 +51,7 @@ def test_all_that_can_change_a_reply_changes_the_key():
         key(temperature=0),
         key(temperature=None),
         *(key(**{name: 5}) for name in ("max_tokens", "max_completion_tokens", "seed", "top_k")),
+        key(pad_token_id=0),
         key(thinking={"type": "enabled", "budget_tokens": 8000}),
         key(extra_body={"repeat_penalty": 1.1}),
         key(response_format=schema("reason", "key")),
@@ -66,7 +67,8 @@ def test_all_that_can_change_a_reply_changes_the_key():
     """api_key api_base base_url api_version organization headers extra_headers default_headers
     timeout request_timeout max_retries aws_access_key_id aws_secret_access_key aws_session_token
     aws_region_name aws_bedrock_runtime_endpoint azure_ad_token client_secret vertex_credentials
-    vertex_project token input_cost_per_token ssl_verify metadata user client""".split(),  # noqa: SIM905
+    vertex_project extra_query token input_cost_per_token ssl_verify metadata user
+    client""".split(),  # noqa: SIM905
 )
 def test_how_a_model_is_reached_does_not_change_the_key(name):
     assert key(**{name: object()}) == key()

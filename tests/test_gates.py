@@ -70,7 +70,7 @@ def test_narrowing(project):
         test_light = study.expect(picky, user_type="light", model="a", dataset="d").beats(baseline)
         test_heavy = study.expect(picky, user_type="heavy", model=b).loses_to(right)
         test_hit = study.expect(right, metric="hit", dataset="e").beats(baseline)
-        test_nobody = study.expect(picky, user_type="vip").beats(baseline)
+        test_nobody = pytest.mark.xfail(study.expect(picky, user_type="vip").beats(baseline))
         """,
         before="""
         b = model("b")

@@ -97,9 +97,10 @@ def test_many_calls_are_in_flight(project, server, study):
             (400 * 0.4 + 600 * 0.1 + 10 * 1.6) / 1e6,
         ),
         ("gpt-4.1-mini", None, None),
+        ("gpt-4.1-mini", {"prompt_tokens": 1000}, None),
         ("openai/sim", USAGE, None),
     ],
-    ids=["listed", "cached tokens", "no usage", "not listed"],
+    ids=["listed", "cached tokens", "no usage", "half a usage", "not listed"],
 )
 def test_cost_from_litellms_price_list(project, server, study, id, usage, cost):
     server.respond = lambda request: completion(usage=usage)
@@ -110,16 +111,24 @@ def test_cost_from_litellms_price_list(project, server, study, id, usage, cost):
     assert row["input_tokens"] == (usage and 1000)
 
 
+def test_reasoning_that_only_the_total_counts_is_paid_for(project, server, study):
+    server.respond = lambda request: completion(usage=USAGE | {"total_tokens": 3010})
+    study("price=(0, 1)")
+    project.record()
+    assert [row["cost"] for row in project.rows()] == [0.00201]
+
+
 def test_outages_are_retried_and_are_no_attempts(project, server, study):
     server.script = [
         failure(429, "Slow down", retry_after="0"),
         failure(500, "Oops", retry_after="0"),
         completion("[1", finish_reason="error"),
+        completion("[1", finish_reason="abort"),
     ]
     study()
     project.record().assert_outcomes(passed=1)
     assert [(row["attempts"], row["ranked"]) for row in project.rows()] == [(1, 3)]
-    assert (len(server.requests), len(read_lines(project.cassette()))) == (4, 2)
+    assert (len(server.requests), len(read_lines(project.cassette()))) == (5, 2)
 
 
 @pytest.mark.parametrize(

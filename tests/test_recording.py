@@ -304,6 +304,40 @@ def test_rewrite_keeps_the_old_recording_until_the_new_one_is_whole(project, mon
     assert list(project.cassette().parent.iterdir()) == [project.cassette()]
 
 
+def test_rewrite_spares_the_cells_that_were_only_brought_in(project):
+    project.study()
+    project.record()
+    assert project.calls() == 40
+    project.run("--recprompt-record=rewrite", "-k", "right").assert_outcomes(passed=2)
+    assert project.calls() == 20
+
+
+def test_new_episodes_uses_what_an_unfinished_rewrite_bought(project, monkeypatch):
+    before = DIES.format("raise ConnectionError('down')")
+    project.study(before=before, prompts="[baseline]", models="[model(call=call, concurrency=1)]")
+    monkeypatch.setenv("DIE_AT", "8")
+    project.run("--recprompt-record=rewrite").assert_outcomes(failed=1)
+    monkeypatch.delenv("DIE_AT")
+    project.record().assert_outcomes(passed=1)
+    assert project.calls() == 20
+    assert list(project.cassette().parent.iterdir()) == [project.cassette()]
+
+
+def test_ctrl_c_under_xdist_waits_for_a_slow_call(project, monkeypatch):
+    # As a terminal does, signal the controller and the worker. xdist alone would wait 15 s.
+    death = (
+        "time.sleep(1); [os.kill(pid, 2) for pid in (os.getppid(), os.getpid())]; time.sleep(18)"
+    )
+    project.pytester.makeconftest("import signal; signal.signal(2, signal.default_int_handler)")
+    project.study(
+        before=DIES.format(death), prompts="[baseline]", models="[model(call=call, concurrency=1)]"
+    )
+    monkeypatch.setenv("DIE_AT", "2")
+    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", "-n1")
+    assert result.ret == 2
+    assert len(read_lines(project.cassette())[1:]) == 2
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

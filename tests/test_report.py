@@ -57,7 +57,7 @@ def test_the_table(grid):
         "* better, ▽ worse than baseline on that model "
         "(one-sided Wilcoxon, p < 0.05, uncorrected).",
         "A random ranking scores nDCG@3 0.213 and Hit@3 0.300.",
-        "USD/1k is the cost of 1,000 users. These cells cost 0.0613 USD to record.",
+        "USD/1k is the cost of 1,000 users. The total for these cells is 0.0613 USD.",
         "pass: test_wins",
         "right beats baseline on a (d).",
         "Reports are in reports/s",

@@ -41,7 +41,9 @@ def test_selection(grid, workers, selection, expected):
 
 def test_the_counts_stay_true(grid):
     result = grid.run("-k", "wins")
-    result.stdout.fnmatch_lines(["collected 10 items / 6 deselected / 4 selected"])
+    result.stdout.fnmatch_lines(
+        ["collected 10 items / 6 deselected / 4 selected", "*brought in 3 tests*"]
+    )
     result.assert_outcomes(passed=4, deselected=6)
     grid.run("test_s.py::test_wins").stdout.fnmatch_lines(["collected 4 items"])
 

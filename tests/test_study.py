@@ -68,14 +68,35 @@ def test_a_mistake_is_shown_as_its_line_with_no_traceback(project, workers):
         "wins = study.expect(right).beats(baseline)",
         "test_twice = study.expect(right).beats(baseline)\n" * 2,
         "def test_inside():\n    assert study.expect(right).loses_to(baseline)",
+        "test_all = [study.expect(one).beats(baseline) for one in [right]]",
+        "class Gates:\n    test_wins = study.expect(right).beats(baseline)",
+        "test_half = study.expect(right)",
     ],
-    ids=["not a test's name", "name used twice", "inside a test"],
+    ids=["no test's name", "name used twice", "in a test", "in a list", "in no test class", "half"],
 )
 def test_a_gate_that_would_never_be_judged_is_an_error(project, gates):
     project.study(gates)
     result = project.record()
     assert result.ret != 0
     result.stdout.fnmatch_lines(["*never*judged*"])
+
+
+def test_a_gate_in_a_test_class(project):
+    project.study("class TestClaims:\n    test_wins = study.expect(right).beats(baseline)")
+    project.record("-k", "Claims").assert_outcomes(passed=3)
+
+
+def test_two_studies_from_one_line_are_refused(project):
+    project.study("""
+        def make():
+            @Study("t", prompts=[baseline], models=[model()], datasets=["d.jsonl"]).parametrize
+            def test(cell):
+                cell.run()
+            return test
+
+        test_one, test_two = make(), make()
+    """)
+    project.run().stdout.fnmatch_lines(["Two studies are named 't'*"])
 
 
 def test_doctest_collection_sees_no_lost_gate(project):

@@ -19,6 +19,7 @@ _REQUIRED_KEYS = ("user", "history", "candidates", "positive")
 _PROBLEM_KEYS = (*_REQUIRED_KEYS, "user_type", "context", "meta")
 _HEADER_KEYS = ("format", "item", "domain", "source", "settings", "meta")
 _SPECIAL_ITEM_KEYS = HIDDEN_KEYS | FEEDBACK_KEYS
+_ENOUGH_TO_TELL = 5  # problems; in fewer, a key may be the positive's alone by chance
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -55,6 +56,11 @@ def read_dataset(path: Path) -> list[Case]:
             raise RecpromptError(f"{path}:{number}: {cause}.") from None
     if not cases:
         raise RecpromptError(f"{path}: the dataset has no problems.")
+    if len(cases) >= _ENOUGH_TO_TELL and (key := _giveaway(cases)):
+        raise RecpromptError(
+            f"{path}: in every problem the positive alone has the key {key!r}, so a model would "
+            'see the answer. Remove it, or move it into the item\'s "meta".'
+        )
     return cases
 
 
@@ -73,6 +79,16 @@ def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:
         if limit is None or taken[case.problem.user_type] <= limit:
             kept.append(case)
     return kept
+
+
+def _giveaway(cases: Sequence[Case]) -> str | None:
+    keys = set(cases[0].problem.candidates[cases[0].positive - 1]) - HIDDEN_KEYS
+    for case in cases:
+        for number, item in enumerate(case.problem.candidates, 1):
+            keys = keys & item.keys() if number == case.positive else keys - item.keys()
+        if not keys:
+            break
+    return min(keys, default=None)
 
 
 def _decode(line: str) -> dict[str, Any]:

@@ -78,13 +78,16 @@ def open_cassette(path: Path, mode: str, run_started: float) -> Iterator[CallCas
     if mode == "none":
         yield CallCassette.load(path=path, record_mode=RecordMode.NONE)
         return
-    with _lock(path):
+    with cassette_lock(path):
         # Another test of the same cell may have rewritten it in this very run.
         fresh = path.exists() and run_started <= path.stat().st_mtime <= time.time()
         # A rewrite grows beside the old recording, so it can be resumed and loses nothing.
-        target = path.with_suffix(".partial") if mode == "rewrite" and not fresh else path
+        partial = path.with_suffix(".partial")
+        target = partial if mode == "rewrite" and not fresh else path
         cassette = CallCassette.load(path=target, record_mode=RecordMode.NEW_EPISODES)
         calls.prepare_to_append(target)
+        if target == path:
+            _take_over(partial, cassette)
         try:
             yield cassette
         except BaseException:
@@ -95,7 +98,17 @@ def open_cassette(path: Path, mode: str, run_started: float) -> Iterator[CallCas
         target.replace(path)
 
 
-def _lock(path: Path) -> BaseFileLock:
+def _take_over(partial: Path, cassette: CallCassette) -> None:
+    """An unfinished rewrite may have bought calls that the cassette lacks."""
+    bought = calls.read_calls(partial)
+    missing = [call for call in bought if call.key not in cassette]
+    for call in missing:
+        cassette.record(call)
+    if len(missing) == len(bought):
+        partial.unlink(missing_ok=True)
+
+
+def cassette_lock(path: Path) -> BaseFileLock:
     """Whoever comes second waits, and then replays what the first one bought."""
     # Lock files stay behind, so they are kept out of the folder that users commit.
     name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]

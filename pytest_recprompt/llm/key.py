@@ -11,14 +11,14 @@ from pytest_recprompt.prompts.chat import Message
 
 CREDENTIAL = re.compile(
     r"(^|[_-])(key|apikey|secret|password|credentials?|authorization|headers)($|[_-])"
-    r"|^token$|(access|ad|api|auth|bearer|identity|session)_token",
+    r"|(^|(^|_)(access|ad|api|auth|bearer|identity|session)_)token$",
     re.IGNORECASE,
 )
 # Settings that say how to reach a model, or how to bill it, and not what it generates.
 _TRANSPORT = re.compile(
     r"^(aws|azure|vertex|watsonx|oci|litellm|ssl)_|(^|_)(timeout|retries|url|endpoint|cost)($|_)"
     r"|^(api_base|api_version|organization|project|project_id|region_name|tenant_id|client_id"
-    r"|client|metadata|user|safety_identifier|store|service_tier|logger_fn)$"
+    r"|client|extra_query|metadata|user|safety_identifier|store|service_tier|logger_fn)$"
 )
 _REFUSED = {
     "model": "name the model with id=",

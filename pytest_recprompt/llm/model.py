@@ -15,6 +15,10 @@ Price = tuple[float, float]
 CONTEXT_OVERFLOW, REFUSAL = "context_overflow", "content_filter"
 
 
+class ModelError(RecpromptError):
+    """A call gave no reply: an outage, a refused key or a bad setting."""
+
+
 @dataclass(frozen=True)
 class Reply:
     """A model's text with its token counts. A count that is not known is None, never 0."""

@@ -9,8 +9,7 @@ from typing import Any
 
 import tenacity
 
-from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price, Reply
+from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, ModelError, Price, Reply
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import printable
@@ -30,6 +29,8 @@ _BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30, min=0.25)
 _THROTTLED = re.compile(r"please wait|throttl|rate.?limit", re.IGNORECASE)
 # Refusals that litellm passes on as plain bad requests: Bedrock's, and some of OpenAI's.
 _OTHER_REFUSALS = re.compile(r"blocked by (our )?content filter|content_policy_violation")
+# Finish reasons that litellm turns into "stop".
+_BREAKDOWNS = ("error", "network_error", "abort", "insufficient_system_resource")
 
 
 class _CutOffError(Exception):
@@ -54,7 +55,7 @@ def complete(
         return retrying(_complete_once, model, messages, settings)
     except Exception as error:
         said = printable(redact(str(error), settings)[:600])
-        raise RecpromptError(f"Model {model.name!r} failed: {said}\n{_advice(error)}") from None
+        raise ModelError(f"Model {model.name!r} failed: {said}\n{_advice(error)}") from None
 
 
 def _complete_once(
@@ -90,20 +91,24 @@ def _rejection(error: Exception) -> str | None:
 
 
 def _reply(response: Any) -> Reply:
+    if not response.choices:
+        raise _CutOffError("the provider sent no reply")
     choice, usage = response.choices[0], getattr(response, "usage", None)
     extras = getattr(choice, "provider_specific_fields", None) or {}
-    if str(extras.get("native_finish_reason")).lower() in ("error", "network_error"):
-        raise _CutOffError("the provider reported an error in mid-reply")
+    if (native := str(extras.get("native_finish_reason")).lower()) in _BREAKDOWNS:
+        raise _CutOffError(f"the provider broke off in mid-reply ({native})")
     refusal = getattr(choice.message, "refusal", None)
     text = choice.message.content or refusal or ""
     reason = REFUSAL if refusal else choice.finish_reason or "stop"
-    # litellm fills in zeros when the server sends no usage.
+    # litellm fills in zeros for counts that the server does not send.
     if usage is None or not usage.prompt_tokens:
         return Reply(text, finish_reason=reason)
+    # Some servers count reasoning in the total alone.
+    output_tokens = max(usage.completion_tokens, usage.total_tokens - usage.prompt_tokens)
     return Reply(
         text,
         usage.prompt_tokens,
-        usage.completion_tokens,
+        None if text and not output_tokens else output_tokens,
         cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
         reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
         finish_reason=reason,

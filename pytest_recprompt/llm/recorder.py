@@ -8,11 +8,10 @@ from typing import Any
 
 import msgspec
 
-from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.calls import Call
 from pytest_recprompt.llm.cassette import CallCassette
 from pytest_recprompt.llm.key import model_digest, request_digest
-from pytest_recprompt.llm.model import Model, Price, Reply
+from pytest_recprompt.llm.model import Model, ModelError, Price, Reply
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import printable
@@ -96,9 +95,9 @@ class Recorder:
             reply = function([dict(message) for message in messages])
         except Exception as error:
             said = printable(redact(f"{type(error).__name__}: {error}", settings)[:600])
-            raise RecpromptError(f"Model {self.model.name!r} failed: {said}") from None
+            raise ModelError(f"Model {self.model.name!r} failed: {said}") from None
         if not isinstance(reply, str | Reply):
-            raise RecpromptError(
+            raise ModelError(
                 f"Model {self.model.name!r}: call= must return a string or a Reply, "
                 f"not {type(reply).__name__}."
             )

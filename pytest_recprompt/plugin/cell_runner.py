@@ -13,12 +13,13 @@ from pytest_recprompt.data.problem import Case
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.llm.cassette import open_cassette
+from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.plugin.cell import Cell
-from pytest_recprompt.plugin.marks import study_of
+from pytest_recprompt.plugin.marks import BROUGHT_IN, study_of
 from pytest_recprompt.plugin.study import Study
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.scoring.cell_run import MissingRecordingError, run_cell
-from pytest_recprompt.scoring.results import CellResult
+from pytest_recprompt.scoring.results import CellId, CellResult
 from pytest_recprompt.text import printable_lines
 
 
@@ -33,20 +34,22 @@ class CellRunner:
 
     def run(self, item: pytest.Item, cell: Cell) -> CellResult:
         study = study_of(item)
-        names = (study.name, cell.dataset.name, cell.model.name)
-        folder = self._config.rootpath.joinpath("cassettes", *map(path_name, names))
-        path = folder / f"{path_name(cell.prompt.name)}.jsonl"
+        path = cassette_path(self._config, study.name, cell._id)
+        mode = self._mode
+        if mode == "rewrite" and BROUGHT_IN in item.stash:
+            mode = "new_episodes"  # nobody asked to pay for this one again
         try:
             problems = self._problems(study, cell.dataset.path)
-            with open_cassette(path, self._mode, self._started) as cassette:
+            with open_cassette(path, mode, self._started) as cassette:
                 return run_cell(cell.prompt, cell.model, problems, cassette, study.k)
         except MissingRecordingError as error:
             message = f"{error}\nTo record it:\n  {self._command(item, 'new_episodes')}"
+        except ModelError as error:
+            message = (
+                f"{error}\nEvery reply so far is kept. To go on:\n  {self._command(item, mode)}"
+            )
         except RecpromptError as error:
             message = str(error)
-            if self._mode != "none" and message.startswith("Model "):
-                command = self._command(item, self._mode)
-                message += f"\nEvery reply so far is kept. To go on:\n  {command}"
         message = message.replace(f"{self._config.invocation_params.dir}{os.sep}", "")
         pytest.fail(printable_lines(message), pytrace=False)
 
@@ -73,6 +76,11 @@ class CellRunner:
         if chosen or (not self._config.inipath and self._config.rootpath != here):
             words.append(f"--rootdir={os.path.relpath(self._config.rootpath, here)}")
         return shlex.join(words)
+
+
+def cassette_path(config: pytest.Config, study: str, cell: CellId) -> Path:
+    *folders, prompt = map(path_name, (study, cell.dataset, cell.model, cell.prompt))
+    return config.rootpath.joinpath("cassettes", *folders, f"{prompt}.jsonl")
 
 
 def write_result(result: CellResult) -> str:

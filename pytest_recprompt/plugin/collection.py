@@ -1,13 +1,16 @@
 """Collection: bring in the cells that a selection needs, and hand the gates to the controller."""
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.plugin.marks import DECLARED_GATES, claim_of, study_of
-from pytest_recprompt.text import printable
+from pytest_recprompt.plugin.marks import BROUGHT_IN, EXPECTATIONS, claim_of, study_of
+from pytest_recprompt.text import count, printable
+
+if TYPE_CHECKING:
+    from pytest_recprompt.plugin.study import Study
 
 PLAN = "recprompt_plan"
 """Under this name, the expected cells and the gates travel from a worker to the controller."""
@@ -20,6 +23,7 @@ class Collection:
         self._classes: list[pytest.Class] = []
         self._opened: set[pytest.Collector] = set()
         self._deselected: set[pytest.Item] = set()
+        self._brought_in = 0
         self._plan_sent = False
 
     @pytest.hookimpl(wrapper=True)
@@ -42,24 +46,45 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         before = len(self._made)
         report = yield
-        if isinstance(collector, pytest.Module) and collector in self._opened and report.passed:
-            gates = [getattr(item, "obj", None) for item in self._made[before:]]
-            if fault := self._name_clash(before) or _lost_gate(collector, gates):
-                return pytest.CollectReport(collector.nodeid, "failed", printable(fault), None)
+        # A doctest's module is never opened, and nor is one that --lf passes over.
+        if not (
+            isinstance(collector, pytest.Module) and collector in self._opened and report.passed
+        ):
+            return report
+        if fault := self._name_clash(before) or self._lost_gate(collector, before):
+            return pytest.CollectReport(collector.nodeid, "failed", printable(fault), None)
         return report
 
     def _name_clash(self, before: int) -> str | None:
         if len(self._made) == before:
             return None
-        origins: dict[str, str] = {}
-        for study in dict.fromkeys(map(study_of, self._made)):
-            if (first := origins.setdefault(study.name, study._origin)) != study._origin:
+        named: dict[str, Study] = {}
+        for study in map(study_of, self._made):
+            if (first := named.setdefault(study.name, study)) is not study:
                 del self._made[before:]
                 return (
-                    f"Two studies are named {study.name!r} ({first} and {study._origin}), "
+                    f"Two studies are named {study.name!r} ({first._origin} and {study._origin}), "
                     "so they would share cassettes and reports. Rename one."
                 )
         return None
+
+    def _lost_gate(self, module: pytest.Module, before: int) -> str | None:
+        """A gate that pytest does not collect would be a check that cannot fail."""
+        for expectation in getattr(module.obj, EXPECTATIONS, ()):
+            self._open_classes()
+            collected = {getattr(item, "function", None) for item in self._made[before:]}
+            if not expectation._gates or not collected.issuperset(expectation._gates):
+                return (
+                    f"{module.nodeid}:{expectation._line}: this gate would never be judged. Write "
+                    "test_name = study.expect(...).beats(...), with a name of its own."
+                )
+        return None
+
+    def _open_classes(self) -> None:
+        """A class may hold cells, gates or further classes, and node ids can pass it over."""
+        while self._classes:
+            if (collector := self._classes.pop()) not in self._opened:
+                list(collector.collect())
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(
@@ -82,10 +107,7 @@ class Collection:
             return
         from pytest_recprompt.plugin import planning
 
-        # Selection by node id passes over classes, which may hold cells, or further classes.
-        for collector in self._classes:
-            if collector not in self._opened:
-                list(collector.collect())
+        self._open_classes()
         for item in self._made:
             study_of(item)._collected = True
         self._bring_in(session, planning.needed_tests(session.items, self._made))
@@ -99,7 +121,9 @@ class Collection:
             return
         # Each goes before its file's first test, so that the file's fixtures are set up once.
         by_file: dict[object, list[pytest.Item]] = {}
+        self._brought_in = len(needed)
         for item in needed:
+            item.stash[BROUGHT_IN] = True
             by_file.setdefault(item.path, []).append(item)
         ordered = [one for item in session.items for one in (*by_file.pop(item.path, ()), item)]
         session.items[:] = ordered + [item for rest in by_file.values() for item in rest]
@@ -115,6 +139,11 @@ class Collection:
             uncounted: list[Any] = [item for item in needed if item not in self._deselected]
             terminal.pytest_collectreport(pytest.CollectReport("", "passed", None, uncounted))
 
+    def pytest_report_collectionfinish(self) -> list[str]:
+        if not self._brought_in:
+            return []
+        return [f"recprompt: brought in {count(self._brought_in, 'test')} that the selection needs"]
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
@@ -125,14 +154,3 @@ class Collection:
             setattr(report, PLAN, self.plan)
             self._plan_sent = True
         return report
-
-
-def _lost_gate(module: pytest.Module, collected: list[object]) -> str | None:
-    """A gate that pytest does not collect would be a check that cannot fail."""
-    for line, gate in getattr(module.obj, DECLARED_GATES, ()):
-        if gate not in collected:
-            return (
-                f"{module.nodeid}:{line}: this gate would never be judged. "
-                "Assign it to a name of its own that starts with test_."
-            )
-    return None

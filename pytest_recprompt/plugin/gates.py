@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, get_args
 
 import pytest
 
-from pytest_recprompt.plugin.marks import DECLARED_GATES
+from pytest_recprompt.plugin.marks import EXPECTATIONS
 from pytest_recprompt.prompts.prompt import Prompt, PromptOnModel
 from pytest_recprompt.scoring.metrics import Metric
 from pytest_recprompt.scoring.results import CellId
@@ -26,6 +27,10 @@ class Expectation:
         self, study: "Study", cells: Sequence[CellId], user_type: str | None, metric: Metric
     ) -> None:
         self._study, self._cells, self._user_type, self._metric = study, cells, user_type, metric
+        self._gates: list[Gate] = []
+        module = _importing_frame()
+        self._line = module.f_lineno
+        module.f_globals.setdefault(EXPECTATIONS, []).append(self)
 
     def beats(
         self, reference: Prompt | PromptOnModel, *, alpha: float = 0.05, test: Test | None = None
@@ -64,10 +69,8 @@ class Expectation:
         def gate(*_: object) -> None:
             pytest.fail("A gate is judged by the recprompt plugin; do not call it.", pytrace=False)
 
-        caller = sys._getframe(2)
-        if caller.f_locals is caller.f_globals:
-            caller.f_globals.setdefault(DECLARED_GATES, []).append((caller.f_lineno, gate))
-        line = caller.f_lineno - 1
+        self._gates.append(gate)
+        line = _importing_frame().f_lineno - 1
         return pytest.mark.recprompt(study=study, claim=claim, line=line)(gate)
 
     def _pairs(self, reference: Prompt | PromptOnModel) -> list[tuple[CellId, CellId]]:
@@ -85,3 +88,11 @@ class Expectation:
         if not pairs:
             raise study._error("this gate has no two different cells to compare")
         return pairs
+
+
+def _importing_frame() -> FrameType:
+    """The top-level statement that is running, past any helper, class body or comprehension."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame

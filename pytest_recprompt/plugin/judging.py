@@ -61,12 +61,26 @@ class Judging:
         except BaseException:
             # Write what there is, so that no earlier run's passing report is left standing.
             if self._ledger and self._ledger.started:
+                self._wait_for_recorders(self._ledger)
                 self._conclude(session, stopped=True)
             raise
         self._conclude(session, stopped=False)
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         return result
+
+    def _wait_for_recorders(self, ledger: "Ledger") -> None:
+        """After Ctrl-C, xdist kills its workers within seconds, and with them paid calls."""
+        if self._tests_on_workers is None or self._config.getoption("recprompt_record") == "none":
+            return
+        from pytest_recprompt.llm.cassette import cassette_lock
+        from pytest_recprompt.plugin.cell_runner import cassette_path
+
+        if cells := list(ledger.running_cells()):
+            print("\nrecprompt: waiting for the calls in flight. Ctrl-C again gives them up.")
+        for study, cell in cells:
+            with cassette_lock(cassette_path(self._config, study, cell)):
+                pass
 
     def _conclude(self, session: pytest.Session, *, stopped: bool) -> None:
         if self._ledger and not self._config.getoption("setuponly", False):

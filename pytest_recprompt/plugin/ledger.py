@@ -8,7 +8,7 @@ import pytest
 
 from pytest_recprompt.plugin.running import RESULT
 from pytest_recprompt.report.run import CellRun, Run, Status
-from pytest_recprompt.scoring.results import Result
+from pytest_recprompt.scoring.results import CellId, Result
 
 
 class Ledger:
@@ -36,6 +36,11 @@ class Ledger:
     def lost_tests(self) -> Iterator[str]:
         """Tests of cells that neither finished nor were seen to fail."""
         return (test for test, seen in self._outcomes.items() if not seen & {"finished", "failed"})
+
+    def running_cells(self) -> Iterator[tuple[str, CellId]]:
+        begun = {test for test in self.lost_tests() if self._outcomes[test]}
+        for run in self.runs:
+            yield from ((run.study, cell.id) for cell in run.cells if begun & set(cell.tests))
 
     def close(self, run: Run) -> list[Result]:
         """Fill in the state of a run's cells, and return its rows."""

@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from pytest_recprompt.plugin.study import Study
     from pytest_recprompt.stats.claims import Claim
 
-DECLARED_GATES = "__recprompt_gates__"
-"""The global in which a module lists its gates, each with its line."""
+BROUGHT_IN = pytest.StashKey[bool]()
+"""Set on a cell's test that was not selected, but is needed by one that was."""
+
+EXPECTATIONS = "__recprompt_expectations__"
+"""The global in which a module lists its `study.expect(...)` calls."""
 
 
 def marked(item: pytest.Item, name: str) -> Any:

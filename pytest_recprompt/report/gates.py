@@ -42,13 +42,15 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
         more = [f"and {len(missing) - 10} more"] if len(missing) > 10 else []
         lines = [f"This gate cannot pass: {cause}.", *missing[:10], *more]
         return GateVerdict(gate.id, "fail", "failed", _message(lines))
-    verdict, lines = judge(gate.claim, results, run.k)
+    verdict, lines, has_users = judge(gate.claim, results, run.k)
     outcome: Outcome = "passed" if verdict == "pass" else "failed"
-    if gate.xfail is not None and verdict != "pass":
+    if gate.xfail is None or not has_users:
+        return GateVerdict(gate.id, verdict, outcome, _message(lines))
+    if verdict != "pass":
         outcome = "xfailed"
-    elif gate.xfail is not None and gate.strict:
+    elif gate.strict:
         outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
-    elif gate.xfail is not None:
+    else:
         outcome = "xpassed"
     return GateVerdict(gate.id, verdict, outcome, _message(lines))
 

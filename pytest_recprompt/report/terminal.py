@@ -125,7 +125,7 @@ def _legend(report: Report) -> Iterator[str]:
         yield f"A random ranking scores {' and '.join(scores)}."
     if any(cell.cost is not None for cell in report.cells):
         total = total_cost(c for cell in report.cells for c in (cell.cost, cell.shared_cost))
-        recorded = "" if total is None else f" These cells cost {_usd(total)} USD to record."
+        recorded = "" if total is None else f" The total for these cells is {_usd(total)} USD."
         yield f"USD/1k is the cost of 1,000 users.{recorded}"
     for prompt in dict.fromkeys(cell.prompt for cell in report.cells if cell.shared_cost != 0):
         own = [cell for cell in report.cells if cell.prompt == prompt]

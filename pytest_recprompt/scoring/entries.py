@@ -1,6 +1,7 @@
 """Reading one entry of a list: a line, or what stands between two commas."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -15,9 +16,22 @@ _DECORATION = " \t\r\n*_`'\"\\\u2018\u2019\u201c\u201d[]{}<>()#"
 _ALONE = re.compile(r"(\d{1,9})[\W_]*")
 _LEADING = re.compile(
     rf"({NUMBER})[*_`'\"\]]*\s*(?:[:|]|[-\u2013\u2014]\s|\.\s|\)|\((?!\d{{4}}\)|stars?|out of))"
-    rf"|({NUMBER})\]"
+    rf"|({NUMBER})(?:\]|, \d?\.\d| +(?://|#))"
 )
 _AFTER_TITLE = re.compile(r"[^()\d][^():]*?(?:\(\d{4}\)[*_\s]*)?\((\d{1,3})\)")
+_STATED = r"""[*_"'\\]{0,3} ?[:=#]? ?[*_"'\\]{0,3}(\d{1,9}(?:\.\d{1,9})?)"""
+_STATED_PLACE = re.compile(rf"(?<![^\W_])(?:rank|ranking|ranked|position|place){_STATED}", re.I)
+_STATED_SCORE = re.compile(rf"(?<![^\W_])(?:score|relevance){_STATED}", re.I)
+
+
+def best_first(entries: Sequence[tuple[int, str]]) -> list[int]:
+    """The numbers of (number, text) entries: by the rank or score in every text, else as given."""
+    for pattern, sign in ((_STATED_PLACE, 1), (_STATED_SCORE, -1)):
+        found = (pattern.search(text, 0, _LONGEST_ENTRY) for _, text in entries)
+        keys = [sign * float(match[1]) for match in found if match]
+        if len(keys) == len(entries):
+            return [entries[place][0] for place in sorted(range(len(keys)), key=keys.__getitem__)]
+    return [number for number, _ in entries]
 
 
 class Labels(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_recprompt.scoring.entries import Entries
+from pytest_recprompt.scoring.entries import Entries, best_first
 
 _ORDINALS = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth"
 PLACE = rf"\d{{1,3}}|{_ORDINALS}"
@@ -59,21 +59,31 @@ def list_lines(text: str, entries: Entries) -> Iterator[list[Line]]:
 
 def read_lines(lines: list[Line], entries: Entries) -> list[int]:
     """The candidate numbers of one list, best first."""
-    read = [(line.place or 0, entries.read(line.text)) for line in lines]
-    given = [(place, number) for place, number in read if number is not None]
-    places = [place for place, _ in read]
+    read = [(line.place or 0, entries.read(line.text), line.text) for line in lines]
+    places = [place for place, _, _ in read]
     counts_up = all(one <= after for one, after in pairwise(places))
-    counts_down = places == list(range(len(places), 0, -1))
-    if counts_up or (counts_down and any(place != number for place, number in given)):
-        return [number for _, number in sorted(given, key=lambda entry: entry[0])]
-    # "4. Alien", "9. Emma": the markers are out of order, so they are the ids.
-    return [number or place for place, number in read]
+    contradicted = sum(number not in (None, place) for place, number, _ in read)
+    if not counts_up and contradicted <= len(read) / 2:
+        return places  # "4. Alien", "9. Emma": markers out of order are the ids
+    read.sort(key=lambda entry: entry[0])
+    given = [(number, text) for _, number, text in read if number is not None]
+    numbers = [number for number, _ in given]
+    # Only a walk through the candidates is in no order of its own.
+    return best_first(given) if numbers == sorted(numbers) else numbers
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its offset. "1. a 2. b" counts as two."""
+    """Each line with its offset. "1. a 2. b" counts as two; a table's ranks move to the front."""
+    rank_column = None
     for found in re.finditer(r"[^\n]++", text):
         line = found[0]
+        cells = [cell.strip(" *").lower() for cell in line.split("|")]
+        if len(cells) < 3:
+            rank_column = None
+        elif "rank" in cells:
+            rank_column = cells.index("rank")
+        elif rank_column is not None and rank_column < len(cells):
+            line = f"{cells.pop(rank_column)}. {' | '.join(filter(None, cells))}"
         inline = _FIRST_INLINE.search(line, 0, 200)
         if inline and re.search(r" 2[.)] ", line):
             for part in _NEXT_INLINE.split(line[inline.start(1) :]):

@@ -5,16 +5,14 @@ Each pattern either cannot backtrack or has a bounded reach, so the time is line
 
 import re
 from collections.abc import Iterator
-from enum import IntEnum
+from enum import Enum
 from typing import NamedTuple
 
-from pytest_recprompt.scoring.entries import NUMBER, Entries
+from pytest_recprompt.scoring.entries import NUMBER, Entries, best_first
 from pytest_recprompt.scoring.lines import PLACE, list_lines, read_lines, read_place
 
 
-class Form(IntEnum):
-    """From the least to the most like a deliberate answer."""
-
+class Form(Enum):
     SENTENCE = 0  # I recommend item 4, then item 9.
     BARE = 1  # 4, 9, 8
     LINES = 2  # 1. Item 4
@@ -31,6 +29,7 @@ _INNERMOST = re.compile(r"\[([^\[\]]*+)(\]|\Z)")
 _ELEMENT = re.compile(r"""(?:"[^"\n]{0,400}"|\([^()\n]{0,400}\)|[^,;>\n\u2192])++""")
 _PLAIN_NUMBERS = re.compile(r"[\d\s,]*")
 _OBJECT = re.compile(r"\{[^{}]*+")
+_BETWEEN_OBJECTS = re.compile(r"[^\[\]]{0,80}")
 _PAIR = re.compile(rf"""\b({PLACE})["']?\s{{0,9}}:\s{{0,9}}([^,{{}}\n]{{0,200}})""")
 _KEY_OF_AN_ITEM = re.compile(r"[{,]\s{0,9}(\d{1,3}): \{")
 _JOINT = re.compile(
@@ -45,7 +44,10 @@ _NAMES_IDS = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\S))++")
-_RECOMMENDS = re.compile(r"\b(?:recommend|suggest|best|first|top|choose|pick)", re.IGNORECASE)
+_RECOMMENDS = re.compile(
+    r"\b(?:recommend|suggest|best|first|top|(?:I|I'd|would|my) (?:choose|pick|choice))",
+    re.IGNORECASE,
+)
 _NEGATION = re.compile(r"n't\b|\b(?:not|cannot|never|least|worst|last|avoid)\b", re.IGNORECASE)
 _ONE_ANSWER = re.compile(
     rf"(?:\A\W{{0,20}}|\b(?:answer|ranking|pick|choice)(?: is)?\W{{1,9}})({NUMBER})\W{{0,20}}\Z",
@@ -90,12 +92,12 @@ def _in_brackets(text: str, entries: Entries) -> Iterator[Listing]:
 
 def _in_objects(text: str, entries: Entries) -> Iterator[Listing]:
     """JSON with an object for each candidate, or with one object from places to ids."""
-    places: list[tuple[int, int]] = []
+    objects: list[tuple[int, str]] = []
     start = end = 0
     for found in _OBJECT.finditer(text):
-        if found.start() - end > 40 and places:
-            yield Listing(start, Form.BRACKETS, [number for _, number in sorted(places)])
-            places = []
+        if objects and not _BETWEEN_OBJECTS.fullmatch(text, end, found.start()):
+            yield Listing(start, Form.BRACKETS, best_first(objects))
+            objects = []
         end = found.end()
         pairs = [
             (read_place(place), entries.read(value)) for place, value in _PAIR.findall(found[0])
@@ -105,11 +107,10 @@ def _in_objects(text: str, entries: Entries) -> Iterator[Listing]:
             if len(set(numbers)) == len(pairs):
                 yield Listing(found.start(), Form.LINES, numbers)
         elif named := entries.labels.anywhere.search(found[0]):
-            start = start if places else found.start()
-            place = re.search(r"""(?:rank|position)\\?["']? ?: ?(\d{1,3})\b""", found[0])
-            places.append((int(place[1]) if place else len(places) + 1, int(named[1])))
-    if places:
-        yield Listing(start, Form.BRACKETS, [number for _, number in sorted(places)])
+            start = start if objects else found.start()
+            objects.append((int(named[1]), found[0]))
+    if objects:
+        yield Listing(start, Form.BRACKETS, best_first(objects))
 
 
 def _in_reordered_items(text: str) -> Iterator[Listing]:
@@ -155,7 +156,11 @@ def _in_runs(text: str, entries: Entries) -> Iterator[Listing]:
 def _in_sentences(text: str, entries: Entries) -> Iterator[Listing]:
     if only := _ONE_ANSWER.search(text.strip()):
         yield Listing(only.start(1), Form.SENTENCE, [int(only[1])])
-    for sentence in _SENTENCE.finditer(text):
-        numbers = entries.labels.anywhere.findall(sentence[0])
-        if numbers and _RECOMMENDS.search(sentence[0]) and not _NEGATION.search(sentence[0]):
-            yield Listing(sentence.start(), Form.SENTENCE, [int(number) for number in numbers])
+    advice = [
+        (sentence.start(), int(number))
+        for sentence in _SENTENCE.finditer(text)
+        if _RECOMMENDS.search(sentence[0]) and not _NEGATION.search(sentence[0])
+        for number in entries.labels.anywhere.findall(sentence[0])
+    ]
+    if advice:
+        yield Listing(advice[0][0], Form.SENTENCE, [number for _, number in advice])

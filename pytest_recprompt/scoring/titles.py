@@ -13,6 +13,8 @@ _WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]+|&")
 _ASIDES = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _TRAILING_ARTICLE = re.compile(r"(.+), (the|an?|l[ae]s?|el|il|der|die|das)", re.IGNORECASE)
 _SEQUEL = re.compile(r" (?:\d{1,2}|II|III|IV)\b(?![.)] \w|[./]\d| stars?)")
+_TITLE_GOES_ON = re.compile(r" ([A-Z][a-z]{3,30})\b")
+_OFFERS = ("recommend ", "suggest ", "pick ", "choose ", "buy ", " is ")
 _PROSE_GOES_ON = re.compile(r" [a-z]")
 
 _Words = tuple[str, ...]
@@ -59,20 +61,25 @@ class Titles:
                 break
             if phrase in self._numbers:
                 numbers, end = self._numbers[phrase], place + 1
-        if numbers and _SEQUEL.match(text, words[end - 1].end()):
+        if numbers and self._is_longer_title(text, words[end - 1].end()):
             return [], end
         if numbers and end == start + 1 and _is_common_word(text, words[start]):
             return [], end
         return numbers, end
 
+    def _is_longer_title(self, text: str, end: int) -> bool:
+        """Whether the text names "Toy Story 2" or "The Matrix Reloaded", which we do not know."""
+        more = _TITLE_GOES_ON.match(text, end)
+        return bool(_SEQUEL.match(text, end) or (more and (more[1].lower(),) not in self._prefixes))
+
 
 def _is_common_word(text: str, word: re.Match[str]) -> bool:
     """Whether "up", "heat" or "It" is part of a sentence here, and not a one-word title."""
-    before = text[max(0, word.start() - 2) : word.start()]
-    mid_sentence = len(before) == 2 and before[0].isalpha() and before[1] == " "
+    before = text[max(0, word.start() - 12) : word.start()]
+    mid_sentence = before[-2:-1].isalpha() and before.endswith(" ")
     goes_on = _PROSE_GOES_ON.match(text, word.end()) is not None
     if word[0].islower():
-        return mid_sentence or goes_on
+        return goes_on or (mid_sentence and not before.endswith(_OFFERS))
     return len(word[0]) <= 2 and word[0].isascii() and goes_on and not mid_sentence
 
 

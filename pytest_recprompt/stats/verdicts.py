@@ -19,6 +19,7 @@ class Judgement(NamedTuple):
     verdict: Verdict
     lines: list[str]
     """A sentence, and then its evidence."""
+    has_users: bool = True
 
 
 class _Finding(NamedTuple):
@@ -42,7 +43,8 @@ def judge(claim: Claim, results: Mapping[CellId, Sequence[Result]], k: int) -> J
     unknown = f"Cannot tell whether {name} {verb[0]} {other_name} {scope}"
     if not len(sides[0]):
         types = sorted({row.user_type or "none" for cell in rows for row in results[cell]})
-        return Judgement("inconclusive", [f"{unknown}: no such users (types: {', '.join(types)})."])
+        sentence = f"{unknown}: no such users (types: {', '.join(types)})."
+        return Judgement("inconclusive", [sentence], has_users=False)
 
     changes = differences(*sides)
     paired = paired_test(changes)
