@@ -233,6 +233,12 @@ def test_what_is_no_ranking(reply):
     assert parse_numbers(reply, PROBLEM) == []
 
 
+@pytest.mark.parametrize("recited", [PHRASES.task_inst, PHRASES.candidates_info[:600]])
+def test_a_recital_is_no_ranking_wherever_it_is_cut_off(recited):
+    cuts = [recited[:end] for end in range(len(recited))]
+    assert [cut[-30:] for cut in cuts if parse_numbers(cut, PROBLEM)] == []
+
+
 @pytest.mark.parametrize(
     ("reply", "ranking"),
     [

@@ -17,7 +17,8 @@ _RECITAL = re.compile(
     r"(?:\b10[123]\b[^\[\].\n]{0,120}?"
     r"|your (?:response|answer) in the [a-z ]{0,12}format(?: below)?|\bformat(?= [^:\s])"
     r"|\bexample|for instance|\be\.g\.|such as)[\s:,(`*\"']{0,9}"
-    r"(?:\[? ?3, ?1, ?2(?: ?\]|(?![ ,]{0,9}\d))|\[3(?:, ?(?:1,? ?)?)?\Z)",
+    r"(?:\[? ?3, ?1, ?2(?: ?\]|(?![ ,]{0,9}\d))|\[3(?:, ?(?:1,? ?)?)?\Z)"
+    r"|(?:\bIf [\w ]{1,40} IDs \[|\[101, ?(?:102, ?)?)10?\s{0,9}\Z",
     re.IGNORECASE,
 )
 
