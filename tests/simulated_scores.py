@@ -58,6 +58,6 @@ def pass_rate(trials, models, users, effect, **options):
 if __name__ == "__main__":  # the table in docs/studies.md
     for models, papers in ((1, "wilcoxon"), (5, "lmem")):
         alone = pass_rate(2000, models, users=100, effect=0, test=papers)
-        default = pass_rate(2000, models, users=100, effect=0)
+        default = pass_rate(20_000, models, users=100, effect=0)
         found = pass_rate(500, models, users=100, effect=0.25)
         print(f"{models} models: {papers} alone {alone:.1%}, gate {default:.1%}, power {found:.1%}")

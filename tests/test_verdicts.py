@@ -1,12 +1,18 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import binom
 from simulated_scores import pass_rate, verdict
 
 
-@pytest.mark.parametrize(("models", "trials"), [(1, 1000), (5, 400)])
-def test_with_no_true_effect_the_default_gate_passes_at_most_one_time_in_twenty(models, trials):
-    assert pass_rate(trials, models, users=100, effect=0) <= 0.05
+@pytest.mark.parametrize("models", [1, 5])
+def test_with_no_true_effect_the_default_gate_passes_at_most_one_time_in_twenty(models):
+    # The true rate is close to 5%, so allow for sampling error. docs/studies.md has longer runs.
+    assert pass_rate(1000, models, users=100, effect=0) <= binom.ppf(0.99, 1000, 0.05) / 1000
+
+
+def test_the_mixed_model_alone_would_pass_too_often():
+    assert pass_rate(500, 5, users=100, effect=0, test="lmem") > binom.ppf(0.99, 500, 0.05) / 500
 
 
 @pytest.mark.parametrize("models", [1, 5])
