@@ -11,13 +11,12 @@ study = Study(
     prompts=[baseline, rephrase, step_back, react],
     models=[small, large],
     datasets=["datasets/movielens.jsonl"],
-    users=10,
 )
 
 
 @study.parametrize
 def test_ranking(cell):
-    assert cell.run().users == 20
+    assert cell.run().users == 40
 
 
 # The paper found these three better than the Baseline. On these models, the recordings do not.
