@@ -18,6 +18,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/replay.py
 	$(BIN)/python benchmarks/parsers.py
+	$(BIN)/python benchmarks/prepare.py
 
 # Needs uv. The header and the annotations are left out so that the file names no index.
 lock:

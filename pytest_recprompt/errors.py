@@ -1,8 +1,12 @@
-"""The one error that users see."""
+"""The one error and the one warning that users see."""
 
 
 class RecpromptError(ValueError):
     """Says what failed, where, and how to fix it. It is shown without a traceback."""
+
+
+class RecpromptWarning(UserWarning):
+    """The work goes on, but may not be what the user meant."""
 
 
 def check_format(found: object, known: int, where: object) -> None:

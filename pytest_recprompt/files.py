@@ -5,16 +5,14 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TextIO
 
+from pytest_recprompt.decoding import find_encoding
 from pytest_recprompt.errors import RecpromptError
 
 MAX_FILE_BYTES = 2**30
 
-_NOT_TEXT = "this is not UTF-8 text. Save the file as UTF-8, uncompressed."
 _PLAIN_NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,79}(?<!\.)")
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
@@ -28,30 +26,19 @@ def path_name(name: str) -> str:
     return f"{readable}~{digest[:8]}"
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """A file in UTF-8 or UTF-16, with any line ends."""
-    try:
-        with (
-            path.open("rb") as start,
-            path.open(encoding=json.detect_encoding(start.read(4))) as file,
-        ):
-            yield file
-    except OSError as error:
-        raise RecpromptError(f"{error.filename or path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise RecpromptError(f"{path}: {_NOT_TEXT}") from None
-
-
 def read_text(path: Path) -> str:
-    with open_text(path) as file:
+    """A file in any usual encoding, with any line ends."""
+    try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
-        try:
-            return file.read()
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise RecpromptError(f"{path}:{line}: {_NOT_TEXT}") from None
+        with path.open("rb") as file:
+            encoding = find_encoding(file, path, "If that is wrong, save it as UTF-8.")
+        return path.read_text(encoding)
+    except OSError as error:
+        raise RecpromptError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RecpromptError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def read_lines(path: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Text for people to read."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,3 +18,9 @@ def printable_lines(text: object) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[object], most: int = 20) -> str:
+    """Users' names for things, quoted and kept short."""
+    shown = ", ".join(repr(str(name)[-80:]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

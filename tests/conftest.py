@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 from loopback import Server
 from project import Project
+from raw_data import Preparer
 
 # Nothing in these tests may reach beyond loopback, or use a real key.
 os.environ.update(
@@ -38,6 +39,11 @@ def litellm_modules():
 def project(plugin_modules, pytester, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     return Project(pytester)
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    return Preparer(tmp_path)
 
 
 @pytest.fixture(params=["0", "2"], ids=["serial", "xdist"])

@@ -6,6 +6,7 @@ from project import problem
 
 from pytest_recprompt import RecpromptError
 from pytest_recprompt.data.dataset import read_dataset
+from pytest_recprompt.errors import RecpromptWarning
 
 HEADER = '{"format": 1, "item": "product", "domain": "movie"}'
 CANDIDATES = problem(1)["candidates"]
@@ -54,6 +55,12 @@ def test_as_editors_save_it(read, encoding, end):
     )
 
 
+def test_a_windows_encoding_is_read_with_a_warning(read):
+    text = json.dumps(problem(2) | {"context": "Café"}, ensure_ascii=False)
+    with pytest.warns(RecpromptWarning, match="not UTF-8.*Café"):
+        assert read(text, "cp1252") == read(text)
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
@@ -98,7 +105,6 @@ def test_a_bad_line_is_refused_with_its_file_line_and_cause(read, bad, cause):
         ('{"format": 2}', ":1: format 2 is newer"),
         ('{"User": "u1"}', ":1: unknown key 'User'; the keys of a problem are user, history"),
         ("version https://git-lfs.github.com/spec/v1", ":1: bad JSON"),
-        (f"{HEADER}\n\xe9", ":2: this is not UTF-8"),
     ],
 )
 def test_a_bad_file(read, text, cause):

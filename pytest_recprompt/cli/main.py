@@ -1,23 +1,32 @@
 """The `recprompt` command."""
 
+import sys
+import warnings
 from typing import Any
 
 import click
+from tqdm import tqdm
 
 from pytest_recprompt.cli.prepare import prepare
 from pytest_recprompt.cli.report import report
-from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.text import printable_lines
+from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.text import printable, printable_lines
 
 
 class _BadInput(click.ClickException):
     exit_code = 2  # 1 is kept for a failed gate
 
 
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    tqdm.write(f"Warning: {printable(message)}", sys.stderr)  # above the progress bar, if any
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings(action="always", category=RecpromptWarning):
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except RecpromptError as error:
             raise _BadInput(printable_lines(error)) from None
 

@@ -6,7 +6,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from pytest_recprompt.data.tables import Header, find_header
+from pytest_recprompt.data.columns import find_header, named
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import read_text
 from pytest_recprompt.scoring import metrics
@@ -19,7 +19,10 @@ _RANK = re.compile(r"([1-9][0-9]{0,8})(?:[.,]0{1,2})?")  # not 1,000 or 1.000, w
 
 def read_ranks(path: Path, k: int) -> list[Result]:
     file = io.StringIO(read_text(path), newline="")
-    header = find_header(file, path, _REQUIRED, ["user_type"])
+    columns = [*map(named, _REQUIRED), named("user_type", required=False)]
+    header = find_header(file, columns)
+    found = {column.role: column.find(header.names, path) for column in columns}
+    places = {name: place for name, place in found.items() if place is not None}
     file.seek(0)
     reader = csv.reader(
         islice(file, header.line, None),
@@ -29,15 +32,19 @@ def read_ranks(path: Path, k: int) -> list[Result]:
     )
     spellings: dict[tuple[str, str], str] = {}
     try:
-        return [_row(cells, header, spellings, k) for cells in reader if "".join(cells).strip()]
+        filled = (cells for cells in reader if "".join(cells).strip())
+        return [_result(_row(cells, len(header.names), places), spellings, k) for cells in filled]
     except (csv.Error, RecpromptError) as error:
         raise RecpromptError(f"{path}:{header.line + reader.line_num}: {error}.") from None
 
 
-def _row(cells: list[str], header: Header, spellings: dict[tuple[str, str], str], k: int) -> Result:
-    if "".join(cells[header.width :]).strip() or len(cells) <= max(header.columns.values()):
-        raise RecpromptError(f"the row has {len(cells)} cells, and the header has {header.width}")
-    row = {name: cells[place].strip() for name, place in header.columns.items()}
+def _row(cells: list[str], width: int, places: dict[str, int]) -> dict[str, str]:
+    if "".join(cells[width:]).strip() or len(cells) <= max(places.values()):
+        raise RecpromptError(f"the row has {len(cells)} cells, and the header has {width}")
+    return {name: cells[place].strip() for name, place in places.items()}
+
+
+def _result(row: dict[str, str], spellings: dict[tuple[str, str], str], k: int) -> Result:
     for name in _REQUIRED:
         if not row[name]:
             raise RecpromptError(f"the row has no {name}")

@@ -1,0 +1,123 @@
+"""The options of `recprompt prepare`."""
+
+import codecs
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from pytest_recprompt.data.dataset import MAX_CANDIDATES, MIN_CANDIDATES
+from pytest_recprompt.data.sampling.protocol import LIKED, Protocol
+
+ROLES = {
+    "user": "of users' ids",
+    "item": "of items' ids in the log",
+    "time": "of times",
+    "rating": "of ratings; '' for none",
+    "review": "of reviews; '' for none",
+    "id": "of items' ids in the items file",
+    "title": "of items' titles",
+}
+
+
+def _sizes(_: click.Context, option: click.Parameter, text: str) -> tuple[int, int | None]:
+    if found := re.fullmatch(r"(\d{1,9})(?:[-,:. ]+(\d{1,9})|[-+])?", text.strip()):
+        fewest, most = int(found[1]), int(found[2]) if found[2] else None
+        if fewest >= 2 and (option.name == "heavy" if most is None else most >= fewest):
+            return fewest, most
+    raise click.BadParameter("give the fewest and the most items, from 2 up, as in 6-11.")
+
+
+def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    try:
+        "".encode(name or "utf-8")  # unlike lookup(), this refuses codecs that are not for text
+    except (LookupError, UnicodeError):
+        raise click.BadParameter("give a name that Python knows, such as cp1250.") from None
+    return name and codecs.lookup(name).name
+
+
+def _finite(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise click.BadParameter("give a number.")
+    return number
+
+
+def _word(_: click.Context, __: click.Parameter, word: str | None) -> str | None:
+    if word is not None and not word.strip():
+        raise click.BadParameter("give a word.")
+    return word
+
+
+def _count(flag: str, default: int, least: int, most: int, text: str) -> Any:
+    return click.option(
+        flag, default=default, type=click.IntRange(least, most), metavar="N", help=text
+    )
+
+
+_OPTIONS = [
+    _count("--users", Protocol.users, 1, 10**9, "Users of each type."),
+    click.option("--seed", default=Protocol.seed, help="Decides the users, ties and negatives."),
+    click.option(
+        "--light",
+        default="{}-{}".format(*Protocol.light),
+        callback=_sizes,
+        metavar="MIN-MAX",
+        help="A light user's distinct items, the positive included.",
+    ),
+    click.option(
+        "--heavy",
+        default=str(Protocol.heavy[0]),
+        callback=_sizes,
+        metavar="MIN[-MAX]",
+        help="A heavy user's.",
+    ),
+    click.option(
+        "--cut-light",
+        is_flag=True,
+        help="Make light users of those in between, by cutting their histories.",
+    ),
+    _count("--history", Protocol.history, 1, 1000, "The most history items to show."),
+    _count(
+        "--candidates", Protocol.candidates, MIN_CANDIDATES, MAX_CANDIDATES, "With the positive."
+    ),
+    click.option(
+        "--min-rating",
+        type=float,
+        callback=_finite,
+        help=f"The lowest rating of the positive; 0 for any.  [default: {LIKED} of five stars]",
+    ),
+    click.option(
+        "--negatives",
+        default=Protocol.negatives,
+        type=click.Choice(["uniform", "popularity"], case_sensitive=False),
+        help="How likely an item is to be drawn.",
+    ),
+    _count("--max-chars", Protocol.max_chars, 20, 100_000, "Cut each text at this length."),
+    click.option("--item-word", callback=_word, help="What prompts call an item: product, song."),
+    click.option("--domain", callback=_word, help='For "an expert in ... recommendation".'),
+    click.option(
+        "--date-order",
+        type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+        help="For dates like 01/02/2024.",
+    ),
+    click.option("--time-format", help="As for strptime, or 'number', for times in any one unit."),
+    click.option("--encoding", callback=_encoding, help="Of text files that are not UTF-8."),
+    *(
+        click.option(f"--{role}-column", metavar="NAME", help=f"The column {holding}.")
+        for role, holding in ROLES.items()
+    ),
+    click.option(
+        "--show",
+        multiple=True,
+        metavar="NAME",
+        help="A column to show after the title, in place of the usual ones. Repeat it for more.",
+    ),
+]
+
+
+def prepare_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,1 @@
+"""The paper's sampling protocol (section 3.1), for any reader's source."""
