@@ -154,4 +154,4 @@ def test_progress_on_a_terminal_and_ctrl_c(prepare):
     os.close(screen)
     assert b"% |" in shown
     assert shown.rstrip().endswith(b"Aborted!"), shown
-    assert (prepare.out.exists(), os.listdir(scratch)) == (False, ["keep"])
+    assert (prepare.out.exists(), [*scratch.iterdir()]) == (False, [scratch / "keep"])

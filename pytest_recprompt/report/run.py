@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from pytest_recprompt.scoring.results import CellId
+from pytest_recprompt.scoring.results import CellId, Conversation
 from pytest_recprompt.stats.claims import Claim
 
 FORMAT = 1
@@ -54,3 +54,4 @@ class Run(msgspec.Struct, kw_only=True):
     gates: list[GateRun] = []
     stopped: bool = False
     """By -x or Ctrl-C."""
+    conversations: list[Conversation] = []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -43,6 +43,21 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
+
+
+class Conversation(msgspec.Struct, frozen=True, kw_only=True):
+    """What was said about one user in one cell. Long texts have lost their middle."""
+
+    prompt: str
+    model: str
+    dataset: str
+    user: str
+    why: Literal["failure", "disagreement", "baseline"]
+    """Why it was sampled. The baseline's stands beside another prompt's, for the same user."""
+    candidates: list[str]
+    """Their titles, in the order of their numbers."""
+    turns: list[tuple[str, str]]
+    """Each has a role (system, user or assistant) and a text."""
 
 
 @dataclass(frozen=True, repr=False)

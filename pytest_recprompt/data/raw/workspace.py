@@ -51,8 +51,8 @@ def open_workspace(encoding: str | None = None) -> Iterator[Workspace]:
             "If that is full, set TMPDIR to a folder with more room."
         ) from None
     except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps a Ctrl-C
-            raise error.__cause__ from None
+        if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
+            raise KeyboardInterrupt from None
         raise
 
 
