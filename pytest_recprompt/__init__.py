@@ -1,6 +1,7 @@
 """Find the prompt and the LLM that rank recommendations best, and gate them in CI.
 
-The public interface is what this module and `pytest_recprompt.prompts` list in `__all__`.
+The public interface is what this module, `pytest_recprompt.prompts` and `pytest_recprompt.models`
+list in `__all__`.
 """
 
 from importlib import import_module

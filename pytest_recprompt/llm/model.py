@@ -47,8 +47,9 @@ class Model:
     """An LLM under a name, reached through litellm or through `call(messages)`.
 
     `id` is litellm's name for it, by default `name`. `price` is USD per million input and output
-    tokens. `concurrency` caps a cell's calls in flight, and `max_retries` the repeats of one call
-    after an outage. Change `revision` when what stands behind the name has changed.
+    tokens. `concurrency` caps the calls in flight and `requests_per_minute` their pace, over all
+    workers. `max_retries` caps the repeats of one call after an outage. Change `revision` when
+    what stands behind the name has changed.
     Other keywords go to litellm; `temperature=None` sends none.
     """
 
@@ -61,6 +62,7 @@ class Model:
         price: Price | None = None,
         temperature: float | None = 0.1,
         concurrency: int = 8,
+        requests_per_minute: float | None = None,
         max_retries: int = 4,
         revision: str | int | None = None,
         **settings: Any,
@@ -72,6 +74,7 @@ class Model:
             (call is None or callable(call), "call= is a function of the messages"),
             (_is_price(price), "price= is (input, output), in USD per million tokens"),
             (type(concurrency) is int and concurrency > 0, "concurrency= is an int from 1"),
+            (_is_pace(requests_per_minute), "requests_per_minute= is a number above 0"),
             (type(max_retries) is int and max_retries >= 0, "max_retries= is an int from 0"),
         ]:
             if not valid:
@@ -80,15 +83,27 @@ class Model:
         self.id = id or name
         self.price = None if price is None else (float(price[0]), float(price[1]))
         self.concurrency = concurrency
+        self.requests_per_minute = requests_per_minute
         self.revision = None if revision is None else str(revision)
         self._call = call
         self._max_retries = max_retries
         self._settings = {"temperature": temperature, **settings}
         generation_settings(self._settings)  # so that a bad one is refused where it is written
 
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with other arguments, such as another `name`, `api_base` or `concurrency`."""
+        own = ("name", "id", "price", "concurrency", "requests_per_minute", "revision")
+        arguments = {name: getattr(self, name) for name in own}
+        arguments |= {"call": self._call, "max_retries": self._max_retries, **self._settings}
+        return Model(**arguments | changes)
+
     def __repr__(self) -> str:
         # Settings stay out: they may hold a key.
         return f"Model({self.name!r})"
+
+
+def _is_pace(pace: object) -> bool:
+    return pace is None or (isinstance(pace, int | float) and 0 < pace < math.inf)
 
 
 def _is_price(price: object) -> bool:

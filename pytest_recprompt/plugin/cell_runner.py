@@ -79,7 +79,7 @@ class CellRunner:
 
 
 def cassette_path(config: pytest.Config, study: str, cell: CellId) -> Path:
-    *folders, prompt = map(path_name, (study, cell.dataset, cell.model, cell.prompt))
+    *folders, prompt = map(path_name, (study, cell.dataset, cell.model or "", cell.prompt))
     return config.rootpath.joinpath("cassettes", *folders, f"{prompt}.jsonl")
 
 

@@ -1,6 +1,7 @@
 """Every prompt against the baseline, in every slice: the three tests of report.json."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import msgspec
 
@@ -12,7 +13,8 @@ from pytest_recprompt.stats.scores import Arm, Scores
 
 class WilcoxonRow(msgspec.Struct, frozen=True):
     prompt: str
-    model: str
+    model: str | None
+    """The baseline's, if the prompt is a ranker. None if both are rankers."""
     slice: str
     metric: Metric
     p_better: float
@@ -45,11 +47,12 @@ class PairedRow(msgspec.Struct, frozen=True, kw_only=True):
 def wilcoxon_rows(scores: Scores, baseline: str) -> Iterator[WilcoxonRow]:
     for pairs in _pairs(scores, baseline).values():
         for arm, reference in pairs:
+            prompt, model = arm[0], arm[1] or reference[1]
             for name, users in scores.slices.items():
                 for metric in METRICS:
                     changes = differences(*scores.paired([(arm, reference)], metric, users))
                     if len(changes):
-                        yield WilcoxonRow(*arm, name, metric, *wilcoxon(changes))
+                        yield WilcoxonRow(prompt, model, name, metric, *wilcoxon(changes))
 
 
 def mixed_rows(scores: Scores, baseline: str) -> Iterator[MixedRow]:
@@ -85,9 +88,10 @@ def paired_rows(scores: Scores, baseline: str) -> Iterator[PairedRow]:
 
 
 def _pairs(scores: Scores, baseline: str) -> dict[str, list[tuple[Arm, Arm]]]:
-    """Each other prompt on each model, beside the baseline on that model."""
+    """Each other prompt beside the baseline on the same model. A ranker meets every model."""
     pairs: dict[str, list[tuple[Arm, Arm]]] = {}
-    for prompt, model in scores.arms:
-        if prompt != baseline and (baseline, model) in scores:
-            pairs.setdefault(prompt, []).append(((prompt, model), (baseline, model)))
+    references = [arm for arm in scores.arms if arm[0] == baseline]
+    for (prompt, model), reference in product(scores.arms, references):
+        if prompt != baseline and (model is None or reference[1] in (None, model)):
+            pairs.setdefault(prompt, []).append(((prompt, model), reference))
     return pairs

@@ -10,7 +10,7 @@ from pytest_recprompt.report.ranks_csv import read_ranks
 from pytest_recprompt.report.run import CellRun, Run, Status
 from pytest_recprompt.report.storage import REPORT, RESULTS, RUN, read_results, read_run
 from pytest_recprompt.scoring import metrics
-from pytest_recprompt.scoring.results import CellId, Result
+from pytest_recprompt.scoring.results import CellId, Result, in_order
 
 # When two runs disagree on a cell, the earlier status here stands.
 _PRECEDENCE: list[Status] = ["failed", "passed", "skipped", "unused", "lost", "unselected"]
@@ -76,7 +76,7 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
 
 
 def _merge_rows(paths: Sequence[Path], k: int) -> list[Result]:
-    rows: dict[tuple[str, str, str, str], Result] = {}
+    rows: dict[tuple[str, str | None, str, str], Result] = {}
     types: dict[tuple[str, str], str | None] = {}
     for path in paths:
         is_json = path.suffix.lower() in (".jsonl", ".json")
@@ -112,8 +112,8 @@ def _fit_cells(run: Run, rows: Sequence[Result]) -> None:
         if found.pop(cell.id, 0) < cell.users:
             cell.status = "lost"
     run.cells += [
-        CellRun(**cell._asdict(), status="passed", users=users)
-        for cell, users in sorted(found.items())
+        CellRun(**cell._asdict(), status="passed", users=found[cell])
+        for cell in sorted(found, key=in_order)
     ]
 
 

@@ -17,7 +17,7 @@ from pytest_recprompt.text import count
 
 class CellRow(msgspec.Struct, frozen=True, kw_only=True):
     prompt: str
-    model: str
+    model: str | None
     dataset: str
     users: int
     ndcg: float
@@ -120,5 +120,5 @@ def _notes(
         yield "With one user, cannot tell which prompt is better."
     elif paired and all(row.ties == row.users for row in paired):
         yield "All prompts tie on every user: cannot tell which is better."
-    elif paired and not lmem:
+    elif paired and not lmem and all(cell.model for cell in cells):
         yield "The mixed model has no fit, as the scores are constant."

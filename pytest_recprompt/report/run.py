@@ -15,7 +15,7 @@ Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected"]
 
 class CellRun(msgspec.Struct, kw_only=True):
     prompt: str
-    model: str
+    model: str | None
     dataset: str
     tests: list[str] = []
     """The node ids of its tests in this run."""

@@ -19,7 +19,7 @@ _Record = TypeVar("_Record")
 
 
 def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
-    ordered = sorted(rows, key=lambda row: (row.dataset, row.model, row.prompt, row.user))
+    ordered = sorted(rows, key=lambda row: (row.dataset, row.model or "", row.prompt, row.user))
     lines = (json_line(msgspec.structs.asdict(row) | {"format": FORMAT}) for row in ordered)
     write_whole(folder / RESULTS, lines)
     write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])

@@ -53,7 +53,7 @@ def _table(report: Report, width: int) -> Iterator[str]:
         yield ""
 
 
-def _model_block(report: Report, model: str, prompts: Sequence[str]) -> list[str]:
+def _model_block(report: Report, model: str | None, prompts: Sequence[str]) -> list[str]:
     cells: dict[str, list[CellRow]] = defaultdict(list)
     for cell in report.cells:
         if cell.model == model:
@@ -85,8 +85,8 @@ def _model_block(report: Report, model: str, prompts: Sequence[str]) -> list[str
             ]
         )
     if len(sizes := {row[-1] for row in rows[1:]} - {"-"}) > 1:
-        return _block(model, rows)
-    return _block(f"{model} (n={sizes.pop()})", [row[:-1] for row in rows])
+        return _block(model or "rankers", rows)
+    return _block(f"{model or 'rankers'} (n={sizes.pop()})", [row[:-1] for row in rows])
 
 
 def _paired_cells(row: PairedRow) -> list[str]:
@@ -115,7 +115,7 @@ def _legend(report: Report) -> Iterator[str]:
             f"{BETTER} better, {WORSE} worse than {report.baseline} on that model "
             f"(one-sided Wilcoxon, p < {_ALPHA}, uncorrected)."
         )
-    coverage: dict[tuple[str, str], set[tuple[str, int]]] = defaultdict(set)
+    coverage: dict[tuple[str, str | None], set[tuple[str, int]]] = defaultdict(set)
     for cell in report.cells:
         coverage[cell.prompt, cell.model].add((cell.dataset, cell.users))
     if len(set(map(frozenset, coverage.values()))) > 1:

@@ -13,11 +13,17 @@ _Number = TypeVar("_Number", int, float)
 
 class CellId(NamedTuple):
     prompt: str
-    model: str
+    model: str | None
+    """A ranker has none."""
     dataset: str
 
     def __str__(self) -> str:
-        return "-".join(self)
+        return "-".join(filter(None, self))
+
+
+def in_order(names: Iterable[str | None]) -> list[str]:
+    """A sort key for names among which is a ranker's missing model."""
+    return [name or "" for name in names]
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,7 +32,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     dataset: str
     user: str
     user_type: str | None = None
-    model: str
+    model: str | None
     prompt: str
     rank: int
     """The positive's place, from 1."""
@@ -49,7 +55,7 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
     """What was said about one user in one cell. Long texts have lost their middle."""
 
     prompt: str
-    model: str
+    model: str | None
     dataset: str
     user: str
     why: Literal["failure", "disagreement", "baseline"]

@@ -30,6 +30,7 @@ class Effect(NamedTuple):
 def mixed_model(scores: Scores, reference: str, users: Mask) -> dict[str, Effect] | None:
     """Each prompt's effect against the reference. None when the scores allow no fit."""
     arms = [arm for arm in scores.arms if not np.isnan(scores.of(arm, "ndcg")[users]).all()]
+    arms = [arm for arm in arms if arm[1] is not None]  # a ranker has no model
     prompts = sorted({prompt for prompt, _ in arms})
     if reference not in prompts or len(prompts) < 2:
         return None
@@ -48,7 +49,7 @@ class _Model:
     def __init__(
         self, scores: Scores, arms: Sequence[Arm], prompts: Sequence[str], users: Mask
     ) -> None:
-        models = sorted({model for _, model in arms})
+        models = sorted({model for _, model in arms if model})
         models = models if len(models) > 1 else []  # a factor with one level drops out
         levels = [size for size in (len(models), len(METRICS)) if size]
         self.factor_of = np.repeat(np.arange(len(levels)), levels)  # for each random column

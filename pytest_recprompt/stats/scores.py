@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_recprompt.scoring.metrics import METRICS, Metric
-from pytest_recprompt.scoring.results import Result
+from pytest_recprompt.scoring.results import Result, in_order
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Arm = tuple[str, str]
-"""A prompt and a model."""
+Arm = tuple[str, str | None]
+"""A prompt and a model, or a ranker and None."""
 
 
 class Scores:
@@ -26,7 +26,7 @@ class Scores:
                 values = self._values[row.prompt, row.model] = np.full((2, len(users)), np.nan)
             place = places[row.dataset, row.user]
             values[0, place], values[1, place] = row.ndcg, row.hit
-        self.arms = sorted(self._values)
+        self.arms = sorted(self._values, key=in_order)
         self.everyone: Mask = np.ones(len(users), dtype=bool)
         self.slices = {"all": self.everyone}
         for labels in ([dataset for dataset, _ in users], [types[user] for user in users]):

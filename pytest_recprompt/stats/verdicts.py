@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from pytest_recprompt.scoring.metrics import metric_label
-from pytest_recprompt.scoring.results import CellId, Result
+from pytest_recprompt.scoring.results import CellId, Result, in_order
 from pytest_recprompt.stats.claims import Claim, Test
 from pytest_recprompt.stats.mixed import mixed_model
 from pytest_recprompt.stats.paired import Paired, differences, paired_test, wilcoxon
@@ -33,9 +33,8 @@ def judge(claim: Claim, results: Mapping[CellId, Sequence[Result]], k: int) -> J
         for cell in claim.cells()
     }
     scores = Scores([row for cell in rows.values() for row in cell])
-    arms = sorted(
-        {(cell[:2], other[:2]) for cell, other in claim.pairs if rows[cell] and rows[other]}
-    )
+    pairs = {(cell[:2], other[:2]) for cell, other in claim.pairs if rows[cell] and rows[other]}
+    arms = sorted(pairs, key=lambda pair: in_order(pair[0] + pair[1]))
     sides = scores.paired(arms, claim.metric, scores.everyone)
     name, other_name = _names(claim)
     verb = {"beats": ("beats", "beat"), "loses_to": ("loses to", "lose to")}[claim.relation]
@@ -122,7 +121,7 @@ def _names(claim: Claim) -> tuple[str, str]:
 
 
 def _scope(claim: Claim) -> str:
-    models = ", ".join(dict.fromkeys(cell.model for cell, _ in claim.pairs))
+    models = ", ".join(dict.fromkeys(cell.model or "" for cell, _ in claim.pairs))
     datasets = ", ".join(dict.fromkeys(cell.dataset for cell, _ in claim.pairs))
     users = f", {claim.user_type} users" if claim.user_type else ""
     return f"on {models} ({datasets}{users})"
