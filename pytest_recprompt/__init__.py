@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.errors import RecpromptError
     from pytest_recprompt.llm.model import Model, Reply
     from pytest_recprompt.plugin.cell import Cell
+    from pytest_recprompt.plugin.gates import ACCEPTED
     from pytest_recprompt.plugin.study import Study
     from pytest_recprompt.prompts.chat import Chat
     from pytest_recprompt.prompts.prompt import Prompt, prompt
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.scoring.results import CellResult, Result
 
 __all__ = [
+    "ACCEPTED",
     "Cell",
     "CellResult",
     "Chat",
@@ -36,6 +38,7 @@ __all__ = [
 
 # pytest imports this package in every project, so each name is loaded on first use.
 _MODULES = {
+    "ACCEPTED": "plugin.gates",
     "Cell": "plugin.cell",
     "CellResult": "scoring.results",
     "Chat": "prompts.chat",

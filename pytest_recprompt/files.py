@@ -4,12 +4,21 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
 
 from pytest_recprompt.decoding import find_encoding
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, check_format
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_Record = TypeVar("_Record")
 
 MAX_FILE_BYTES = 2**30
 
@@ -44,6 +53,26 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> list[str]:
     # Not splitlines(): JSON strings may hold U+2028 and its like.
     return read_text(path).split("\n")
+
+
+def read_record(text: str, kind: type[_Record], known_format: int, where: str) -> _Record:
+    try:
+        fields = json.loads(text)
+        if isinstance(fields, dict):
+            check_format(fields.get("format", known_format), known_format, where)
+        return msgspec.convert(fields, kind)
+    except RecpromptError:
+        raise
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise RecpromptError(f"{where}: it is damaged ({error}). Restore the file.") from None
+
+
+def file_lock(path: Path) -> "BaseFileLock":
+    from filelock import FileLock  # slow to import, and replay needs none
+
+    # Lock files stay behind, so they are kept out of the folder that users commit.
+    name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
+    return FileLock(Path(tempfile.gettempdir(), f"recprompt-{name}.lock"))
 
 
 def json_line(value: object, indent: int | None = None) -> bytes:

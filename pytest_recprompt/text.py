@@ -1,5 +1,6 @@
 """Text for people to read."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -18,6 +19,12 @@ def printable_lines(text: object) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def usd(amount: float) -> str:
+    """Three digits at least, so that a small cost never reads as none."""
+    decimals = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2
+    return f"{amount:,.{decimals}f}"
 
 
 def listed(names: Sequence[object], most: int = 20) -> str:

@@ -48,6 +48,8 @@ def test_a_row(project):
     row = project.rows()[1]
     assert row.pop("latency") >= 0
     assert row == {
+        "problem": "a379997664ad",
+        "calls": "feabb5037c88",
         "dataset": "d",
         "user": "u001",
         "user_type": "heavy",
@@ -83,17 +85,23 @@ def test_a_missing_recording_gives_the_command_that_records_it(project, workers)
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "shown"),
     [
-        {"before": TWO_TURNS.format("Think twice.")},
-        {"before": TWO_TURNS.format('Think.", max_tokens=9, stop="x')},
-        {"models": "[model(temperature=0.2)]"},
-        {"models": "[model(id='other')]"},
-        {"models": "[model(revision=2)]"},
+        ({"before": TWO_TURNS.format("Think twice.")}, ["- Think.", "+ Think twice."]),
+        (
+            {"before": TWO_TURNS.format('Think.", max_tokens=9, stop="x')},
+            ["A turn's max_tokens changed from None to 9.", "A turn's stop changed."],
+        ),
+        (
+            {"models": "[model(temperature=0.2)]"},
+            ["The model's temperature changed from 0.1 to 0.2."],
+        ),
+        ({"models": "[model(id='other')]"}, ["The model's id changed from 'sim' to 'other'."]),
+        ({"models": "[model(revision=2)]"}, ["The model's revision changed from None to '2'."]),
     ],
     ids=["prompt", "turn's setting", "temperature", "id", "revision"],
 )
-def test_a_change_makes_the_recording_stale(project, change):
+def test_a_change_makes_the_recording_stale_and_is_shown(project, change, shown):
     study = {"before": TWO_TURNS.format("Think."), "prompts": "[mine]"}
     project.study(**study)
     project.record()
@@ -101,8 +109,9 @@ def test_a_change_makes_the_recording_stale(project, change):
     result = project.run()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
-        ["cassettes/s/d/sim/mine.jsonl is stale*20 of 20 users*", "  pytest *"]
+        ["cassettes/s/d/sim/mine.jsonl is stale*20 of 20 users*", *shown, "  pytest *"]
     )
+    assert any("conversation" in line for line in result.outlines) == ("- Think." in shown)
     assert project.rows() == []
 
 
@@ -341,7 +350,6 @@ def test_ctrl_c_under_xdist_waits_for_a_slow_call(project, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("<<<<<<< HEAD", ":3: a merge conflict*"),
         ('{"key": 5}', ":3: not a recorded call*"),
         (json.dumps({"format": 2}), ":3: format 2 is newer*"),
     ],

@@ -1,6 +1,7 @@
 """Problems and datasets."""
 
 import hashlib
+import json
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -46,6 +47,13 @@ class Case:
     @cached_property
     def numbers(self) -> dict[ItemId, int]:
         return {item["id"]: number for number, item in enumerate(self.problem.candidates, 1)}
+
+    @cached_property
+    def digest(self) -> str:
+        """Accepted scores name their problems by this, so it may never change."""
+        problem = self.problem
+        parts = [problem.history, problem.candidates, self.positive, problem.context]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
     @cached_property
     def shuffle(self) -> list[int]:

@@ -4,15 +4,18 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import json_line, write_whole
 from pytest_recprompt.llm.model import Price
+from pytest_recprompt.prompts.chat import Message
 
 FORMAT = 1
+
+_CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,61 +32,99 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """This attempt ended its problem, so replay asks for no further one, whatever the parser."""
 
     def cost(self, declared: Price | None) -> float | None:
-        price = declared or self.price
-        if price == (0, 0) or self.input_tokens == self.output_tokens == 0:
-            return 0.0
-        if price is None or self.input_tokens is None or self.output_tokens is None:
-            return None
-        return (self.input_tokens * price[0] + self.output_tokens * price[1]) / 1e6
+        return cost_of(self.input_tokens, self.output_tokens, declared or self.price)
 
 
-def read_calls(path: Path) -> list[Call]:
-    calls = []
+class Header(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What was recorded last, so that a later change can be shown."""
+
+    model: dict[str, str | None] = {}
+    settings: dict[str, Any] = {}
+    turn_settings: list[dict[str, Any]] = []
+    user: str | None = None
+    requests: list[list[Message]] = []
+
+
+class Recording(NamedTuple):
+    header: Header
+    calls: list[Call]
+    has_conflict: bool
+
+
+def cost_of(input: float | None, output: float | None, price: Price | None) -> float | None:
+    if price == (0, 0) or input == output == 0:
+        return 0.0
+    if price is None or input is None or output is None:
+        return None
+    return (input * price[0] + output * price[1]) / 1e6
+
+
+_decode_call = msgspec.json.Decoder(Call).decode
+
+
+def read_recording(path: Path) -> Recording:
+    """Both sides of a merge conflict are read: each holds paid replies."""
+    header, calls, has_conflict = None, [], False
     for number, line in enumerate(_whole_lines(path), 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-            if isinstance(row, dict) and "format" in row:
-                check_format(row["format"], FORMAT, f"{path}:{number}")
+        if line.startswith(b'{"key":'):
+            try:
+                calls.append(_decode_call(line))
+                continue
+            except (ValueError, RecursionError, msgspec.DecodeError):
+                pass  # damaged, or with a lone surrogate, which only the slower reader takes
+        if line.startswith(_CONFLICT_MARKERS):
+            has_conflict = True
+        elif line.strip():
+            row = _read_line(line, f"{path}:{number}")
+            if isinstance(row, Call):
+                calls.append(row)
             else:
-                calls.append(msgspec.convert(row, Call))
-        except RecpromptError:
-            raise
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            conflict = line.startswith((b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>"))
-            fix = (
-                "a merge conflict. Delete the marker lines and keep both sides"
-                if conflict
-                else f"not a recorded call ({error}). Restore the file, or delete this line"
-            )
-            raise RecpromptError(f"{path}:{number}: {fix}.") from None
-    return calls
+                header = header or row
+    return Recording(header or Header(), calls, has_conflict)
+
+
+def _read_line(line: bytes, where: str) -> Header | Call:
+    try:
+        row = json.loads(line)
+        if isinstance(row, dict) and "format" in row:
+            check_format(row["format"], FORMAT, where)
+            return msgspec.convert(row, Header)
+        return msgspec.convert(row, Call)
+    except RecpromptError:
+        raise
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise RecpromptError(
+            f"{where}: not a recorded call ({error}). Restore the file, or delete this line."
+        ) from None
 
 
 def prepare_to_append(path: Path) -> None:
     """Leave a file that has a header and ends with a whole line."""
-    _write_if_changed(path, [s + b"\n" for s in _whole_lines(path) if s.strip()] or [_header({})])
+    lines = [line + b"\n" for line in _whole_lines(path) if line.strip()]
+    _write_if_changed(path, lines or [_header(Header())])
 
 
 def append_call(path: Path, call: Call) -> None:
+    """A failure leaves no half line for the next call to be glued to."""
+    size = path.stat().st_size
     try:
         with path.open("ab") as file:
             file.write(json_line(msgspec.to_builtins(call)))
             file.flush()
             os.fsync(file.fileno())
-    except OSError as error:
-        raise RecpromptError(f"{path}: cannot store a reply: {error.strerror}.") from None
+    except OSError:
+        os.truncate(path, size)
+        raise
 
 
-def write_calls(path: Path, header: dict[str, Any], calls: Iterable[Call]) -> None:
+def write_calls(path: Path, header: Header, calls: Iterable[Call]) -> None:
     """Write the file in its stable order. Two replies with one key keep theirs: the first plays."""
     ordered = sorted(dict.fromkeys(calls), key=lambda call: call.key)
     _write_if_changed(path, [_header(header), *map(json_line, msgspec.to_builtins(ordered))])
 
 
-def _header(fields: dict[str, Any]) -> bytes:
-    return json_line({"format": FORMAT, **fields})
+def _header(header: Header) -> bytes:
+    return json_line({"format": FORMAT, **msgspec.to_builtins(header)})
 
 
 def _write_if_changed(path: Path, lines: Sequence[bytes]) -> None:

@@ -19,6 +19,18 @@ class ModelError(RecpromptError):
     """A call gave no reply: an outage, a refused key or a bad setting."""
 
 
+class FatalError(ModelError):
+    """No call to this model can work: a refused key, an exhausted quota or a retired model."""
+
+
+class OutageError(ModelError):
+    """The same call may well work later."""
+
+    def __init__(self, message: str, retry_after: float | None, *, timed_out: bool) -> None:
+        super().__init__(message)
+        self.retry_after, self.timed_out = retry_after, timed_out
+
+
 @dataclass(frozen=True)
 class Reply:
     """A model's text with its token counts. A count that is not known is None, never 0."""
@@ -63,19 +75,20 @@ class Model:
         temperature: float | None = 0.1,
         concurrency: int = 8,
         requests_per_minute: float | None = None,
-        max_retries: int = 4,
+        max_retries: int | None = None,
         revision: str | int | None = None,
         **settings: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A model's name must be some text, not {name!r}.")
+        retries = 0 if max_retries is None else max_retries
         for valid, rule in [
             (id is None or isinstance(id, str), "id= is litellm's name for the model"),
             (call is None or callable(call), "call= is a function of the messages"),
             (_is_price(price), "price= is (input, output), in USD per million tokens"),
             (type(concurrency) is int and concurrency > 0, "concurrency= is an int from 1"),
             (_is_pace(requests_per_minute), "requests_per_minute= is a number above 0"),
-            (type(max_retries) is int and max_retries >= 0, "max_retries= is an int from 0"),
+            (type(retries) is int and retries >= 0, "max_retries= is an int from 0"),
         ]:
             if not valid:
                 raise RecpromptError(f"Model {name!r}: {rule}.")

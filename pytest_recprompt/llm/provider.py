@@ -2,17 +2,13 @@
 
 import os
 import re
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tenacity
-
-from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, ModelError, Price, Reply
-from pytest_recprompt.llm.secrets import redact
+from pytest_recprompt.llm.faults import THROTTLED, model_error
+from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price, Reply
 from pytest_recprompt.prompts.chat import Message
-from pytest_recprompt.text import printable
 
 # Otherwise the import fetches a price list and loads any .env file in reach.
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
@@ -23,10 +19,7 @@ from litellm import exceptions
 
 litellm.suppress_debug_info = True
 
-_LONGEST_WAIT = 120
-_BACKOFF = tenacity.wait_random_exponential(multiplier=1, max=30, min=0.25)
-# litellm reads overflows and refusals from the message, and Bedrock's throttling resembles one.
-_THROTTLED = re.compile(r"please wait|throttl|rate.?limit", re.IGNORECASE)
+_TIMEOUT = 600
 # Refusals that litellm passes on as plain bad requests: Bedrock's, and some of OpenAI's.
 _OTHER_REFUSALS = re.compile(r"blocked by (our )?content filter|content_policy_violation")
 # Finish reasons that litellm turns into "stop".
@@ -40,22 +33,13 @@ class _CutOffError(Exception):
 
 
 def complete(
-    model: Model, messages: Sequence[Message], settings: Mapping[str, Any], stop: threading.Event
+    model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
 ) -> tuple[Reply, Price | None, float]:
-    """The reply, litellm's price for it and its latency. An outage is retried, never returned."""
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_is_outage),
-        stop=tenacity.stop_after_attempt(model._max_retries + 1)
-        | tenacity.stop_when_event_set(stop),
-        wait=_wait,
-        sleep=tenacity.sleep_using_event(stop),
-        reraise=True,
-    )
+    """The reply, litellm's price for it and its latency. An outage is raised, never returned."""
     try:
-        return retrying(_complete_once, model, messages, settings)
+        return _complete_once(model, messages, settings)
     except Exception as error:
-        said = printable(redact(str(error), settings)[:600])
-        raise ModelError(f"Model {model.name!r} failed: {said}\n{_advice(error)}") from None
+        raise model_error(error, model, settings) from None
 
 
 def _complete_once(
@@ -69,7 +53,9 @@ def _complete_once(
     given = {name: value for name, value in settings.items() if value is not None}
     started = time.perf_counter()
     try:
-        response = litellm.completion(model.id, sendable, **{**given, "max_retries": 0})
+        response = litellm.completion(
+            model.id, sendable, **{"timeout": _TIMEOUT, **given, "max_retries": 0}
+        )
     except exceptions.BadRequestError as error:
         if not (reason := _rejection(error)):
             raise
@@ -81,7 +67,7 @@ def _complete_once(
 
 def _rejection(error: Exception) -> str | None:
     """The finish reason of a request that the model turns down however often it is sent."""
-    if _THROTTLED.search(str(error)):
+    if THROTTLED.search(str(error)):
         return None
     if isinstance(error, exceptions.ContextWindowExceededError):
         return CONTEXT_OVERFLOW
@@ -135,29 +121,3 @@ def _price(model: Model, response: Any, reply: Reply) -> Price | None:
         round(1e6 * input_cost / reply.input_tokens, 8),
         round(1e6 * output_cost / (reply.output_tokens or 1), 8),
     )
-
-
-def _is_outage(error: BaseException) -> bool:
-    if "insufficient_quota" in str(error) or "exceeded your current quota" in str(error):
-        return False
-    status = getattr(error, "status_code", None) or 0
-    return status in (408, 429) or status >= 500 or bool(_THROTTLED.search(str(error)))
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    error = state.outcome and state.outcome.exception()
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    asked = str(headers.get("retry-after", ""))
-    if re.fullmatch(r"\d+(\.\d+)?", asked):
-        return min(float(asked), _LONGEST_WAIT)
-    return _BACKOFF(state)
-
-
-def _advice(error: Exception) -> str:
-    if isinstance(error, exceptions.AuthenticationError) or "api_key" in str(error):
-        return "Set the provider's API key in the environment, or pass api_key= to the Model."
-    if isinstance(error, exceptions.UnsupportedParamsError):
-        return "Change the Model's settings; temperature=None sends no temperature."
-    if _is_outage(error):
-        return "Check that the model can be reached."
-    return "Check the Model's id and settings, and your account with the provider."

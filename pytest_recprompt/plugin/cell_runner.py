@@ -1,88 +1,116 @@
 """From a cell's test to its dataset, its cassette and its result."""
 
-import json
-import os
-import shlex
 from pathlib import Path
 
-import msgspec
 import pytest
 
-from pytest_recprompt.data.dataset import first_users, read_dataset
-from pytest_recprompt.data.problem import Case
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import path_name
-from pytest_recprompt.llm.cassette import open_cassette
+from pytest_recprompt.files import file_lock
+from pytest_recprompt.llm.buyer import Buyer, lane_name
+from pytest_recprompt.llm.cassette import CallCassette, DiskError, partial_path, recording
+from pytest_recprompt.llm.changes import changes
+from pytest_recprompt.llm.library import Library, Shelf
 from pytest_recprompt.llm.model import ModelError
+from pytest_recprompt.llm.recorder import Recorder
+from pytest_recprompt.llm.tickets import Tickets
 from pytest_recprompt.plugin.cell import Cell
-from pytest_recprompt.plugin.marks import BROUGHT_IN, study_of
-from pytest_recprompt.plugin.study import Study
-from pytest_recprompt.prompts.phrases import Phrases
+from pytest_recprompt.plugin.datasets import all_problems, problems_of
+from pytest_recprompt.plugin.delivery import Delivery
+from pytest_recprompt.plugin.marks import study_of, wants_rewrite
+from pytest_recprompt.plugin.paths import (
+    cassette_name,
+    cassette_path,
+    cassettes_folder,
+    command,
+    shortened,
+)
+from pytest_recprompt.plugin.recording import Controller
 from pytest_recprompt.scoring.cell_run import MissingRecordingError, run_cell
-from pytest_recprompt.scoring.results import CellId, CellResult
+from pytest_recprompt.scoring.rehearsing import current_header, play_all
+from pytest_recprompt.scoring.results import CellResult
 from pytest_recprompt.text import printable_lines
+
+_RECORD = "--recprompt-record=new_episodes"
 
 
 class CellRunner:
-    """Runs one process's cells, and loads each dataset once for them all."""
+    """Runs one process's cells. Without a controller to ask, it only replays."""
 
-    def __init__(self, config: pytest.Config, started: float) -> None:
-        self._config = config
-        self._started = started
-        self._mode: str = config.getoption("recprompt_record")
-        self._datasets: dict[tuple[Path, int | None], list[tuple[Case, Phrases]]] = {}
+    def __init__(self, config: pytest.Config, controller: Controller | None) -> None:
+        self._config, self._controller = config, controller
+        self._library = Library(cassettes_folder(config))
 
-    def run(self, item: pytest.Item, cell: Cell) -> CellResult:
-        study = study_of(item)
-        path = cassette_path(self._config, study.name, cell._id)
-        mode = self._mode
-        if mode == "rewrite" and BROUGHT_IN in item.stash:
-            mode = "new_episodes"  # nobody asked to pay for this one again
+    def run(self, item: pytest.Item, cell: Cell) -> Delivery:
         try:
-            problems = self._problems(study, cell.dataset.path)
-            with open_cassette(path, mode, self._started) as cassette:
-                return run_cell(cell.prompt, cell.model, problems, cassette, study.k)
-        except MissingRecordingError as error:
-            message = f"{error}\nTo record it:\n  {self._command(item, 'new_episodes')}"
-        except ModelError as error:
-            message = (
-                f"{error}\nEvery reply so far is kept. To go on:\n  {self._command(item, mode)}"
-            )
+            return self._run(item, cell)
+        except (ModelError, DiskError) as error:
+            again = command(item, *self._options(item))
+            message = f"{error}\nEvery reply so far is kept. To go on:\n  {again}"
         except RecpromptError as error:
             message = str(error)
-        message = message.replace(f"{self._config.invocation_params.dir}{os.sep}", "")
-        pytest.fail(printable_lines(message), pytrace=False)
+        pytest.fail(printable_lines(shortened(self._config, message)), pytrace=False)
 
-    def _problems(self, study: Study, path: Path) -> list[tuple[Case, Phrases]]:
-        if (path, study._users) not in self._datasets:
-            cases = first_users(read_dataset(path), study._users)
-            self._datasets[path, study._users] = [(case, Phrases(case.problem)) for case in cases]
-        problems = self._datasets[path, study._users]
-        slices = {"all", *(dataset.name for dataset in study._datasets)}
-        if clash := slices & {case.problem.user_type for case, _ in problems}:
-            raise RecpromptError(
-                f"{path}: the user type {min(clash)!r} has the name of a dataset or of the slice "
-                "of all users, so reports could not tell them apart. Rename one."
-            )
-        return problems
+    def _options(self, item: pytest.Item) -> list[str]:
+        budget = self._config.getoption("recprompt_budget")
+        mode = "--recprompt-record=rewrite" if wants_rewrite(item) else _RECORD
+        return [mode] if budget is None else [mode, f"--recprompt-budget={budget:g}"]
 
-    def _command(self, item: pytest.Item, mode: str) -> str:
-        """It works as it stands, from where pytest was started."""
-        here = self._config.invocation_params.dir
-        test = f"{os.path.relpath(item.path, here)}::{item.nodeid.partition('::')[2]}"
-        words = ["pytest", test, f"--recprompt-record={mode}"]
-        # With no configuration file, the rootdir and so the cassettes depend on the arguments.
-        chosen = self._config.getoption("rootdir") or self._config.getoption("inifilename")
-        if chosen or (not self._config.inipath and self._config.rootpath != here):
-            words.append(f"--rootdir={os.path.relpath(self._config.rootpath, here)}")
-        return shlex.join(words)
+    def _run(self, item: pytest.Item, cell: Cell) -> Delivery:
+        path = cassette_path(self._config, study_of(item).name, cell._id)
+        notes = []
+        if self._controller:
+            with file_lock(path):
+                result = self._record(self._controller, item, cell, path)
+        else:
+            cassette = CallCassette.replay(path)
+            result = _replay(item, cell, cassette)
+            if cassette.has_conflict:
+                notes.append(
+                    f"warning: {shortened(self._config, path)} has merge-conflict markers. Both "
+                    f"sides were read, and the first plays. To tidy it: {command(item, _RECORD)}"
+                )
+        delivery = Delivery(list(result.rows), result.shared_cost, notes=notes)
+        if self._config.getoption("recprompt_prune"):
+            with file_lock(path):
+                cassette = CallCassette.replay(path)
+                if play_all(cell.prompt, cell.model, all_problems(self._config, cell), cassette):
+                    delivery.pruned = cassette.prune()
+        return delivery
+
+    def _record(
+        self, controller: Controller, item: pytest.Item, cell: Cell, path: Path
+    ) -> CellResult:
+        dispatcher, rewrites, worker = controller
+        model, name, rewrite = cell.model, cassette_name(self._config, path), wants_rewrite(item)
+        anew = rewrite and (rewrites.begin(name) or partial_path(path).exists())
+        problems = problems_of(item, cell)
+        with recording(path, anew=anew) as cassette:
+            limits = lane_name(model), model.concurrency, model.requests_per_minute
+            tickets = Tickets(dispatcher, worker, cassette, *limits)
+            buyer = Buyer(model, tickets, Shelf(self._library, path), reuse=not rewrite)
+            recorder = Recorder(model, cassette, buyer)
+            result = run_cell(cell.prompt, recorder, problems, study_of(item).k, tickets.stop)
+        if rewrite:
+            rewrites.finish(name)  # first, so that no crash can hide a finished cassette
+        if anew:
+            partial_path(path).replace(path)
+        return result
 
 
-def cassette_path(config: pytest.Config, study: str, cell: CellId) -> Path:
-    *folders, prompt = map(path_name, (study, cell.dataset, cell.model or "", cell.prompt))
-    return config.rootpath.joinpath("cassettes", *folders, f"{prompt}.jsonl")
-
-
-def write_result(result: CellResult) -> str:
-    # ASCII only: xdist loses a whole report that holds a lone surrogate.
-    return json.dumps([msgspec.to_builtins(result.rows), result.shared_cost])
+def _replay(item: pytest.Item, cell: Cell, cassette: CallCassette) -> CellResult:
+    problems = problems_of(item, cell)
+    try:
+        return run_cell(cell.prompt, Recorder(cell.model, cassette), problems, study_of(item).k)
+    except MissingRecordingError as error:
+        users = error.users
+    lines = [f"Nothing is recorded in {cassette.path}."]
+    if len(cassette):
+        lines = [
+            f"{cassette.path} is stale or incomplete: it lacks calls for {len(users):,} of "
+            f"{len(problems):,} users, the first being {users[0]!r}."
+        ]
+    if cassette.header.model:
+        now = current_header(cell.prompt, cell.model, problems, cassette)
+        lines += changes(cassette.header, now)
+    lines += ["To record it (add --recprompt-plan to see the cost first):"]
+    raise RecpromptError("\n".join([*lines, f"  {command(item, _RECORD)}"]))

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.plugin.marks import BROUGHT_IN, EXPECTATIONS, claim_of, study_of
+from pytest_recprompt.plugin.options import is_recording
 from pytest_recprompt.text import count, printable
 
 if TYPE_CHECKING:
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 PLAN = "recprompt_plan"
 """Under this name, the expected cells and the gates travel from a worker to the controller."""
+REFUSAL = "recprompt_refusal"
+"""And under this one, why nothing may run: xdist would show a worker's own error as a crash."""
 
 
 class Collection:
@@ -105,16 +108,31 @@ class Collection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not any(map(study_of, session.items)):
             return
+        output = getattr(session.config, "workeroutput", None)
+        try:
+            self._make_plan(session)
+        except pytest.UsageError as error:
+            session.items.clear()
+            if output is None:
+                raise
+            output[REFUSAL] = str(error)
+        if output is not None:
+            session.items[:] = [item for item in session.items if not claim_of(item)]
+            output[PLAN] = self.plan
+
+    def _make_plan(self, session: pytest.Session) -> None:
         from pytest_recprompt.plugin import planning
 
         self._open_classes()
         for item in self._made:
             study_of(item)._collected = True
         self._bring_in(session, planning.needed_tests(session.items, self._made))
+        config = session.config
+        if is_recording(config) and config.getoption("recprompt_budget") is not None:
+            from pytest_recprompt.plugin.forecast import check_prices
+
+            check_prices(session.items)
         self.plan = planning.write_plan(session.items)
-        if hasattr(session.config, "workerinput"):
-            session.items[:] = [item for item in session.items if not claim_of(item)]
-            session.config.workeroutput[PLAN] = self.plan  # type: ignore[attr-defined]
 
     def _bring_in(self, session: pytest.Session, needed: list[pytest.Item]) -> None:
         if not needed:

@@ -1,7 +1,7 @@
 """After the last cell: write each study's reports, and log its gates as ordinary tests."""
 
-import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,13 +9,15 @@ import pytest
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
+from pytest_recprompt.plugin.accepting import accept, load_accepted
 from pytest_recprompt.plugin.ledger import Ledger
+from pytest_recprompt.plugin.paths import cassette_path, cassettes_folder, shortened
 from pytest_recprompt.report.gates import GateVerdict
 from pytest_recprompt.report.report import make_report
-from pytest_recprompt.report.run import GateRun
+from pytest_recprompt.report.run import GateRun, Run
 from pytest_recprompt.report.storage import write_folder
 from pytest_recprompt.report.terminal import terminal_lines
-from pytest_recprompt.text import printable
+from pytest_recprompt.text import count, printable
 
 _Location = tuple[str, int | None, str]
 
@@ -26,7 +28,7 @@ def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[
     here = config.invocation_params.dir
     chosen = config.getoption("recprompt_out")
     out: Path = here / chosen if chosen else config.rootpath / "reports"
-    rows = {run.study: ledger.close(run) for run in ledger.runs}
+    deliveries = {run.study: ledger.close(run) for run in ledger.runs}
     if not stopped:
         # xdist can lose a test and still exit with 0.
         for test in list(ledger.lost_tests()):
@@ -36,12 +38,24 @@ def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[
     sections = {}
     for run in ledger.runs:
         run.stopped = stopped
-        report = make_report(run, rows[run.study])
+        rows = [row for delivery in deliveries[run.study] for row in delivery.rows]
+        done = [note for delivery in deliveries[run.study] for note in delivery.notes]
+        if config.getoption("recprompt_prune"):
+            done += _pruned(config, run, sum(one.pruned for one in deliveries[run.study]))
+        if config.getoption("recprompt_accept"):
+            try:
+                done.append(accept(config, run, rows))
+            except RecpromptError as error:
+                done.append(f"error: nothing was accepted: {error}")
+                session.testsfailed += 1
+        load_accepted(config, run)
+        report = make_report(run, rows)
         lines = list(terminal_lines(report, max(shutil.get_terminal_size().columns, 40)))
+        lines += [printable(shortened(config, line)) for line in done]
         folder = out / path_name(run.study)
         try:
-            write_folder(folder, run, rows[run.study], report)
-            lines.append(f"Reports are in {printable(str(folder).removeprefix(f'{here}{os.sep}'))}")
+            write_folder(folder, run, rows, report)
+            lines.append(f"Reports are in {printable(shortened(config, folder))}")
         except RecpromptError as error:
             lines.append(f"error: {printable(error)} Choose another folder with --recprompt-out.")
             session.testsfailed += 1
@@ -51,6 +65,15 @@ def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[
             if not stopped and not session.shouldfail:
                 _log_gate(session, gate, verdicts.get(gate.id))
     return sections
+
+
+def _pruned(config: pytest.Config, run: Run, calls: int) -> Iterator[str]:
+    yield f"Pruned {count(calls, 'unused call')}."
+    used = {cassette_path(config, run.study, cell.id) for cell in run.cells}
+    folder = cassettes_folder(config) / path_name(run.study)
+    if others := sorted(set(folder.glob("*/*/*.jsonl")) - used):
+        yield "These belong to no cell of the study as it is now. Delete any that you do not need:"
+        yield from (f"  {path}" for path in others)
 
 
 def _log_gate(session: pytest.Session, gate: GateRun, verdict: GateVerdict | None) -> None:

@@ -1,14 +1,17 @@
 """Declaring a gate."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, get_args
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_recprompt.plugin.marks import EXPECTATIONS
-from pytest_recprompt.prompts.prompt import Prompt, PromptOnModel
+from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOnModel
 from pytest_recprompt.scoring.metrics import Metric
 from pytest_recprompt.scoring.results import CellId
 from pytest_recprompt.stats.claims import Claim, Relation, Test
@@ -18,6 +21,25 @@ if TYPE_CHECKING:
 
 Gate = Callable[..., None]
 """A test function to pytest, so it takes marks, `-k` and node ids like any other."""
+
+
+@dataclass(frozen=True, repr=False)
+class Accepted:
+    """As a gate's reference: the same cells' scores, as `--recprompt-accept` last stored them."""
+
+    _model: str | None = None
+
+    def on(self, model: str | Named) -> "Accepted":
+        """The scores accepted on another model, which need no longer be in the study."""
+        return Accepted(model if isinstance(model, str) else model.name)
+
+    def __repr__(self) -> str:
+        return "ACCEPTED" + (f".on({self._model!r})" if self._model else "")
+
+
+ACCEPTED = Accepted()
+
+Reference = Prompt | PromptOnModel | Accepted
 
 
 class Expectation:
@@ -32,46 +54,91 @@ class Expectation:
         self._line = module.f_lineno
         module.f_globals.setdefault(EXPECTATIONS, []).append(self)
 
-    def beats(
-        self, reference: Prompt | PromptOnModel, *, alpha: float = 0.05, test: Test | None = None
-    ) -> Gate:
+    def beats(self, reference: Reference, *, alpha: float = 0.05, test: Test | None = None) -> Gate:
         """Pass if the prompt scores higher, by the paper's test and by the paired test.
 
         `test` picks "wilcoxon", "lmem" or "paired" to decide alone.
         """
-        return self._gate("beats", reference, alpha, test)
+        return self._superiority("beats", reference, alpha, test)
 
     def loses_to(
-        self, reference: Prompt | PromptOnModel, *, alpha: float = 0.05, test: Test | None = None
+        self, reference: Reference, *, alpha: float = 0.05, test: Test | None = None
     ) -> Gate:
         """Pass if the prompt scores lower. The mirror image of `beats`."""
-        return self._gate("loses_to", reference, alpha, test)
+        return self._superiority("loses_to", reference, alpha, test)
 
-    def _gate(
-        self, relation: Relation, reference: Prompt | PromptOnModel, alpha: float, test: Test | None
+    def no_worse_than(
+        self, reference: Reference, margin: float, *, allow_inconclusive: bool = False
+    ) -> Gate:
+        """Pass if the prompt is unchanged, or is shown to score less than `margin` lower.
+
+        When the users are too few to tell, the gate fails unless `allow_inconclusive` is set.
+        """
+        self._check_margin(margin, 1, "a difference in score, such as 0.05")
+        claim = self._claim("no_worse_than", reference)
+        return self._gate(
+            replace(claim, margin=float(margin), allow_inconclusive=bool(allow_inconclusive))
+        )
+
+    def costs_no_more_than(self, reference: Reference, margin: float = 0.0) -> Gate:
+        """Pass if the recorded cost is at most `margin` higher: 0.2 allows a fifth more."""
+        self._check_margin(margin, math.inf, "a share of the cost, such as 0.2 for a fifth more")
+        claim = self._claim("costs_no_more_than", reference)
+        return self._gate(replace(claim, margin=float(margin)))
+
+    def fails_no_more_than(self, reference: Reference, margin: float = 0.0) -> Gate:
+        """Pass if the failure rate is at most `margin` higher: 0.02 allows two more in 100."""
+        self._check_margin(margin, 1, "a share of the users, such as 0.02")
+        claim = self._claim("fails_no_more_than", reference)
+        return self._gate(replace(claim, margin=float(margin)))
+
+    def _check_margin(self, margin: float, limit: float, meaning: str) -> None:
+        if (
+            isinstance(margin, bool)
+            or not isinstance(margin, int | float)
+            or not 0 <= margin < limit
+        ):
+            raise self._study._error(f"margin= is {meaning}, not {margin!r}")
+
+    def _superiority(
+        self, relation: Relation, reference: Reference, alpha: float, test: Test | None
     ) -> Gate:
         study = self._study
         if not isinstance(alpha, float) or not 0 < alpha < 0.5:
             raise study._error(f"alpha= must lie between 0 and 0.5, not {alpha!r}")
         if test is not None and test not in get_args(Test):
             raise study._error(f'test= is "wilcoxon", "lmem" or "paired", not {test!r}')
-        if test == "lmem" and isinstance(reference, PromptOnModel):
-            raise study._error('test="lmem" compares prompts on the same models, so not with .on()')
-        claim = Claim(
-            relation=relation,
-            pairs=self._pairs(reference),
-            user_type=self._user_type,
-            metric=self._metric,
-            alpha=alpha,
-            test=test,
-        )
+        claim = self._claim(relation, reference)
+        if test == "lmem" and not all(a.model and a.model == b.model for a, b in claim.pairs):
+            raise study._error(
+                'test="lmem" compares prompts on the same models, so not with .on() or a ranker'
+            )
+        return self._gate(replace(claim, alpha=alpha, test=test))
 
+    def _gate(self, claim: Claim) -> Gate:
         def gate(*_: object) -> None:
             pytest.fail("A gate is judged by the recprompt plugin; do not call it.", pytrace=False)
 
         self._gates.append(gate)
         line = _importing_frame().f_lineno - 1
-        return pytest.mark.recprompt(study=study, claim=claim, line=line)(gate)
+        return pytest.mark.recprompt(study=self._study, claim=claim, line=line)(gate)
+
+    def _claim(self, relation: Relation, reference: Reference) -> Claim:
+        if isinstance(reference, Accepted):
+            pairs = [
+                (cell, cell._replace(model=reference._model or cell.model)) for cell in self._cells
+            ]
+        else:
+            pairs = self._pairs(reference)
+        if not pairs:
+            raise self._study._error("this gate has no two different cells to compare")
+        return Claim(
+            relation=relation,
+            pairs=pairs,
+            user_type=self._user_type,
+            metric=self._metric,
+            accepted=isinstance(reference, Accepted),
+        )
 
     def _pairs(self, reference: Prompt | PromptOnModel) -> list[tuple[CellId, CellId]]:
         study, model = self._study, None
@@ -79,15 +146,12 @@ class Expectation:
             model, reference = reference.model, reference.prompt
             study._check_known("model", model, study._models)
         study._check_known("prompt", study._name_of(reference), study._prompts)
-        pairs = [
+        return [
             (cell, other)
             for cell in self._cells
             if (other := CellId(reference.name, model or cell.model, cell.dataset)) != cell
             and other in study._cells
         ]
-        if not pairs:
-            raise study._error("this gate has no two different cells to compare")
-        return pairs
 
 
 def _importing_frame() -> FrameType:

@@ -1,32 +1,41 @@
 """The plugin's entry point. pytest loads it in every project, so it imports nothing heavy."""
 
+from collections.abc import Generator
+
 import pytest
 
 from pytest_recprompt.plugin.collection import Collection
 from pytest_recprompt.plugin.judging import Judging
+from pytest_recprompt.plugin.options import add_options, check_options, is_recording
 from pytest_recprompt.plugin.running import Running
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("recprompt", "prompts and LLMs for ranking recommendations")
-    group.addoption(
-        "--recprompt-record",
-        choices=["none", "new_episodes", "rewrite"],
-        default="none",
-        help="none (the default) replays and never calls a model; new_episodes records the calls "
-        "that are missing; rewrite records the selected cells anew.",
-    )
-    group.addoption(
-        "--recprompt-out",
-        metavar="DIR",
-        help="Where reports go (default: reports/ in the rootdir).",
-    )
+    add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if config.getoption("recprompt_plan"):
+        config.option.numprocesses = 0  # one process must see which cells share calls
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "recprompt: a cell or a gate of a study (set by the plugin)")
-    collection = Collection()
-    config.pluginmanager.register(collection, "recprompt-collection")
-    config.pluginmanager.register(Running(config), "recprompt-running")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Judging(config, collection), "recprompt-judging")
+    register = config.pluginmanager.register
+    register(collection := Collection(), "recprompt-collection")
+    register(Running(), "recprompt-running")
+    if hasattr(config, "workerinput"):
+        return
+    check_options(config)
+    if config.getoption("recprompt_plan"):
+        from pytest_recprompt.plugin.dry_run import DryRun
+
+        register(DryRun(), "recprompt-dry-run")
+        return
+    register(Judging(config, collection), "recprompt-judging")
+    if is_recording(config):
+        from pytest_recprompt.plugin.recording import RECORDING, Recording
+
+        register(Recording(config), RECORDING)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_recprompt.plugin.collection import PLAN, Collection
+from pytest_recprompt.plugin.collection import PLAN, REFUSAL, Collection
 from pytest_recprompt.plugin.marks import claim_of
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ class Judging:
         self._ledger: Ledger | None = None
         self._session: pytest.Session | None = None
         self._tests_on_workers: int | None = None
+        self._refusal: str | None = None
         self._sections: dict[str, list[str]] = {}
 
     def _open_ledger(self, plan: str | None) -> None:
@@ -40,7 +41,9 @@ class Judging:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._open_ledger(getattr(node, "workeroutput", {}).get(PLAN))
+        output = getattr(node, "workeroutput", {})
+        self._refusal = self._refusal or output.get(REFUSAL)
+        self._open_ledger(output.get(PLAN))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -61,26 +64,14 @@ class Judging:
         except BaseException:
             # Write what there is, so that no earlier run's passing report is left standing.
             if self._ledger and self._ledger.started:
-                self._wait_for_recorders(self._ledger)
                 self._conclude(session, stopped=True)
             raise
+        if self._refusal:
+            raise pytest.UsageError(self._refusal)
         self._conclude(session, stopped=False)
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         return result
-
-    def _wait_for_recorders(self, ledger: "Ledger") -> None:
-        """After Ctrl-C, xdist kills its workers within seconds, and with them paid calls."""
-        if self._tests_on_workers is None or self._config.getoption("recprompt_record") == "none":
-            return
-        from pytest_recprompt.llm.cassette import cassette_lock
-        from pytest_recprompt.plugin.cell_runner import cassette_path
-
-        if cells := list(ledger.running_cells()):
-            print("\nrecprompt: waiting for the calls in flight. Ctrl-C again gives them up.")
-        for study, cell in cells:
-            with cassette_lock(cassette_path(self._config, study, cell)):
-                pass
 
     def _conclude(self, session: pytest.Session, *, stopped: bool) -> None:
         if self._ledger and not self._config.getoption("setuponly", False):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import msgspec
 import pytest
 
-from pytest_recprompt.plugin.running import RESULT
+from pytest_recprompt.plugin.delivery import Delivery, read_delivery
+from pytest_recprompt.plugin.running import DELIVERY
 from pytest_recprompt.report.run import CellRun, Run, Status
-from pytest_recprompt.scoring.results import CellId, Result
 
 
 class Ledger:
@@ -17,7 +17,7 @@ class Ledger:
         self._outcomes: dict[str, set[str]] = {
             test: set() for run in self.runs for cell in run.cells for test in cell.tests
         }
-        self._results: dict[str, tuple[list[Result], float | None]] = {}
+        self._deliveries: dict[str, Delivery] = {}
 
     @property
     def started(self) -> bool:
@@ -29,29 +29,24 @@ class Ledger:
         outcomes.add(report.outcome)
         if report.when == "teardown":
             outcomes.add("finished")
-        if result := vars(report).pop(RESULT, None):
-            kind = tuple[list[Result], float | None]
-            self._results[report.nodeid] = msgspec.convert(json.loads(result), kind)
+        if delivery := vars(report).pop(DELIVERY, None):
+            self._deliveries[report.nodeid] = read_delivery(delivery)
 
     def lost_tests(self) -> Iterator[str]:
         """Tests of cells that neither finished nor were seen to fail."""
         return (test for test, seen in self._outcomes.items() if not seen & {"finished", "failed"})
 
-    def running_cells(self) -> Iterator[tuple[str, CellId]]:
-        begun = {test for test in self.lost_tests() if self._outcomes[test]}
-        for run in self.runs:
-            yield from ((run.study, cell.id) for cell in run.cells if begun & set(cell.tests))
-
-    def close(self, run: Run) -> list[Result]:
-        """Fill in the state of a run's cells, and return its rows."""
-        rows = []
+    def close(self, run: Run) -> list[Delivery]:
+        """Fill in the state of a run's cells, and return what they sent, in the grid's order."""
+        deliveries = []
         for cell in run.cells:
-            if test := next((test for test in cell.tests if test in self._results), None):
-                own, cell.shared_cost = self._results[test]
-                cell.users = len(own)
-                rows += own
+            if sent := [self._deliveries[test] for test in cell.tests if test in self._deliveries]:
+                sent[0].pruned = sum(delivery.pruned for delivery in sent)
+                cell.users, cell.shared_cost = len(sent[0].rows), sent[0].shared_cost
+                run.conversations += sent[0].conversations
+                deliveries.append(sent[0])
             cell.status = self._status(cell)
-        return rows
+        return deliveries
 
     def _status(self, cell: CellRun) -> Status:
         outcomes = [self._outcomes[test] for test in cell.tests]

@@ -34,3 +34,8 @@ def cell_of(item: pytest.Item) -> "Cell | None":
 def claim_of(item: pytest.Item) -> "Claim | None":
     claim: Claim | None = marked(item, "claim")
     return claim
+
+
+def wants_rewrite(item: pytest.Item) -> bool:
+    """Nobody asked to pay again for a cell that was only brought in."""
+    return item.config.getoption("recprompt_record") == "rewrite" and BROUGHT_IN not in item.stash

@@ -9,7 +9,7 @@ import pytest
 # Private, but the only way to give a gate's marks exactly the meaning that other tests' have.
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
-from pytest_recprompt.plugin.marks import cell_of, claim_of, marked, study_of
+from pytest_recprompt.plugin.marks import BROUGHT_IN, cell_of, claim_of, marked, study_of
 from pytest_recprompt.report.run import CellRun, GateRun, Run
 from pytest_recprompt.scoring.results import CellId
 from pytest_recprompt.stats.claims import Claim
@@ -51,6 +51,7 @@ def write_plan(items: Sequence[pytest.Item]) -> str:
             runs[study.name] = Run(study=study.name, k=study.k, baseline=baseline, cells=grid)
         if cell := cell_of(item):
             cells[study.name, cell._id].tests.append(item.nodeid)
+            cells[study.name, cell._id].selected |= BROUGHT_IN not in item.stash
         elif claim := claim_of(item):
             runs[study.name].gates.append(_gate_run(item, claim))
     # Other plugins may shuffle the tests; the plan is the same in any order.

@@ -1,58 +1,65 @@
 """Running a cell's test, in whichever process pytest puts it."""
 
-import time
+from collections import Counter
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_recprompt.plugin.marks import cell_of
+from pytest_recprompt.plugin.options import is_recording
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.cell_runner import CellRunner
+    from pytest_recprompt.plugin.delivery import Delivery
     from pytest_recprompt.scoring.results import CellResult
 
-RESULT = "recprompt_result"
+DELIVERY = "recprompt_delivery"
 """The attribute of a test's report that carries its cell's rows to the controller."""
-
-_STARTED = "recprompt_started"
 
 
 class Running:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._started: float = getattr(config, "workerinput", {}).get(_STARTED, time.time())
+    def __init__(self) -> None:
         self._runner: CellRunner | None = None
-        self._result: CellResult | None = None
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_STARTED] = self._started
+        self._delivery: Delivery | None = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if not (cell := cell_of(item)):
             return (yield)
+        runner = self._runner = self._runner or _start(item.session)
 
         def run() -> "CellResult":
             __tracebackhide__ = True
-            from pytest_recprompt.plugin.cell_runner import CellRunner
-
-            self._runner = self._runner or CellRunner(self._config, self._started)
-            self._result = self._result or self._runner.run(item, cell)
-            return self._result
+            self._delivery = self._delivery or runner.run(item, cell)
+            return self._delivery.result()
 
         cell._run = run
         try:
             return (yield)
         finally:
-            cell._run = self._result = None
+            cell._run = self._delivery = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if self._result and report.when == "teardown":
-            from pytest_recprompt.plugin.cell_runner import write_result
+        if self._delivery and report.when == "teardown":
+            from pytest_recprompt.plugin.delivery import write_delivery
 
-            setattr(report, RESULT, write_result(self._result))
+            setattr(report, DELIVERY, write_delivery(self._delivery))
         return report
+
+
+def _start(session: pytest.Session) -> "CellRunner":
+    from pytest_recprompt.plugin.cell_runner import CellRunner
+    from pytest_recprompt.plugin.forecast import forecasts
+    from pytest_recprompt.plugin.recording import reach_controller
+
+    config = session.config
+    controller = reach_controller(config) if is_recording(config) else None
+    if controller and controller.dispatcher.wants_forecast():
+        calls: Counter[str] = Counter()
+        for forecast in forecasts(config, session.items):
+            calls[forecast.model] += forecast.tally.calls
+        controller.dispatcher.expect(calls)
+    return CellRunner(config, controller)

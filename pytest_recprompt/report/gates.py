@@ -6,8 +6,9 @@ from typing import Literal
 import msgspec
 
 from pytest_recprompt.report.run import GateRun, Run, Status
-from pytest_recprompt.scoring.results import CellId, Result
-from pytest_recprompt.stats.verdicts import Verdict, judge
+from pytest_recprompt.scoring.results import CellId, CellResult, Result, total_cost
+from pytest_recprompt.stats.comparison import Verdict
+from pytest_recprompt.stats.verdicts import judge
 from pytest_recprompt.text import printable
 
 Outcome = Literal["passed", "failed", "xfailed", "xpassed"]
@@ -42,17 +43,31 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
         more = [f"and {len(missing) - 10} more"] if len(missing) > 10 else []
         lines = [f"This gate cannot pass: {cause}.", *missing[:10], *more]
         return GateVerdict(gate.id, "fail", "failed", _message(lines))
-    verdict, lines, has_users = judge(gate.claim, results, run.k)
-    outcome: Outcome = "passed" if verdict == "pass" else "failed"
-    if gate.xfail is None or not has_users:
+    if gate.fault:
+        return GateVerdict(gate.id, "fail", "failed", _message([gate.fault]))
+    shared = {cell.id: cell.shared_cost for cell in run.cells}
+    own = {cell: _billed(CellResult(results[cell], shared[cell])) for cell in gate.claim.cells()}
+    accepted = {cell.id: _billed(cell.result(run.k)) for cell in gate.accepted}
+    verdict, lines, has_evidence = judge(gate.claim, own, run.k, accepted)
+    allowed = verdict == "inconclusive" and gate.claim.allow_inconclusive and has_evidence
+    outcome: Outcome = "passed" if verdict == "pass" or allowed else "failed"
+    if gate.xfail is None or not has_evidence:
         return GateVerdict(gate.id, verdict, outcome, _message(lines))
-    if verdict != "pass":
+    if outcome == "failed":
         outcome = "xfailed"
     elif gate.strict:
         outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
     else:
         outcome = "xpassed"
     return GateVerdict(gate.id, verdict, outcome, _message(lines))
+
+
+def _billed(result: CellResult) -> Sequence[Result]:
+    """The rows, each with its part of the shared calls, so that no cost can hide there."""
+    if result.shared_cost == 0:
+        return result.rows
+    part = result.shared_cost and result.shared_cost / result.users
+    return [msgspec.structs.replace(row, cost=total_cost([row.cost, part])) for row in result.rows]
 
 
 def _message(lines: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from pytest_recprompt.scoring.accepted import AcceptedCell
 from pytest_recprompt.scoring.results import CellId, Conversation
 from pytest_recprompt.stats.claims import Claim
 
@@ -19,6 +20,8 @@ class CellRun(msgspec.Struct, kw_only=True):
     dataset: str
     tests: list[str] = []
     """The node ids of its tests in this run."""
+    selected: bool = False
+    """And not only brought in."""
     status: Status = "unselected"
     users: int = 0
     shared_cost: float | None = 0.0
@@ -38,6 +41,10 @@ class GateRun(msgspec.Struct, kw_only=True):
     """The reasons of its marks; `strict` and `run` are those of xfail."""
     strict: bool = False
     run: bool = True
+    accepted: list[AcceptedCell] = []
+    """The accepted scores that it is judged against."""
+    fault: str | None = None
+    """Why they could not be read."""
 
     @property
     def is_left_out(self) -> bool:

@@ -1,7 +1,7 @@
 """One prompt on one problem: the chat, the attempts at a ranking, and the score."""
 
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Chat, Message
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Prompt
-from pytest_recprompt.scoring import metrics
 from pytest_recprompt.scoring.answers import parse_numbers
-from pytest_recprompt.scoring.results import Result, total_cost, total_tokens
+from pytest_recprompt.scoring.results import Result
+from pytest_recprompt.scoring.score import candidate_numbers, score
 
 ATTEMPTS = 5
 _TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
@@ -31,10 +31,10 @@ class _TurnedDownError(Exception):
 
 class ProblemRun:
     def __init__(self, prompt: Prompt, case: Case, phrases: Phrases, recorder: Recorder) -> None:
-        self.requests: list[list[Message]] = []
+        self.sent: list[tuple[list[Message], Mapping[str, Any]]] = []
+        self.calls: list[Call] = []
         self.shared_calls: dict[str, Call] = {}
         self._prompt, self._case, self._phrases, self._recorder = prompt, case, phrases, recorder
-        self._calls: list[Call] = []
         self._samples: dict[bytes, int] = {}
         self._attempts = 1
         self._finish_reason: str | None = None
@@ -50,12 +50,25 @@ class ProblemRun:
         # A prompt's own `except` must not turn an outage or a missing recording into a ranking.
         if self._fault:
             raise self._fault
-        return self._score(ranked, k)
+        model = self._recorder.model
+        return score(
+            self._case,
+            ranked,
+            self.calls,
+            k=k,
+            prompt=self._prompt.name,
+            model=model.name,
+            price=model.price,
+            attempts=self._attempts,
+            finish_reason=self._finish_reason,
+        )
 
     def _conduct(self) -> list[int]:
         chat = Chat(self._phrases, self._send)
         ids = self._prompt(chat)
-        return self._ask_for_ranking(chat) if ids is None else self._numbers(ids, "The prompt")
+        if ids is None:
+            return self._ask_for_ranking(chat)
+        return candidate_numbers(self._case, ids, "The prompt")
 
     def _send(self, messages: list[Message], settings: Mapping[str, Any], *, shared: bool) -> str:
         request, sample = self._request(messages, settings, shared)
@@ -63,7 +76,7 @@ class ProblemRun:
         if shared:
             self.shared_calls[call.key] = call
         else:
-            self._calls.append(call)
+            self.calls.append(call)
         if call.finish_reason in _TURNED_DOWN:
             raise _TurnedDownError
         return call.reply
@@ -80,7 +93,7 @@ class ProblemRun:
         ranked: list[int] = []
         while True:
             call = self._get(call_key(request, sample, self._attempts), messages, {}, is_last)
-            self._calls.append(call)
+            self.calls.append(call)
             ranked = ranked or read(call)
             if call.last or call.finish_reason in _TURNED_DOWN or self._attempts == ATTEMPTS:
                 return ranked
@@ -94,7 +107,7 @@ class ProblemRun:
         self, messages: list[Message], settings: Mapping[str, Any], shared: bool
     ) -> tuple[bytes, int]:
         """The request's digest, and how often this problem has now made that very request."""
-        self.requests.append(messages)
+        self.sent.append((messages, settings))
         request = self._recorder.digest(messages, settings)
         if shared:
             return request, 1
@@ -115,50 +128,7 @@ class ProblemRun:
             return []
         parse = self._prompt._parse
         ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
-        return [] if ids is None else self._numbers(ids, "The parser")
-
-    def _numbers(self, ids: Iterable[Any], source: str) -> list[int]:
-        numbers = self._case.numbers
-        if isinstance(ids, str | Mapping | set | frozenset) or not isinstance(ids, Iterable):
-            raise RecpromptError(
-                f"{source} returned a {type(ids).__name__}. "
-                "Return a list of candidate ids, best first, or nothing."
-            )
-        ranked = []
-        for item in ids:
-            try:
-                ranked.append(numbers[item])
-            except (KeyError, TypeError):
-                raise RecpromptError(
-                    f"{source} returned {item!r:.80}, which is not a candidate's id. "
-                    f"Return ids such as {next(iter(numbers))!r}, not numbers or items."
-                ) from None
-        return list(dict.fromkeys(ranked))
-
-    def _score(self, ranked: list[int], k: int) -> Result:
-        case, model, calls = self._case, self._recorder.model, self._calls
-        whole = len(ranked) == len(case.numbers)
-        ranking = ranked if whole else list(dict.fromkeys(ranked + case.shuffle))
-        rank = ranking.index(case.positive) + 1
-        return Result(
-            dataset=case.dataset,
-            user=case.problem.user,
-            user_type=case.problem.user_type,
-            model=model.name,
-            prompt=self._prompt.name,
-            rank=rank,
-            ndcg=metrics.ndcg(rank, k),
-            hit=metrics.hit(rank, k),
-            ranking=ranking,
-            positive=case.positive,
-            ranked=len(ranked),
-            attempts=self._attempts,
-            finish_reason=self._finish_reason,
-            latency=round(sum(call.latency for call in calls), 3),
-            input_tokens=total_tokens(call.input_tokens for call in calls),
-            output_tokens=total_tokens(call.output_tokens for call in calls),
-            cost=total_cost(call.cost(model.price) for call in calls),
-        )
+        return [] if ids is None else candidate_numbers(self._case, ids, "The parser")
 
     def _explained(self, error: Exception) -> RecpromptError:
         """The error with its user, and with the lines of users' own code that led to it."""

@@ -49,6 +49,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
+    problem: str | None = None
+    calls: str | None = None
+    """Digests of the problem and of the calls' keys: they tell what has changed since."""
 
 
 class Conversation(msgspec.Struct, frozen=True, kw_only=True):

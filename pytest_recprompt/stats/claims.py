@@ -8,7 +8,7 @@ import msgspec
 from pytest_recprompt.scoring.metrics import Metric
 from pytest_recprompt.scoring.results import CellId
 
-Relation = Literal["beats", "loses_to"]
+Relation = Literal["beats", "loses_to", "no_worse_than", "costs_no_more_than", "fails_no_more_than"]
 Test = Literal["wilcoxon", "lmem", "paired"]
 
 
@@ -21,6 +21,12 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     alpha: float = 0.05
     test: Test | None = None
     """None asks the paper's test and the paired test to agree."""
+    margin: float = 0.0
+    allow_inconclusive: bool = False
+    accepted: bool = False
+    """The references are cells of the accepted scores, and not of this run."""
 
     def cells(self) -> Iterator[CellId]:
-        yield from dict.fromkeys(cell for pair in self.pairs for cell in pair)
+        """Those that must run."""
+        sides = 1 if self.accepted else 2
+        yield from dict.fromkeys(cell for pair in self.pairs for cell in pair[:sides])

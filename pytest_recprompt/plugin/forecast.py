@@ -1,0 +1,82 @@
+"""What recording the selected cells would call and cost. Nothing is called."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import pytest
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+from vcr.record_mode import RecordMode
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.buyer import lane_name
+from pytest_recprompt.llm.calls import cost_of, read_recording
+from pytest_recprompt.llm.cassette import CallCassette, partial_path
+from pytest_recprompt.llm.library import Library, Shelf
+from pytest_recprompt.llm.prices import budget_price
+from pytest_recprompt.llm.rehearsal import Counting, Tally
+from pytest_recprompt.llm.rewrites import Rewrites
+from pytest_recprompt.plugin.cell import Cell
+from pytest_recprompt.plugin.datasets import problems_of
+from pytest_recprompt.plugin.marks import cell_of, study_of, wants_rewrite
+from pytest_recprompt.plugin.paths import cassette_name, cassette_path, cassettes_folder, shortened
+from pytest_recprompt.scoring.rehearsing import count_missing
+from pytest_recprompt.text import listed
+
+
+class Forecast(NamedTuple):
+    cell: str
+    model: str
+    tally: Tally
+    cost: float | None
+    error: str | None = None
+
+
+def forecasts(config: pytest.Config, items: Sequence[pytest.Item]) -> Iterator[Forecast]:
+    library = Library(cassettes_folder(config))
+    replaced = set(Rewrites(cassettes_folder(config)).replaced())
+    planned: dict[str, int] = {}
+    for item, cell in _cells_to_run(items):
+        study, model = study_of(item), cell.model
+        name, path = f"{study.name}: {cell._id}", cassette_path(config, study.name, cell._id)
+        rewrite = wants_rewrite(item)
+        anew = rewrite and cassette_name(config, path) not in replaced
+        try:
+            cassette = CallCassette(path, RecordMode.NONE) if anew else CallCassette.replay(path)
+            for call in read_recording(partial_path(path)).calls:
+                cassette.record(call)
+            counting = Counting(model, Shelf(library, path), None if rewrite else planned)
+            problems = problems_of(item, cell)
+            tally = count_missing(cell.prompt, model, problems, cassette, counting)
+        except RecpromptError as error:
+            yield Forecast(name, lane_name(model), Tally(), None, shortened(config, error))
+        else:
+            price = budget_price(model) if tally.calls else None
+            cost = cost_of(tally.input_tokens, tally.output_tokens, price)
+            yield Forecast(name, lane_name(model), tally, cost)
+
+
+def check_prices(items: Sequence[pytest.Item]) -> None:
+    models = {cell.model for _, cell in _cells_to_run(items)}
+    if unknown := sorted({model.name for model in models if budget_price(model) is None}):
+        raise pytest.UsageError(
+            f"--recprompt-budget cannot hold for {listed(unknown)}: the price is unknown. Give "
+            "each a price=(input, output) in USD per million tokens, or (0, 0) if it is free."
+        )
+
+
+def _cells_to_run(items: Sequence[pytest.Item]) -> list[tuple[pytest.Item, Cell]]:
+    """Each once, however many tests it has."""
+    found: dict[Cell, pytest.Item] = {}
+    for item in items:
+        if (cell := cell_of(item)) and not _is_left_out(item):
+            found[cell] = item if cell not in found or wants_rewrite(item) else found[cell]
+    return [(item, cell) for cell, item in found.items()]
+
+
+def _is_left_out(item: pytest.Item) -> bool:
+    with suppress(pytest.fail.Exception, TypeError):  # a bad mark is for its own test to report
+        xfail = evaluate_xfail_marks(item)
+        not_run = xfail and not xfail.run and not item.config.getoption("runxfail")
+        return bool(evaluate_skip_marks(item) or not_run)
+    return False

@@ -1,0 +1,74 @@
+"""The plugin's flags."""
+
+import argparse
+import math
+
+import pytest
+
+
+def add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("recprompt", "prompts and LLMs for ranking recommendations").addoption
+    add(
+        "--recprompt-record",
+        choices=["none", "new_episodes", "rewrite"],
+        default="none",
+        help="none (the default) replays and never calls a model; new_episodes records the calls "
+        "that are missing; rewrite records the selected cells anew.",
+    )
+    add(
+        "--recprompt-plan",
+        action="store_true",
+        help="Say what recording would call and cost. Calls nothing, and runs no test.",
+    )
+    add(
+        "--recprompt-budget",
+        type=_usd,
+        metavar="USD",
+        help="Cap what this run spends, over all workers.",
+    )
+    add(
+        "--recprompt-accept",
+        action="store_true",
+        help="Store the selected cells' scores as ACCEPTED, then judge the gates.",
+    )
+    add(
+        "--recprompt-accepted",
+        metavar="DIR",
+        help="Read ACCEPTED from another checkout, or from its cassettes folder.",
+    )
+    add(
+        "--recprompt-prune",
+        action="store_true",
+        help="Drop the recorded calls that fully run cells no longer use.",
+    )
+    add(
+        "--recprompt-out",
+        metavar="DIR",
+        help="Where reports go (default: reports/ in the rootdir).",
+    )
+
+
+def _usd(text: str) -> float:
+    try:
+        if 0 <= (amount := float(text.removeprefix("$"))) < math.inf:
+            return amount
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give an amount in USD, such as 5 or 0.25, not {text!r}")
+
+
+def check_options(config: pytest.Config) -> None:
+    if (accepted := config.getoption("recprompt_accepted")) is None:
+        return
+    if config.getoption("recprompt_accept"):
+        raise pytest.UsageError(
+            "--recprompt-accept stores scores in this checkout, and --recprompt-accepted reads "
+            "another's. Use one of the two."
+        )
+    if not accepted or not (config.invocation_params.dir / accepted).is_dir():
+        raise pytest.UsageError(f"--recprompt-accepted: there is no folder {accepted!r}.")
+
+
+def is_recording(config: pytest.Config) -> bool:
+    wanted = config.getoption("recprompt_record") != "none"
+    return wanted and not config.getoption("recprompt_plan")

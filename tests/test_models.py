@@ -1,0 +1,97 @@
+"""What the real litellm sends for each of the paper's models, to a simulated provider."""
+
+import pytest
+from loopback import completion
+
+from pytest_recprompt import models
+from pytest_recprompt.llm.key import model_digest
+
+THINKING = {"type": "enabled", "budget_tokens": 8000}
+CONVERSE = {
+    "output": {"message": {"role": "assistant", "content": [{"text": "[2, 1, 3]"}]}},
+    "stopReason": "end_turn",
+    "usage": {"inputTokens": 1000, "outputTokens": 10, "totalTokens": 1010},
+}
+ANTHROPIC = {
+    "id": "1",
+    "type": "message",
+    "role": "assistant",
+    "model": "m",
+    "content": [
+        {"type": "thinking", "thinking": "Perhaps [3, 1, 2]", "signature": "s"},
+        {"type": "text", "text": "[2, 1, 3]"},
+    ],
+    "stop_reason": "end_turn",
+    "usage": {"input_tokens": 1000, "output_tokens": 10},
+}
+
+
+@pytest.fixture
+def sent(project, server):
+    def record(name, reply, changes=""):
+        server.respond = lambda request: reply
+        project.dataset("d", 1)
+        project.study(
+            before="from pytest_recprompt import models",
+            prompts="[baseline]",
+            models=f"[models.{name}.replace(api_base={server.url!r}, api_key='k', {changes})]",
+        )
+        project.record().assert_outcomes(passed=1)
+        [row], [request] = project.rows(), server.requests
+        rates = getattr(models, name).price
+        assert row["cost"] == pytest.approx((1000 * rates[0] + 10 * rates[1]) / 1e6)
+        assert (row["ranking"][:3], row["attempts"]) == ([2, 1, 3], 1)
+        del request["messages"]
+        return request
+
+    return record
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("gpt_4o_mini", {"model": "gpt-4o-mini-2024-07-18", "temperature": 0.1}),
+        ("gpt_4_1_mini", {"model": "gpt-4.1-mini-2025-04-14", "temperature": 0.1}),
+        ("gpt_4_1", {"model": "gpt-4.1-2025-04-14", "temperature": 0.1}),
+        ("o3_mini", {"model": "o3-mini-2025-01-31"}),
+        ("o4_mini", {"model": "o4-mini-2025-04-16"}),
+        ("o3", {"model": "o3-2025-04-16"}),
+        ("phi_4", {"model": "microsoft/phi-4", "temperature": 0.1}),
+    ],
+)
+def test_openais_format(sent, name, expected):
+    assert sent(name, completion()) == expected
+
+
+@pytest.mark.parametrize(
+    "name", ["llama3_3_70b", "amazon_nova_lite", "claude_3_5_haiku", "claude_3_7_sonnet"]
+)
+def test_bedrocks_format(sent, name):
+    request = sent(name, (200, CONVERSE, {}), "aws_region_name='us-east-1'")
+    assert request["inferenceConfig"] == {"maxTokens": 2048, "temperature": 0.1}
+    assert not request.get("additionalModelRequestFields")
+
+
+def test_thinking_on_bedrock(sent):
+    request = sent("claude_3_7_sonnet_thinking", (200, CONVERSE, {}), "aws_region_name='us-east-1'")
+    assert request["inferenceConfig"] == {"maxTokens": 10048}
+    assert request["additionalModelRequestFields"]["thinking"] == THINKING
+
+
+def test_thinking_in_anthropics_format(sent):
+    own = "id='anthropic/claude-3-7-sonnet-20250219'"
+    request = sent("claude_3_7_sonnet_thinking", (200, ANTHROPIC, {}), own)
+    del request["system"]
+    assert request == {
+        "model": "claude-3-7-sonnet-20250219",
+        "max_tokens": 10048,
+        "thinking": THINKING,
+    }
+
+
+def test_their_part_of_the_cassette_key_never_changes():
+    digests = (model_digest(one.name, one.id, one.revision, one._settings) for one in models.PAPER)
+    assert (
+        " ".join(digest.hex()[:4] for digest in digests)
+        == "9cbb c189 b98a 047b 8ac9 2a21 216c e35b e92a 0029 5695 4f22"
+    )
