@@ -10,6 +10,8 @@ from pytest_recprompt.stats.mixed import mixed_model
 from pytest_recprompt.stats.paired import Paired, differences, holm, paired_test, wilcoxon
 from pytest_recprompt.stats.scores import Arm, Scores
 
+Pairs = dict[str, list[tuple[Arm, Arm]]]
+
 
 class WilcoxonRow(msgspec.Struct, frozen=True):
     prompt: str
@@ -45,7 +47,7 @@ class PairedRow(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def wilcoxon_rows(scores: Scores, baseline: str) -> Iterator[WilcoxonRow]:
-    for pairs in _pairs(scores, baseline).values():
+    for pairs in baseline_pairs(scores, baseline).values():
         for arm, reference in pairs:
             prompt, model = arm[0], arm[1] or reference[1]
             for name, users in scores.slices.items():
@@ -65,7 +67,7 @@ def paired_rows(scores: Scores, baseline: str) -> Iterator[PairedRow]:
     for name, users in scores.slices.items():
         for metric in METRICS:
             family: dict[str, Paired] = {}
-            for prompt, pairs in _pairs(scores, baseline).items():
+            for prompt, pairs in baseline_pairs(scores, baseline).items():
                 if len(changes := differences(*scores.paired(pairs, metric, users))):
                     family[prompt] = paired_test(changes)
             adjusted = holm({key: test.p for key, test in family.items() if test.p is not None})
@@ -87,9 +89,9 @@ def paired_rows(scores: Scores, baseline: str) -> Iterator[PairedRow]:
                 )
 
 
-def _pairs(scores: Scores, baseline: str) -> dict[str, list[tuple[Arm, Arm]]]:
+def baseline_pairs(scores: Scores, baseline: str) -> Pairs:
     """Each other prompt beside the baseline on the same model. A ranker meets every model."""
-    pairs: dict[str, list[tuple[Arm, Arm]]] = {}
+    pairs: Pairs = {}
     references = [arm for arm in scores.arms if arm[0] == baseline]
     for (prompt, model), reference in product(scores.arms, references):
         if prompt != baseline and (model is None or reference[1] in (None, model)):

@@ -1,17 +1,23 @@
-"""The one report object, from which every output is drawn. It is report.json as it stands."""
+"""The one report object, from which every output is drawn."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
 import msgspec
+import numpy as np
 
 from pytest_recprompt.report import comparisons
+from pytest_recprompt.report.answer import MARGIN, Answer, find_answer
+from pytest_recprompt.report.breakdown import GainRow, ScoreRow, gain_rows, score_rows
+from pytest_recprompt.report.examples import Example, find_examples
 from pytest_recprompt.report.gates import GateVerdict, judge_gate
 from pytest_recprompt.report.run import FORMAT, CellRun, Run
+from pytest_recprompt.report.warnings import Alert, find_warnings
 from pytest_recprompt.scoring import metrics
 from pytest_recprompt.scoring.results import CellId, CellResult, Result, all_known, total_tokens
-from pytest_recprompt.stats.scores import Scores
+from pytest_recprompt.stats.chance import chance
+from pytest_recprompt.stats.facts import Sheet
+from pytest_recprompt.stats.scores import Arm, Scores
 from pytest_recprompt.text import count
 
 
@@ -37,19 +43,27 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     partial: bool
     notes: list[str]
     chance: dict[metrics.Metric, float] | None
+    answer: Answer | None
+    warnings: list[Alert]
     cells: list[CellRow]
+    scores: list[ScoreRow]
+    gains: list[GainRow]
     wilcoxon: list[comparisons.WilcoxonRow]
     lmem: list[comparisons.MixedRow]
     paired: list[comparisons.PairedRow]
     gates: list[GateVerdict]
+    examples: list[Example]
+    """The one part that report.json leaves out, as run.json has the conversations."""
 
 
-def make_report(run: Run, rows: Sequence[Result]) -> Report:
+def make_report(run: Run, rows: Sequence[Result], margin: float = MARGIN) -> Report:
     results: dict[CellId, list[Result]] = defaultdict(list)
     for row in rows:
         results[CellId(row.prompt, row.model, row.dataset)].append(row)
     cells = [_cell_row(cell, results[cell.id]) for cell in run.cells if results[cell.id]]
-    scores = Scores(rows)
+    arms = list(dict.fromkeys((cell.prompt, cell.model) for cell in cells))
+    scores, sheet = Scores(rows), Sheet(rows)
+    pairs = comparisons.baseline_pairs(scores, run.baseline)
     lmem = list(comparisons.mixed_rows(scores, run.baseline))
     paired = list(comparisons.paired_rows(scores, run.baseline))
     return Report(
@@ -58,12 +72,17 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         baseline=run.baseline,
         partial=len(cells) < len(run.cells),
         notes=list(_notes(run, cells, paired, lmem)),
-        chance=_chance(rows, run.k),
+        chance=_chance(arms, sheet, run.k) if arms else None,
+        answer=find_answer(arms, sheet, run.k, margin) if arms else None,
+        warnings=list(find_warnings(arms, sheet, scores, pairs, run.k, margin)) if arms else [],
         cells=cells,
+        scores=list(score_rows(arms, sheet, scores, pairs, run.k)),
+        gains=list(gain_rows(scores, pairs)),
         wilcoxon=list(comparisons.wilcoxon_rows(scores, run.baseline)),
         lmem=lmem,
         paired=paired,
         gates=[judge_gate(gate, run, results) for gate in run.gates if not gate.is_left_out],
+        examples=list(find_examples(run, results)),
     )
 
 
@@ -82,19 +101,11 @@ def _cell_row(cell: CellRun, rows: Sequence[Result]) -> CellRow:
     )
 
 
-def _chance(rows: Sequence[Result], k: int) -> dict[metrics.Metric, float] | None:
+def _chance(arms: Sequence[Arm], sheet: Sheet, k: int) -> dict[metrics.Metric, float] | None:
     """What a random ranking of these problems scores on average."""
-    problems = {(row.dataset, row.user): len(row.ranking or ()) for row in rows}
-    sizes = Counter(sorted(problems.values()))
-    if not sizes or 0 in sizes:
-        return None
-    return {
-        name: fmean(
-            [fmean(metric(rank, k) for rank in range(1, size + 1)) for size in sizes],
-            list(sizes.values()),
-        )
-        for name, metric in metrics.METRICS.items()
-    }
+    sizes = np.fmax.reduce([sheet[arm].candidates for arm in arms])
+    means = {name: found[0] for name in metrics.METRICS if (found := chance(sizes, k, name))}
+    return means or None
 
 
 def _notes(

@@ -23,7 +23,9 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
     lines = (json_line(msgspec.structs.asdict(row) | {"format": FORMAT}) for row in ordered)
     write_whole(folder / RESULTS, lines)
     write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])
-    write_whole(folder / REPORT, [json_line(msgspec.to_builtins(report), indent=1)])
+    parts = msgspec.structs.asdict(report)
+    del parts["examples"]
+    write_whole(folder / REPORT, [json_line(msgspec.to_builtins(parts), indent=1)])
 
 
 def read_run(path: Path) -> Run:

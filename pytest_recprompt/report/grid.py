@@ -1,0 +1,46 @@
+"""Looking things up in a report, for the outputs that lay it out as prompts by models."""
+
+from pytest_recprompt.report.breakdown import ScoreRow
+from pytest_recprompt.report.report import Report
+from pytest_recprompt.report.wording import ALPHA, BETTER, WORSE
+from pytest_recprompt.scoring.metrics import Metric
+
+
+class Grid:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        cells = report.cells
+        self.prompts = sorted(
+            dict.fromkeys(cell.prompt for cell in cells), key=lambda name: name != report.baseline
+        )
+        self.models = sorted(dict.fromkeys(cell.model for cell in cells), key=lambda one: not one)
+        """None, for rankers, comes last."""
+        self.datasets = list(dict.fromkeys(cell.dataset for cell in cells))
+        types = {row.user_type for row in report.scores if row.user_type is not None}
+        self.user_types = sorted(types, key=lambda name: (name != "light", name))
+        self.paired = {
+            row.prompt: row for row in report.paired if (row.slice, row.metric) == ("all", "ndcg")
+        }
+        self._scores = {(r.prompt, r.model, r.dataset, r.user_type): r for r in report.scores}
+        self._tests = {
+            (row.prompt, row.model, row.slice, row.metric): row for row in report.wilcoxon
+        }
+
+    @property
+    def slices(self) -> list[str]:
+        """Without a dataset or a user type that holds everyone."""
+        parts = [names for names in (self.datasets, self.user_types) if len(names) > 1]
+        return [*(name for names in parts for name in names), "all"]
+
+    def row(self, prompt: str, model: str | None, slice: str = "all") -> ScoreRow | None:
+        dataset = slice if slice in self.datasets else None
+        user_type = None if slice in ("all", dataset) else slice
+        return self._scores.get((prompt, model, dataset, user_type))
+
+    def mark(self, prompt: str, model: str | None, metric: Metric, slice: str = "all") -> str:
+        """The paper's: by the one-sided Wilcoxon test against the baseline on this model."""
+        test = self._tests.get((prompt, model, slice, metric))
+        test = test or self._tests.get((prompt, None, slice, metric))
+        if test is None or min(test.p_better, test.p_worse) >= ALPHA:
+            return ""
+        return BETTER if test.p_better < ALPHA else WORSE
