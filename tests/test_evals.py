@@ -16,7 +16,7 @@ def replay(pytester, monkeypatch):
         options = ["-p", "no:cacheprovider", f"--recprompt-out={folder}"]
         result = pytester.runpytest_subprocess(*arguments, *options)
         assert result.ret == 0
-        files = {path.relative_to(folder): path.read_bytes() for path in folder.glob("*/*")}
+        files = {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
         return result.stdout.str(), files
 
     monkeypatch.setenv("COLUMNS", "100")

@@ -11,7 +11,7 @@ STAGES = ["data", "prompts", "llm", "scoring", "stats", "report", "plugin", "cli
 
 
 def imports_of(stage):
-    for path in (ROOT / "pytest_recprompt" / stage).glob("*.py"):
+    for path in (ROOT / "pytest_recprompt" / stage).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):
                 yield node.module
@@ -27,11 +27,12 @@ def test_imports_point_one_way_and_only_the_plugin_imports_pytest():
         assert ("plugin" in ours or ["pytest"] in modules) == (stage == "plugin")
 
 
-def test_the_wheel_holds_the_package_and_no_data(tmp_path):
+def test_the_wheel_holds_the_package_and_no_datasets(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
     assert {name.split("/")[0] for name in names} == {"pytest_recprompt"}
-    assert [name for name in names if not name.endswith(".py")] == ["pytest_recprompt/py.typed"]
+    others = {name.rpartition("/")[2] for name in names if not name.endswith(".py")}
+    assert others == {"py.typed", "page.html", "page.css", "page.js", "published.csv"}

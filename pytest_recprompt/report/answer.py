@@ -7,6 +7,7 @@ import msgspec
 
 from pytest_recprompt.report.breakdown import mean, total
 from pytest_recprompt.report.wording import ALPHA, about, arm_name, usd
+from pytest_recprompt.scoring.metrics import Metric
 from pytest_recprompt.stats.bounds import upper_bound, users_to_show
 from pytest_recprompt.stats.chance import chance, p_above_chance
 from pytest_recprompt.stats.facts import Sheet
@@ -23,6 +24,12 @@ class Option(msgspec.Struct, frozen=True):
     ndcg: float
     hit: float
     cost_per_1000: float | None
+    interval: tuple[float, float] | None
+    """Of nDCG, at 95%."""
+
+    @property
+    def scores(self) -> dict[Metric, float]:
+        return {"ndcg": self.ndcg, "hit": self.hit}
 
     @property
     def arm(self) -> Arm:
@@ -52,6 +59,10 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     cheapest: Pick
     caveats: list[str]
 
+    @property
+    def picks(self) -> list[Pick]:
+        return [self.most_accurate, self.cheapest][: len(self.options)]
+
 
 def find_answer(arms: Sequence[Arm], sheet: Sheet, k: int, margin: float) -> Answer:
     users = _common_users(arms, sheet)
@@ -61,7 +72,9 @@ def find_answer(arms: Sequence[Arm], sheet: Sheet, k: int, margin: float) -> Ans
     for arm, own in facts.items():
         cost = total(own.cost)
         each = None if cost is None else round(1000 * cost / size, 12)
-        options.append(Option(*arm, mean(own.ndcg), mean(own.hit), each))
+        ends = paired_test(own.ndcg).interval
+        interval = ends and (max(0.0, ends[0]), min(1.0, ends[1]))
+        options.append(Option(*arm, mean(own.ndcg), mean(own.hit), each, interval))
     options.sort(key=lambda option: (-option.ndcg, _cost(option)))
     best = options[0]
     leads = {one: differences(facts[best.arm].ndcg, facts[one.arm].ndcg) for one in options[1:]}
@@ -144,7 +157,7 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float) -> Pick:
         if (room := margin - best.ndcg + nearest.ndcg) > margin / 10:
             needed = users_to_show(room, leads[nearest], alpha)
             if needed > len(leads[nearest]):
-                reasons.append(f"Showing it that close takes {about(needed)}.")
+                reasons.append(f"Settling that one takes {about(needed)}.")
     if unpriced:
         reasons.append(f"The cost of {unpriced:,} of the {len(leads) + 1:,} is unknown.")
     option = None if pick.cost_per_1000 is None else pick

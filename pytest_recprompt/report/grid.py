@@ -1,5 +1,7 @@
 """Looking things up in a report, for the outputs that lay it out as prompts by models."""
 
+from collections.abc import Sequence
+
 from pytest_recprompt.report.breakdown import ScoreRow
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.wording import ALPHA, BETTER, WORSE
@@ -15,13 +17,15 @@ class Grid:
         )
         self.models = sorted(dict.fromkeys(cell.model for cell in cells), key=lambda one: not one)
         """None, for rankers, comes last."""
+        self.hosts: list[str | None] = [model for model in self.models if model] or [None]
+        """The models, for tables in which a ranker stands beside each model's prompts."""
         self.datasets = list(dict.fromkeys(cell.dataset for cell in cells))
         types = {row.user_type for row in report.scores if row.user_type is not None}
         self.user_types = sorted(types, key=lambda name: (name != "light", name))
         self.paired = {
             row.prompt: row for row in report.paired if (row.slice, row.metric) == ("all", "ndcg")
         }
-        self._scores = {(r.prompt, r.model, r.dataset, r.user_type): r for r in report.scores}
+        self.scores = {(r.prompt, r.model, r.dataset, r.user_type): r for r in report.scores}
         self._tests = {
             (row.prompt, row.model, row.slice, row.metric): row for row in report.wilcoxon
         }
@@ -32,10 +36,21 @@ class Grid:
         parts = [names for names in (self.datasets, self.user_types) if len(names) > 1]
         return [*(name for names in parts for name in names), "all"]
 
+    @staticmethod
+    def key(name: str | None, names: Sequence[str | None]) -> str:
+        """What stands for a name in the page's filters."""
+        return "" if name is None else str(names.index(name))
+
     def row(self, prompt: str, model: str | None, slice: str = "all") -> ScoreRow | None:
         dataset = slice if slice in self.datasets else None
         user_type = None if slice in ("all", dataset) else slice
-        return self._scores.get((prompt, model, dataset, user_type))
+        return self.scores.get((prompt, model, dataset, user_type))
+
+    def coverage(self, row: ScoreRow) -> frozenset[tuple[str, int]]:
+        """How many users of each dataset a row's means are over."""
+        names = [row.dataset] if row.dataset else self.datasets
+        parts = (self.scores.get((row.prompt, row.model, name, row.user_type)) for name in names)
+        return frozenset((part.dataset or "", part.users) for part in parts if part)
 
     def mark(self, prompt: str, model: str | None, metric: Metric, slice: str = "all") -> str:
         """The paper's: by the one-sided Wilcoxon test against the baseline on this model."""

@@ -41,6 +41,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     k: int
     baseline: str
     partial: bool
+    failed_cells: list[str]
     notes: list[str]
     chance: dict[metrics.Metric, float] | None
     answer: Answer | None
@@ -71,6 +72,7 @@ def make_report(run: Run, rows: Sequence[Result], margin: float = MARGIN) -> Rep
         k=run.k,
         baseline=run.baseline,
         partial=len(cells) < len(run.cells),
+        failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
         notes=list(_notes(run, cells, paired, lmem)),
         chance=_chance(arms, sheet, run.k) if arms else None,
         answer=find_answer(arms, sheet, run.k, margin) if arms else None,

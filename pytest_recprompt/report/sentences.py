@@ -1,11 +1,12 @@
 """What the terminal, the summary and the page all say."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.report.answer import Answer, Pick
 from pytest_recprompt.report.comparisons import PairedRow
 from pytest_recprompt.report.gates import GateVerdict
+from pytest_recprompt.report.grid import Grid
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.wording import ALPHA, BETTER, WORSE, p_value, usd
 from pytest_recprompt.scoring.metrics import metric_label
@@ -17,11 +18,9 @@ NOTHING_BEATS_CHANCE = "Nothing here is shown to beat a random ranking, so nothi
 
 def picks(answer: Answer, k: int) -> Iterator[tuple[str, str]]:
     """Each as a title and what follows it."""
-    best, cheapest = answer.most_accurate, answer.cheapest
-    yield best.title, _pick(best, k)
-    if len(answer.options) > 1:
-        same = cheapest.option == best.option
-        yield cheapest.title, f"the same. {cheapest.reason}" if same else _pick(cheapest, k)
+    for place, pick in enumerate(answer.picks):
+        same = place and pick.option == answer.most_accurate.option
+        yield pick.title, f"the same. {pick.reason}" if same else _pick(pick, k)
 
 
 def _pick(pick: Pick, k: int) -> str:
@@ -30,6 +29,35 @@ def _pick(pick: Pick, k: int) -> str:
     cost = option.cost_per_1000
     price = "unknown cost" if cost is None else f"{usd(cost)} USD per 1,000 users"
     return f"{option.name} ({metric_label('ndcg', k)} {option.ndcg:.3f}, {price}). {pick.reason}"
+
+
+def extent(grid: Grid) -> str:
+    users: dict[str, int] = defaultdict(int)
+    for cell in grid.report.cells:
+        users[cell.dataset] = max(users[cell.dataset], cell.users)
+    sizes = [
+        count(len(grid.prompts), "prompt"),
+        count(sum(map(bool, grid.models)), "model"),
+        count(len(grid.datasets), "dataset"),
+        count(sum(users.values()), "user"),
+    ]
+    total = whole_cost(grid.report)
+    cost = (
+        "The cost of all its calls is unknown."
+        if total is None
+        else f"All its calls cost {usd(total)} USD."
+    )
+    return f"{', '.join(sizes)}. {cost}" if users else "No results."
+
+
+def failed_cells(report: Report) -> Iterator[str]:
+    if cells := report.failed_cells:
+        more = f" and {len(cells) - 3:,} more" if len(cells) > 3 else ""
+        yield f"{count(len(cells), 'cell')} failed: {', '.join(cells[:3])}{more}."
+
+
+def worst_first(gates: Sequence[GateVerdict]) -> list[GateVerdict]:
+    return sorted(gates, key=lambda gate: (gate.outcome != "failed", gate.verdict == "pass"))
 
 
 def gate_name(gate: GateVerdict) -> str:

@@ -1,4 +1,4 @@
-"""A study's report folder: results.jsonl, run.json and report.json."""
+"""A study's report folder: results.jsonl, run.json, report.json and the documents."""
 
 import json
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import msgspec
 
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import json_line, read_lines, read_text, write_whole
+from pytest_recprompt.report.documents import write_documents
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.run import FORMAT, Run
 from pytest_recprompt.scoring.results import Result
@@ -26,6 +27,7 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
     parts = msgspec.structs.asdict(report)
     del parts["examples"]
     write_whole(folder / REPORT, [json_line(msgspec.to_builtins(parts), indent=1)])
+    write_documents(folder, report)
 
 
 def read_run(path: Path) -> Run:

@@ -1,0 +1,1 @@
+"""The paper's tables, and the formats that they are written in."""
