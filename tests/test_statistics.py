@@ -149,6 +149,13 @@ def test_small_wilcoxon_is_the_share_of_sign_flips(values):
     )
 
 
+@given(st.lists(st.integers(-6, 6).filter(bool), min_size=26, max_size=200))
+def test_large_wilcoxon_matches_scipy(values):
+    options = {"method": "asymptotic", "correction": False}
+    tails = [stats.wilcoxon(values, alternative=s, **options).pvalue for s in ("greater", "less")]
+    assert wilcoxon(np.array(values, dtype=float)) == pytest.approx(tails)
+
+
 @pytest.mark.parametrize("ties", [0, 1, 14, 100])
 def test_ties_do_not_count_in_wilcoxon(ties):
     assert wilcoxon(np.zeros(ties)) == (1, 1)

@@ -61,6 +61,9 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def picks(self) -> list[Pick]:
+        """What is recommended."""
+        if self.beats_chance is False:
+            return []
         return [self.most_accurate, self.cheapest][: len(self.options)]
 
 

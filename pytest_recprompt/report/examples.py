@@ -21,7 +21,7 @@ class Example(NamedTuple):
 
 
 def find_examples(run: Run, results: Mapping[CellId, Sequence[Result]]) -> Iterator[Example]:
-    """In the grid's order; in a cell, the largest disagreements and then the failures."""
+    """By cell, the baseline's last: the largest disagreements, and then the failures."""
     sampled: dict[CellId, dict[str, Conversation]] = {}
     for one in run.conversations:
         users = sampled.setdefault(CellId(one.prompt, one.model, one.dataset), {})
@@ -45,7 +45,7 @@ def find_examples(run: Run, results: Mapping[CellId, Sequence[Result]]) -> Itera
         # A ranker meets every model's baseline: show the one that was sampled.
         return max(sides, key=lambda side: bool(side.turns), default=None)
 
-    for cell in (one.id for one in run.cells):
+    for cell in sorted((one.id for one in run.cells), key=lambda one: one.prompt == run.baseline):
         examples = [
             Example(
                 one.why,

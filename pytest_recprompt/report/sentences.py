@@ -13,7 +13,14 @@ from pytest_recprompt.scoring.metrics import metric_label
 from pytest_recprompt.scoring.results import total_cost
 from pytest_recprompt.text import count
 
-NOTHING_BEATS_CHANCE = "Nothing here is shown to beat a random ranking, so nothing is recommended."
+
+def no_pick(answer: Answer, k: int) -> Iterator[str]:
+    if answer.beats_chance is False:
+        best = answer.options[0]
+        yield (
+            "Nothing here is shown to beat a random ranking, so nothing is recommended. The "
+            f"highest {metric_label('ndcg', k)} is {best.ndcg:.3f}, by {best.name}."
+        )
 
 
 def picks(answer: Answer, k: int) -> Iterator[tuple[str, str]]:
@@ -43,9 +50,9 @@ def extent(grid: Grid) -> str:
     ]
     total = whole_cost(grid.report)
     cost = (
-        "The cost of all its calls is unknown."
+        "The total cost is unknown."
         if total is None
-        else f"All its calls cost {usd(total)} USD."
+        else f"The calls cost {usd(total)} USD in all."
     )
     return f"{', '.join(sizes)}. {cost}" if users else "No results."
 
@@ -93,9 +100,9 @@ def gates_tally(report: Report) -> str:
 def paired_cells(row: PairedRow) -> list[str]:
     """The change, its 95% interval and Holm's p."""
     if row.p_holm is None or row.ties == row.users:
-        return [f"{row.difference:+.3f}", "cannot tell", "-"]
-    interval = "-" if row.low is None else f"{row.low:+.3f} to {row.high:+.3f}"
-    return [f"{row.difference:+.3f}", interval, p_value(row.p_holm)]
+        return [f"{row.difference:+z.3f}", "cannot tell", "-"]
+    interval = "-" if row.low is None else f"{row.low:+z.3f} to {row.high:+z.3f}"
+    return [f"{row.difference:+z.3f}", interval, p_value(row.p_holm)]
 
 
 def marks_legend(report: Report) -> str:

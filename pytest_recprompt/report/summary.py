@@ -24,8 +24,7 @@ def summary(grid: Grid) -> str:
         *([_text(note)] for note in report.notes),
     ]
     if answer := report.answer:
-        if answer.beats_chance is False:
-            blocks.append([f"**{sentences.NOTHING_BEATS_CHANCE}**"])
+        blocks += [[f"**{_text(text)}**"] for text in sentences.no_pick(answer, report.k)]
         blocks += [
             [f"**{name}:** {_text(text)}"] for name, text in sentences.picks(answer, report.k)
         ]

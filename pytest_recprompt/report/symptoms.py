@@ -103,10 +103,10 @@ def failed(facts: Facts, k: int, alpha: float) -> Evidence | None:
 
 
 def partial(facts: Facts, k: int, alpha: float) -> Evidence | None:
-    if (facts.ranked[facts.ranked > 0] == k).all():
-        return None  # a prompt that asks for the top k, and gets them
     text = f"gave a partial answer, of {k} or fewer candidates, for {{}}; the rest is random"
-    return _many(facts.is_short(k), alpha, text)
+    found = _many(facts.is_short(k), alpha, text)
+    # Worse are those so short that the random rest enters the score.
+    return found and found._replace(severity=found.severity + float(facts.is_short(k - 1).mean()))
 
 
 def cut_off(facts: Facts, k: int, alpha: float) -> Evidence | None:

@@ -82,9 +82,7 @@ def _legend(report: Report) -> Iterator[str]:
 
 def _advice(report: Report) -> Iterator[str]:
     if (answer := report.answer) and len(answer.options) > 1:
-        if answer.beats_chance is False:
-            yield sentences.NOTHING_BEATS_CHANCE
-        else:
-            yield from (f"{title}: {text}" for title, text in sentences.picks(answer, report.k))
-            yield from answer.caveats
+        yield from sentences.no_pick(answer, report.k)
+        yield from (f"{title}: {text}" for title, text in sentences.picks(answer, report.k))
+        yield from answer.caveats
     yield from (f"warning: {warning.message}" for warning in report.warnings)

@@ -107,7 +107,7 @@ def _too_few_users(scores: Scores, pairs: Pairs, margin: float) -> _Found:
         if needed > test.users and (test.tails is None or min(test.tails) >= ALPHA):
             message = (
                 f"Too few users to tell {prompt} from {own[0][1][0]}: they differ by "
-                f"{test.difference:+.3f} on {count(test.users, 'user')}, and showing a difference "
+                f"{test.difference:+z.3f} on {count(test.users, 'user')}, and showing a difference "
                 f"of {size:.2g} takes {about(needed)}."
             )
             found.append((abs(test.difference), Case(prompt, None, None, message)))

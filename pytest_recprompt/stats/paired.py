@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pytest_recprompt.stats.scores import Floats
 
@@ -41,16 +41,17 @@ def differences(scores: Floats, references: Floats) -> Floats:
 
 
 def wilcoxon(differences: Floats) -> Tails:
-    """The signed-rank test, with zeros dropped before the method is chosen."""
+    """The signed-rank test, with zeros dropped before the method is chosen.
+
+    scipy's exact method is wrong with ties, and importing scipy.stats would slow every run.
+    """
     nonzero = differences[differences != 0]
+    _, group, sizes = np.unique(np.abs(nonzero), return_inverse=True, return_counts=True)
+    ranks = (2 * sizes.cumsum() - sizes + 1)[group]  # doubled, so that ties' mean ranks are whole
     if len(nonzero) > _EXACT_UP_TO:
-        # scipy-stubs knows this method only by its former name.
-        z = stats.wilcoxon(  # type: ignore[call-overload]
-            nonzero, alternative="greater", method="asymptotic", correction=False
-        ).zstatistic
+        z = float((np.sign(nonzero) * ranks).sum()) / math.sqrt(np.square(ranks, dtype=float).sum())
         return Tails(float(special.ndtr(-z)), float(special.ndtr(z)))
-    # scipy's exact method is wrong with ties, so count the sign flips. Doubled ranks are whole.
-    ranks = np.rint(2 * stats.rankdata(np.abs(nonzero))).astype(int)
+    # The share of all sign flips that are as extreme.
     ways = np.zeros(ranks.sum() + 1)
     ways[0] = 1
     for rank in ranks:
@@ -64,7 +65,7 @@ def paired_test(differences: Floats) -> Paired:
     """The t test on one or more differences."""
     users = len(differences)
     wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
-    mean = math.fsum(differences) / users
+    mean = math.fsum(differences.tolist()) / users
     interval = tails = None
     if np.ptp(differences) > 1e-11:
         error = float(differences.std(ddof=1)) / math.sqrt(users)

@@ -63,7 +63,7 @@ def difference_plot(grid: Grid) -> Iterator[Drawing]:
         colour = ("better" if row.difference > 0 else "worse") if shown else "muted"
         for number in range(len(grid.models)):
             if found := by_model.get((row.prompt, number)):
-                tip = f"{arm_name((row.prompt, found[0]))}: {found[1]:+.3f}"
+                tip = f"{arm_name((row.prompt, found[0]))}: {found[1]:+z.3f}"
                 marker = series(number, axis.place(found[1]), y + 6)
                 drawing.shapes.append(marker._replace(size=2.7, tip=tip))
         if row.low is not None and row.high is not None:

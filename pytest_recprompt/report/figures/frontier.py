@@ -88,7 +88,7 @@ def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, titl
         hollow = one.prompt == grid.report.baseline
         drawing.shapes.append(markers[one]._replace(size=4.5, hollow=hollow, tip=tip))
     for one in named:
-        _add_label(drawing, fitted(one.prompt, 150), points[one], taken, "ink")
+        _add_label(drawing, fitted(one.prompt, 150), points[one], taken, markers[one].colour)
 
     models = {one.model for one in options}
     keys = [(m or RANKERS, series(n)) for n, m in enumerate(grid.models) if m in models]

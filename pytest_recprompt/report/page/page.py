@@ -67,13 +67,13 @@ def _score_cells(row: ScoreRow) -> list[tuple[str, str]]:
     tone, interval = "", "-"
     if row.low is not None and row.high is not None:
         tone = "better" if row.low > 0 else "worse" if row.high < 0 else ""
-        interval = f"{row.low:+.3f} to {row.high:+.3f}"
+        interval = f"{row.low:+z.3f} to {row.high:+z.3f}"
     return [
         ("words", row.prompt),
         ("words", row.model or "-"),
         ("", f"{row.ndcg:.3f}"),
         ("", f"{row.hit:.3f}"),
-        (tone, "-" if row.difference is None else f"{row.difference:+.3f}"),
+        (tone, "-" if row.difference is None else f"{row.difference:+z.3f}"),
         ("", interval),
         ("", wording.usd(row.cost_per_1000)),
         ("", wording.percent(row.failure_rate)),

@@ -84,9 +84,9 @@ def gain_table(grid: Grid) -> Iterator[Table]:
             if (prompt, model) in gains:
                 net += marks.count(BETTER) - marks.count(WORSE)
             gain, mark = gains.get((prompt, model)), marks[0] if len(set(marks)) == 1 else ""
-            entries.append(MISSING if gain is None else Entry(f"{100 * gain:+.1f}", gain, mark))
+            entries.append(MISSING if gain is None else Entry(f"{100 * gain:+z.1f}", gain, mark))
         known = [entry.value for entry in entries if entry.value is not None]
-        mean = Entry(f"{100 * fmean(known):+.1f}", fmean(known)) if known else MISSING
+        mean = Entry(f"{100 * fmean(known):+z.1f}", fmean(known)) if known else MISSING
         ranked.append([Entry(prompt), *entries, mean, Entry(f"{net:+}" if net else "0", net)])
     ranked.sort(key=lambda row: (-(row[-1].value or 0), -(row[-2].value or 0)))
     if ranked:
