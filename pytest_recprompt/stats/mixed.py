@@ -11,10 +11,12 @@ factorisation for each evaluation, whatever the number of rows.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, special
+from threadpoolctl import ThreadpoolController
 
 from pytest_recprompt.scoring.metrics import METRICS
 from pytest_recprompt.stats.scores import Arm, Floats, Mask, Scores
@@ -35,14 +37,21 @@ def mixed_model(scores: Scores, reference: str, users: Mask) -> dict[str, Effect
     if reference not in prompts or len(prompts) < 2:
         return None
     prompts.remove(reference)
-    model = _Model(scores, arms, prompts, users)
-    if not model.can_be_fitted():
-        return None
-    coefs, errors = model.fit()
+    # The matrices are tiny: on a busy machine, BLAS's threads would only wait for each other.
+    with _thread_pools().limit(limits=1):
+        model = _Model(scores, arms, prompts, users)
+        if not model.can_be_fitted():
+            return None
+        coefs, errors = model.fit()
     return {
         prompt: Effect(float(coef), float(se), float(2 * special.ndtr(-abs(coef / se))))
         for prompt, coef, se in zip(prompts, coefs[1:], errors[1:], strict=True)
     }
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 class _Model:
