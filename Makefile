@@ -16,7 +16,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	$(BIN)/python benchmarks/replay.py
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/parsers.py
 	$(BIN)/python benchmarks/prepare.py
 

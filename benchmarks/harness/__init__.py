@@ -1,0 +1,1 @@
+"""What the parts share: generated inputs, simulated models and measured runs."""

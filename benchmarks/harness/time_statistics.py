@@ -1,0 +1,18 @@
+"""Print the seconds that the statistics of a report folder take, and how many tests they are.
+
+No command computes them alone, so this is the one benchmark that imports internals.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from pytest_recprompt.report.report import make_report
+from pytest_recprompt.report.storage import RESULTS, RUN, read_results, read_run
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    run, rows = read_run(folder / RUN), read_results(folder / RESULTS)
+    started = time.perf_counter()
+    report = make_report(run, rows)
+    print(time.perf_counter() - started, len(report.wilcoxon), len(report.paired), len(report.lmem))

@@ -1,0 +1,30 @@
+"""Ten one-call prompts on one dataset, at two sizes. Their difference leaves out fixed costs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from harness.datasets import write_8kb_dataset
+from harness.project import Project
+from harness.table import Row
+
+PROMPTS = """[baseline, emotion, re_reading, both_inst, recency_focused, roleplay_user,
+    roleplay_expert, roleplay_frederick, mock, echo]"""
+CELLS, FEW, MANY, REPEATS = 10, 200, 2000, 3
+
+
+def measure(work: Path) -> Iterator[Row]:
+    few, many = (_cpu(work / f"scaling-{users}", users) for users in (FEW, MANY))
+    further = 1000 * (many - few) / (CELLS * (MANY - FEW))
+    details = f"{CELLS} cells sharing a dataset; 8 KB a Baseline request"
+    yield Row("Each further one-call problem", further, "ms of CPU", at_most=0.15, details=details)
+    details = f"{few:.2f} s for {FEW} users, {many:.2f} s for {MANY:,}; medians of {REPEATS} runs"
+    yield Row("Ten times the users", many / few, "times the CPU", at_most=11, details=details)
+
+
+def _cpu(folder: Path, users: int) -> float:
+    project = Project(folder)
+    write_8kb_dataset(folder / "generated.jsonl", users)
+    project.write_study(PROMPTS, ["simulated('simulated')"])
+    project.generate_recordings()
+    return median(project.run(rankings=CELLS * users).cpu for _ in range(REPEATS))
