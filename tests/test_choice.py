@@ -40,7 +40,9 @@ def test_equal_prompts_seldom_have_a_winner():
 def test_prompts_that_are_too_far_behind_seldom_pass_as_close():
     def worse(ranking, positive, user):  # each loses 6% of its users, so it is 0.06 behind
         others = [number for number in ranking if number != positive]
-        return [*others, positive] if ranking[0] * 10 + ranking[1] in unlucky else [positive, *others]
+        return (
+            [*others, positive] if ranking[0] * 10 + ranking[1] in unlucky else [positive, *others]
+        )
 
     unlucky = {12, 23, 34, 45, 56}  # 5 of the 90 ways to start a random ranking
     wrong = 0
