@@ -1,4 +1,4 @@
-"""The two tiny models behind the shipped recordings. evals/README.md says how to serve them."""
+"""The two tiny models behind the shipped recordings, as llama.cpp's llama-server served them."""
 
 from pytest_recprompt import Model
 

@@ -2,7 +2,7 @@
 
 from smollm2 import large
 
-from pytest_recprompt import Study, parse_titles, prompt
+from pytest_recprompt import ACCEPTED, Study, parse_titles, prompt
 from pytest_recprompt.prompts import baseline
 
 
@@ -25,3 +25,5 @@ def test_ranking(cell):
 
 
 test_by_name_beats_baseline = study.expect(by_name).beats(baseline)
+test_by_name_is_no_worse = study.expect(by_name).no_worse_than(ACCEPTED, margin=0.05)
+test_by_name_costs_no_more = study.expect(by_name).costs_no_more_than(ACCEPTED, margin=0.2)

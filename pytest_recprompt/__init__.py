@@ -1,7 +1,7 @@
 """Find the prompt and the LLM that rank recommendations best, and gate them in CI.
 
-The public interface is what this module, `pytest_recprompt.prompts` and `pytest_recprompt.models`
-list in `__all__`.
+The public interface is what this module, and its `prompts`, `models` and `rankers`, list in
+`__all__`.
 """
 
 from importlib import import_module
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.prompts.prompt import Prompt, prompt
     from pytest_recprompt.scoring.answers import parse_numbers, parse_titles
     from pytest_recprompt.scoring.results import CellResult, Result
+    from pytest_recprompt.traffic.ranker import Ranker, ranker
 
 __all__ = [
     "ACCEPTED",
@@ -27,6 +28,7 @@ __all__ = [
     "Model",
     "Problem",
     "Prompt",
+    "Ranker",
     "RecpromptError",
     "Reply",
     "Result",
@@ -34,6 +36,7 @@ __all__ = [
     "parse_numbers",
     "parse_titles",
     "prompt",
+    "ranker",
 ]
 
 # pytest imports this package in every project, so each name is loaded on first use.
@@ -45,6 +48,7 @@ _MODULES = {
     "Model": "llm.model",
     "Problem": "data.problem",
     "Prompt": "prompts.prompt",
+    "Ranker": "traffic.ranker",
     "RecpromptError": "errors",
     "Reply": "llm.model",
     "Result": "scoring.results",
@@ -52,6 +56,7 @@ _MODULES = {
     "parse_numbers": "scoring.answers",
     "parse_titles": "scoring.answers",
     "prompt": "prompts.prompt",
+    "ranker": "traffic.ranker",
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name

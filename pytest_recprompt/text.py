@@ -31,3 +31,7 @@ def listed(names: Sequence[object], most: int = 20) -> str:
     """Users' names for things, quoted and kept short."""
     shown = ", ".join(repr(str(name)[-80:]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def without_middle(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"

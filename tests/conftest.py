@@ -32,7 +32,8 @@ def plugin_modules():
 
 @pytest.fixture(scope="session")
 def litellm_modules():
-    import_module("pytest_recprompt.llm.provider")
+    for module in ("pytest_recprompt.llm.provider", "openai.resources.chat", "requests"):
+        import_module(module)
 
 
 @pytest.fixture

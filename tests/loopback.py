@@ -46,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         script = self.server.script
         status, body, headers = script.pop(0) if script else self.server.respond(request)
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {"content-type": "application/json", **headers}.items():
             self.send_header(name.replace("_", "-"), value)

@@ -23,7 +23,7 @@ def test_the_most_accurate_and_the_cheapest_that_is_nearly_as_good():
 
 def test_a_cheaper_one_that_only_looks_close_is_not_recommended():
     found = answer(
-        cell("baseline", users=30, skill=2, cost=0.001), cell("long", users=30, skill=2.4, cost=1)
+        cell("baseline", users=30, skill=2, cost=0.001), cell("long", users=30, skill=2.2, cost=1)
     )
     assert found.cheapest.option == found.most_accurate.option
     assert found.options[0].ndcg - found.options[1].ndcg < found.margin

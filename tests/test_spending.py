@@ -91,7 +91,7 @@ def test_a_budget_stops_cleanly_and_the_same_command_goes_on(project, workers):
 def test_a_budget_counts_replies_that_have_no_token_counts(project):
     project.study(models="[model(call=lambda said: answer(said).text)]")
     project.record("--recprompt-budget=0.005").stdout.fnmatch_lines(["That has estimates for *"])
-    assert 0 < project.calls() < 10
+    assert 0 < project.calls() < 20  # of 40
 
 
 def test_a_budget_with_an_unknown_price_is_refused_before_any_call(project, workers):

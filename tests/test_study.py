@@ -158,10 +158,10 @@ def test_a_project_with_no_study_sees_and_loads_nothing(pytester):
 
 
 def test_the_public_names():
-    names = "Cell CellResult Chat Model Problem Prompt RecpromptError Reply Result Study"
-    assert pytest_recprompt.__all__ == [*names.split(), "parse_numbers", "parse_titles", "prompt"]
-    assert all(
-        getattr(pytest_recprompt, name).__name__ == name for name in pytest_recprompt.__all__
-    )
+    classes = "Cell CellResult Chat Model Problem Prompt Ranker RecpromptError Reply Result Study"
+    names = [*classes.split(), "parse_numbers", "parse_titles", "prompt", "ranker"]
+    assert pytest_recprompt.__all__ == ["ACCEPTED", *names]
+    assert all(getattr(pytest_recprompt, name).__name__ == name for name in names)
+    assert repr(pytest_recprompt.ACCEPTED) == "ACCEPTED"
     extras = set(prompts.__all__) - {prompt.name for prompt in prompts.PAPER}
     assert extras == {"PAPER", "COMBINED", "self_refine", "self_consistency"}

@@ -41,7 +41,7 @@ def positive_last(ranking, positive, user):
         (["chance"], {"skill": 0}, r"no better than chance: nDCG@3 0\.\d+ on 200 users.* 0\.213"),
         (["same_answer", "chance"], {"edit": copies_the_example}, r"\[3,1,2,...\], 200 times in"),
         (["position"], {"edit": likes_the_seventh}, r"candidate 7 first in 5\d% of its answers"),
-        (["inverse", "chance"], {"edit": lists_places}, r"0\.4\d+ under that inverse reading"),
+        (["inverse"], {"edit": lists_places}, r"0\.4\d+ under that inverse reading"),
         (["failed"], {"edit": every_fourth(ranked=0)}, "anything for 50 of 200 users"),
         (["partial"], {"edit": every_fourth(ranked=2)}, "3 or fewer candidates, for 50 of 200"),
         (["partial"], {"ranked": 3}, "3 or fewer candidates, for 200 of 200"),

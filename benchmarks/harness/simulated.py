@@ -1,4 +1,4 @@
-"""A simulated model. Its replies have realistic sizes, depend only on the request, and mean nothing."""
+"""The simulated model behind the benchmarks: its replies have realistic sizes and mean nothing."""
 
 import random
 import zlib

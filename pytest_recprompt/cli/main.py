@@ -7,6 +7,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from pytest_recprompt.cli.init import init
 from pytest_recprompt.cli.prepare import prepare
 from pytest_recprompt.cli.report import report
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
@@ -31,7 +32,7 @@ class _Commands(click.Group):
             raise _BadInput(printable_lines(error)) from None
 
 
-@click.group(cls=_Commands, commands=[prepare, report])
+@click.group(cls=_Commands, commands=[init, prepare, report])
 @click.version_option(package_name="pytest-recprompt")
 def main() -> None:
-    """Prepare datasets for pytest-recprompt, and report on its results."""
+    """Start a pytest-recprompt project, prepare its datasets, and report on its results."""

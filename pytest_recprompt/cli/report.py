@@ -32,7 +32,8 @@ def report(paths: tuple[Path, ...], output: Path, baseline: str | None, k: int |
     """Merge results, judge their gates and write the reports.
 
     PATH is a report folder, a results.jsonl, or a CSV file with the columns user, dataset,
-    user_type, model, prompt and rank. Exits with 1 if a gate or a cell failed.
+    user_type, model, prompt and rank. Exits with 1 if a gate or a cell failed, or a
+    shard is missing.
     """
     # Imported here so that --help and the other commands do not wait for scipy.
     from pytest_recprompt.report.merging import load_studies
@@ -55,6 +56,9 @@ def report(paths: tuple[Path, ...], output: Path, baseline: str | None, k: int |
             for cell in run.cells
             if cell.status in ("failed", "lost")
         ]
+        if run.shards:
+            missing = ", ".join(f"{number}/{run.shards.count}" for number in run.shards.missing())
+            failures.append(f"MISSING shard {missing} of {printable(run.study)}")
         failures += [
             f"FAILED {printable(gate.id)}\n{gate.message}"
             for gate in made.gates

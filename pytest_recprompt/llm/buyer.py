@@ -118,7 +118,7 @@ class Buyer:
                 key=request.key, reply=text, latency=round(latency, 3), price=listed, **fields
             )
             costs = [cost for cost in (call.cost(model.price), call.cost(None)) if cost is not None]
-            charge.answered, charge.usd = True, max(costs, default=None)
+            charge.answered, charge.usd = 1, max(costs, default=None)
             store(msgspec.structs.replace(call, price=model.price or listed))
 
     def _stopping_the_model(self, error: ModelError) -> ModelError:
@@ -153,7 +153,3 @@ def _wait(state: tenacity.RetryCallState) -> float:
     # The dispatcher holds the whole model back for as long as the provider asks.
     asked = isinstance(error, OutageError) and error.retry_after is not None
     return 0 if asked else _BACKOFF(state)
-
-
-def lane_name(model: Model) -> str:
-    return model.name if model.id == model.name else f"{model.name} ({model.id})"

@@ -18,6 +18,17 @@ FORMAT = 1
 _CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
 
+class Http(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The rest of a ranker's response, whose body is the call's reply."""
+
+    method: str
+    status: int
+    headers: tuple[tuple[str, str], ...] = ()
+    base64: bool = False
+    redacted: bool = False
+    """It held a credential, which only the real service can give again."""
+
+
 class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str
     reply: str
@@ -30,6 +41,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     price: Price | None
     last: bool = False
     """This attempt ended its problem, so replay asks for no further one, whatever the parser."""
+    http: Http | None = None
 
     def cost(self, declared: Price | None) -> float | None:
         return cost_of(self.input_tokens, self.output_tokens, declared or self.price)

@@ -46,7 +46,11 @@ def _fingerprint(value: object) -> str:
 
 def changes(recorded: Header, current: Header) -> list[str]:
     lines = [
-        *_changed("The model's", recorded.model, current.model),
+        *_changed(
+            "The model's" if "id" in recorded.model else "The ranker's",
+            recorded.model,
+            current.model,
+        ),
         *_changed("The model's", recorded.settings, current.settings),
     ]
     for old, new in zip_longest(recorded.turn_settings, current.turn_settings):

@@ -128,7 +128,7 @@ class Dispatcher:
             self.stop(EVERY_MODEL, "the budget does not cover the next call")
         return False
 
-    def settle(self, ticket: int, answered: bool, usd: float | None) -> None:
+    def settle(self, ticket: int, answered: int, usd: float | None) -> None:
         """Close a ticket. A cost that is not known counts at its estimate."""
         with self.changed:
             _, model, reserved = self._tickets.pop(ticket)

@@ -12,8 +12,8 @@ from pytest_recprompt.llm.recorder import Request
 from pytest_recprompt.prompts.chat import Message
 
 # For a model with no recording.
-_BYTES_PER_TOKEN = 3.5
-_RANKING_TOKENS, _TURN_TOKENS, _REASONING_TOKENS = 40, 400, 1500
+BYTES_PER_TOKEN = 3.5
+_RANKING_TOKENS, TURN_TOKENS, _REASONING_TOKENS = 40, 400, 1500
 
 _BYTES_AROUND_A_MESSAGE = 18
 
@@ -27,7 +27,7 @@ class Estimator:
         settings = request.settings
         output = self._usual_output[request.is_ranking]
         if output is None:
-            output = _RANKING_TOKENS if request.is_ranking else _TURN_TOKENS
+            output = _RANKING_TOKENS if request.is_ranking else TURN_TOKENS
             thinks = settings.get("thinking") or settings.get("reasoning_effort")
             # A model that is sent no temperature is most likely one that reasons.
             output += _REASONING_TOKENS if thinks or settings.get("temperature") is None else 0
@@ -78,7 +78,7 @@ class Estimator:
         for recordings in (own, same_dataset, everything):
             if pairs := [pair for one in recordings for pair in self._measured(one)]:
                 return sum(size for size, _ in pairs) / sum(tokens for _, tokens in pairs)
-        return _BYTES_PER_TOKEN
+        return BYTES_PER_TOKEN
 
     def _measured(self, recording: Recording) -> Iterator[tuple[int, int]]:
         """The bytes and the tokens of the requests that a cassette keeps in full."""

@@ -85,7 +85,7 @@ class Model:
         for valid, rule in [
             (id is None or isinstance(id, str), "id= is litellm's name for the model"),
             (call is None or callable(call), "call= is a function of the messages"),
-            (_is_price(price), "price= is (input, output), in USD per million tokens"),
+            (is_price(price), "price= is (input, output), in USD per million tokens"),
             (type(concurrency) is int and concurrency > 0, "concurrency= is an int from 1"),
             (_is_pace(requests_per_minute), "requests_per_minute= is a number above 0"),
             (type(retries) is int and retries >= 0, "max_retries= is an int from 0"),
@@ -119,7 +119,7 @@ def _is_pace(pace: object) -> bool:
     return pace is None or (isinstance(pace, int | float) and 0 < pace < math.inf)
 
 
-def _is_price(price: object) -> bool:
+def is_price(price: object) -> bool:
     return price is None or (
         isinstance(price, tuple | list)
         and len(price) == 2

@@ -7,18 +7,24 @@ from typing import Any
 
 from pytest_recprompt.llm.key import CREDENTIAL
 
+SECRET = "[secret]"
+
 _SHORTEST_SECRET = 6
 _IN_A_URL = re.compile(r"(?<=://)[^\s/@]+(?=@)|(?<=key=)[^\s&'\"]+")
 
 
 def redact(text: str, settings: Mapping[str, Any]) -> str:
+    for secret in known_secrets(settings):
+        text = text.replace(secret, SECRET)
+    return _IN_A_URL.sub(SECRET, text)
+
+
+def known_secrets(settings: Mapping[str, Any]) -> list[str]:
+    """Those in the settings and in the environment, the longest first."""
     tokens = [value for name, value in os.environ.items() if name.endswith("_TOKEN")]
     secrets = {*_secrets(settings), *_secrets(os.environ), *tokens}
     secrets |= {word for secret in secrets for word in secret.split()[1:]}  # "Bearer sk-..."
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[secret]")
-    return _IN_A_URL.sub("[secret]", text)
+    return sorted((one for one in secrets if len(one) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def _secrets(values: Mapping[str, Any], inside_one: bool = False) -> Iterator[str]:

@@ -20,7 +20,7 @@ class StoppedError(ModelError):
 
 @dataclass
 class Charge:
-    answered: bool = False
+    answered: int = 0
     usd: float | None = 0.0
 
 

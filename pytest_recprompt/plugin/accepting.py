@@ -20,11 +20,15 @@ from pytest_recprompt.scoring.results import CellId, CellResult, Result
 from pytest_recprompt.text import count
 
 
-def accept(config: pytest.Config, run: Run, rows: Sequence[Result]) -> str:
+def accept(config: pytest.Config, run: Run, rows: Sequence[Result], brought_in: set[str]) -> str:
     """Store the cells that were selected, or that a selected gate holds to ACCEPTED."""
     gates = [gate for gate in run.gates if gate.claim.accepted and not gate.is_left_out]
     held = {cell for gate in gates for cell in gate.claim.cells()}
-    wanted = [cell for cell in run.cells if cell.tests and (cell.selected or cell.id in held)]
+    wanted = [
+        cell
+        for cell in run.cells
+        if cell.tests and (cell.id in held or not brought_in.issuperset(cell.tests))
+    ]
     results: dict[CellId, list[Result]] = defaultdict(list)
     for row in rows:
         results[CellId(row.prompt, row.model, row.dataset)].append(row)

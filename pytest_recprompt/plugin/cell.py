@@ -9,6 +9,7 @@ import pytest
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.prompt import Prompt
 from pytest_recprompt.scoring.results import CellId, CellResult
+from pytest_recprompt.traffic.ranker import Ranker
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,13 @@ class DatasetFile:
 
 @dataclass(eq=False, repr=False)
 class Cell:
-    """One (prompt, model, dataset) of a study. Each of the three has a `name`."""
+    """One (prompt, model, dataset) of a study. Each of the three has a `name`.
 
-    prompt: Prompt
-    model: Model
+    A ranker stands in the prompt's place, and has no model.
+    """
+
+    prompt: Prompt | Ranker
+    model: Model | None
     dataset: DatasetFile
     _run: Callable[[], CellResult] | None = field(default=None, init=False)
 
@@ -39,7 +43,13 @@ class Cell:
 
     @property
     def _id(self) -> CellId:
-        return CellId(self.prompt.name, self.model.name, self.dataset.name)
+        return CellId(self.prompt.name, self.model.name if self.model else None, self.dataset.name)
+
+    def _with_model(self) -> tuple[Prompt, Model]:
+        """For a cell that is known not to be a ranker's."""
+        assert isinstance(self.prompt, Prompt)
+        assert self.model
+        return self.prompt, self.model
 
     def __repr__(self) -> str:
         return f"Cell({str(self._id)!r})"

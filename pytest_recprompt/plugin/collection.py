@@ -1,6 +1,7 @@
 """Collection: bring in the cells that a selection needs, and hand the gates to the controller."""
 
 from collections.abc import Generator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -9,6 +10,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.plugin.marks import BROUGHT_IN, EXPECTATIONS, claim_of, study_of
 from pytest_recprompt.plugin.options import is_recording
 from pytest_recprompt.text import count, printable
+from pytest_recprompt.traffic.stand_in_keys import stand_in_keys
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.study import Study
@@ -48,7 +50,8 @@ class Collection:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         before = len(self._made)
-        report = yield
+        with stand_in_keys() if _may_make_a_client(collector) else nullcontext():
+            report = yield
         # A doctest's module is never opened, and nor is one that --lf passes over.
         if not (
             isinstance(collector, pytest.Module) and collector in self._opened and report.passed
@@ -121,7 +124,7 @@ class Collection:
             output[PLAN] = self.plan
 
     def _make_plan(self, session: pytest.Session) -> None:
-        from pytest_recprompt.plugin import planning
+        from pytest_recprompt.plugin import planning, sharding
 
         self._open_classes()
         for item in self._made:
@@ -132,7 +135,13 @@ class Collection:
             from pytest_recprompt.plugin.forecast import check_prices
 
             check_prices(session.items)
-        self.plan = planning.write_plan(session.items)
+        shards, elsewhere = None, set[pytest.Item]()
+        if shard := config.getoption("recprompt_shard"):
+            shards, elsewhere = sharding.split(session.items, *shard)
+        self.plan = planning.write_plan(session.items, shards, elsewhere)
+        if elsewhere:
+            config.hook.pytest_deselected(items=[one for one in session.items if one in elsewhere])
+            session.items[:] = [item for item in session.items if item not in elsewhere]
 
     def _bring_in(self, session: pytest.Session, needed: list[pytest.Item]) -> None:
         if not needed:
@@ -172,3 +181,11 @@ class Collection:
             setattr(report, PLAN, self.plan)
             self._plan_sent = True
         return report
+
+
+def _may_make_a_client(collector: pytest.Collector) -> bool:
+    """The code behind a ranker often does as it is imported, and replay must need no key."""
+    if not isinstance(collector, pytest.Module) or is_recording(collector.config):
+        return False
+    source = collector.path.read_bytes()
+    return b"pytest_recprompt" in source and b"ranker" in source

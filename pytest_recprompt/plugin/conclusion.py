@@ -1,7 +1,7 @@
 """After the last cell: write each study's reports, and log its gates as ordinary tests."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,8 @@ from pytest_recprompt.report.report import make_report
 from pytest_recprompt.report.run import GateRun, Run
 from pytest_recprompt.report.storage import write_folder
 from pytest_recprompt.report.terminal import terminal_lines
-from pytest_recprompt.text import count, printable
+from pytest_recprompt.scoring.results import Result
+from pytest_recprompt.text import count, listed, printable
 
 _Location = tuple[str, int | None, str]
 
@@ -44,7 +45,7 @@ def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[
             done += _pruned(config, run, sum(one.pruned for one in deliveries[run.study]))
         if config.getoption("recprompt_accept"):
             try:
-                done.append(accept(config, run, rows))
+                done.append(accept(config, run, rows, ledger.brought_in))
             except RecpromptError as error:
                 done.append(f"error: nothing was accepted: {error}")
                 session.testsfailed += 1
@@ -59,12 +60,21 @@ def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[
         except RecpromptError as error:
             lines.append(f"error: {printable(error)} Choose another folder with --recprompt-out.")
             session.testsfailed += 1
+        if (user := config.getoption("recprompt_show")) is not None:
+            shown = [one.shown for one in deliveries[run.study] if one.shown]
+            lines += "\n".join(shown).split("\n") if shown else [_no_such_user(user, rows)]
         sections[printable(run.study)] = lines
         verdicts = {verdict.id: verdict for verdict in report.gates}
         for gate in run.gates:
-            if not stopped and not session.shouldfail:
+            if not (stopped or session.shouldfail or run.shards):
                 _log_gate(session, gate, verdicts.get(gate.id))
     return sections
+
+
+def _no_such_user(user: str, rows: Sequence[Result]) -> str:
+    users = list(dict.fromkeys(row.user for row in rows))
+    known = f" They have {listed(users, 5)}." if users else ""
+    return printable(f"No selected cell has a user {user!r} to show.{known}")
 
 
 def _pruned(config: pytest.Config, run: Run, calls: int) -> Iterator[str]:

@@ -60,7 +60,7 @@ def _plan_lines(found: Sequence[Forecast], config: pytest.Config) -> Iterator[st
         )
     cost, budget = total_cost(one.cost for one in lacking), config.getoption("recprompt_budget")
     if cost is None:
-        yield "A cost is unknown where a model has no price=, and litellm lists none."
+        yield "A cost is unknown where there is no price=, and litellm lists none."
     elif budget is not None:
         yield f"That is {'over' if cost > budget else 'within'} the budget of {budget:g} USD."
     mode = config.getoption("recprompt_record")

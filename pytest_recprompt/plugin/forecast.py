@@ -9,10 +9,10 @@ from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 from vcr.record_mode import RecordMode
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.buyer import lane_name
 from pytest_recprompt.llm.calls import cost_of, read_recording
 from pytest_recprompt.llm.cassette import CallCassette, partial_path
 from pytest_recprompt.llm.library import Library, Shelf
+from pytest_recprompt.llm.model import Price
 from pytest_recprompt.llm.prices import budget_price
 from pytest_recprompt.llm.rehearsal import Counting, Tally
 from pytest_recprompt.llm.rewrites import Rewrites
@@ -20,8 +20,10 @@ from pytest_recprompt.plugin.cell import Cell
 from pytest_recprompt.plugin.datasets import problems_of
 from pytest_recprompt.plugin.marks import cell_of, study_of, wants_rewrite
 from pytest_recprompt.plugin.paths import cassette_name, cassette_path, cassettes_folder, shortened
+from pytest_recprompt.scoring.ranker_run import count_missing_requests
 from pytest_recprompt.scoring.rehearsing import count_missing
 from pytest_recprompt.text import listed
+from pytest_recprompt.traffic.ranker import Ranker
 
 
 class Forecast(NamedTuple):
@@ -37,7 +39,7 @@ def forecasts(config: pytest.Config, items: Sequence[pytest.Item]) -> Iterator[F
     replaced = set(Rewrites(cassettes_folder(config)).replaced())
     planned: dict[str, int] = {}
     for item, cell in _cells_to_run(items):
-        study, model = study_of(item), cell.model
+        study = study_of(item)
         name, path = f"{study.name}: {cell._id}", cassette_path(config, study.name, cell._id)
         rewrite = wants_rewrite(item)
         anew = rewrite and cassette_name(config, path) not in replaced
@@ -45,20 +47,37 @@ def forecasts(config: pytest.Config, items: Sequence[pytest.Item]) -> Iterator[F
             cassette = CallCassette(path, RecordMode.NONE) if anew else CallCassette.replay(path)
             for call in read_recording(partial_path(path)).calls:
                 cassette.record(call)
-            counting = Counting(model, Shelf(library, path), None if rewrite else planned)
             problems = problems_of(item, cell)
-            tally = count_missing(cell.prompt, model, problems, cassette, counting)
+            if isinstance(cell.prompt, Ranker):
+                tally = count_missing_requests(cell.prompt, problems, cassette)
+            else:
+                prompt, model = cell._with_model()
+                counting = Counting(model, Shelf(library, path), None if rewrite else planned)
+                tally = count_missing(prompt, model, problems, cassette, counting)
         except RecpromptError as error:
-            yield Forecast(name, lane_name(model), Tally(), None, shortened(config, error))
+            yield Forecast(name, lane_of(cell), Tally(), None, shortened(config, error))
         else:
-            price = budget_price(model) if tally.calls else None
+            price = _price(cell) if tally.calls else None
             cost = cost_of(tally.input_tokens, tally.output_tokens, price)
-            yield Forecast(name, lane_name(model), tally, cost)
+            yield Forecast(name, lane_of(cell), tally, cost)
+
+
+def lane_of(cell: Cell) -> str:
+    """Whose limits and bill a cell's calls count towards."""
+    if not (model := cell.model):
+        return f"{cell.prompt.name} (a ranker)"
+    return model.name if model.id == model.name else f"{model.name} ({model.id})"
+
+
+def _price(cell: Cell) -> Price | None:
+    if isinstance(cell.prompt, Ranker):
+        return cell.prompt._price
+    return budget_price(cell._with_model()[1])
 
 
 def check_prices(items: Sequence[pytest.Item]) -> None:
-    models = {cell.model for _, cell in _cells_to_run(items)}
-    if unknown := sorted({model.name for model in models if budget_price(model) is None}):
+    unpriced = [cell for _, cell in _cells_to_run(items) if _price(cell) is None]
+    if unknown := sorted({(cell.model or cell.prompt).name for cell in unpriced}):
         raise pytest.UsageError(
             f"--recprompt-budget cannot hold for {listed(unknown)}: the price is unknown. Give "
             "each a price=(input, output) in USD per million tokens, or (0, 0) if it is free."

@@ -15,6 +15,7 @@ from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOnModel
 from pytest_recprompt.scoring.metrics import Metric
 from pytest_recprompt.scoring.results import CellId
 from pytest_recprompt.stats.claims import Claim, Relation, Test
+from pytest_recprompt.traffic.ranker import Ranker
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.study import Study
@@ -39,16 +40,22 @@ class Accepted:
 
 ACCEPTED = Accepted()
 
-Reference = Prompt | PromptOnModel | Accepted
+Reference = Prompt | Ranker | PromptOnModel | Accepted
 
 
 class Expectation:
     """The first half of a gate. Assign the result of a method to a name starting with `test_`."""
 
     def __init__(
-        self, study: "Study", cells: Sequence[CellId], user_type: str | None, metric: Metric
+        self,
+        study: "Study",
+        cells: Sequence[CellId],
+        model: str | None,
+        user_type: str | None,
+        metric: Metric,
     ) -> None:
         self._study, self._cells, self._user_type, self._metric = study, cells, user_type, metric
+        self._model = model
         self._gates: list[Gate] = []
         module = _importing_frame()
         self._line = module.f_lineno
@@ -140,8 +147,8 @@ class Expectation:
             accepted=isinstance(reference, Accepted),
         )
 
-    def _pairs(self, reference: Prompt | PromptOnModel) -> list[tuple[CellId, CellId]]:
-        study, model = self._study, None
+    def _pairs(self, reference: Prompt | Ranker | PromptOnModel) -> list[tuple[CellId, CellId]]:
+        study, model = self._study, self._model
         if isinstance(reference, PromptOnModel):
             model, reference = reference.model, reference.prompt
             study._check_known("model", model, study._models)
@@ -149,8 +156,7 @@ class Expectation:
         return [
             (cell, other)
             for cell in self._cells
-            if (other := CellId(reference.name, model or cell.model, cell.dataset)) != cell
-            and other in study._cells
+            for other in study._counterparts(cell, reference.name, model)
         ]
 
 

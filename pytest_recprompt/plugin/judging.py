@@ -32,7 +32,7 @@ class Judging:
     def _count_gates(self) -> None:
         """xdist counts only the tests that its workers run."""
         if self._session and self._ledger and self._tests_on_workers is not None:
-            gates = sum(len(run.gates) for run in self._ledger.runs)
+            gates = sum(len(run.gates) for run in self._ledger.runs if not run.shards)
             self._session.testscollected = self._tests_on_workers + gates
 
     @pytest.hookimpl(optionalhook=True)
@@ -79,6 +79,11 @@ class Judging:
 
             self._count_gates()  # a replaced worker resets the count
             self._sections = conclude(session, self._ledger, stopped=stopped)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        is_a_shard = self._ledger and self._config.getoption("recprompt_shard")
+        if is_a_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK  # there are more shards than cells
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for study, lines in self._sections.items():

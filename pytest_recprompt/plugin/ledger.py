@@ -7,13 +7,15 @@ import msgspec
 import pytest
 
 from pytest_recprompt.plugin.delivery import Delivery, read_delivery
+from pytest_recprompt.plugin.planning import Plan
 from pytest_recprompt.plugin.running import DELIVERY
 from pytest_recprompt.report.run import CellRun, Run, Status
 
 
 class Ledger:
     def __init__(self, plan: str) -> None:
-        self.runs = msgspec.convert(json.loads(plan), list[Run])
+        planned = msgspec.convert(json.loads(plan), Plan)
+        self.runs, self.brought_in = planned.runs, planned.brought_in
         self._outcomes: dict[str, set[str]] = {
             test: set() for run in self.runs for cell in run.cells for test in cell.tests
         }
@@ -43,9 +45,9 @@ class Ledger:
             if sent := [self._deliveries[test] for test in cell.tests if test in self._deliveries]:
                 sent[0].pruned = sum(delivery.pruned for delivery in sent)
                 cell.users, cell.shared_cost = len(sent[0].rows), sent[0].shared_cost
-                run.conversations += sent[0].conversations
                 deliveries.append(sent[0])
             cell.status = self._status(cell)
+        run.add_conversations(one for delivery in deliveries for one in delivery.conversations)
         return deliveries
 
     def _status(self, cell: CellRun) -> Status:

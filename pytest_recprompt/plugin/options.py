@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 
 import pytest
 
@@ -42,6 +43,17 @@ def add_options(parser: pytest.Parser) -> None:
         help="Drop the recorded calls that fully run cells no longer use.",
     )
     add(
+        "--recprompt-show",
+        metavar="USER",
+        help="Print that user's conversations in the selected cells.",
+    )
+    add(
+        "--recprompt-shard",
+        type=_shard,
+        metavar="I/N",
+        help="Run the I-th of N shares of the cells. Gates wait for `recprompt report`.",
+    )
+    add(
         "--recprompt-out",
         metavar="DIR",
         help="Where reports go (default: reports/ in the rootdir).",
@@ -57,7 +69,20 @@ def _usd(text: str) -> float:
     raise argparse.ArgumentTypeError(f"give an amount in USD, such as 5 or 0.25, not {text!r}")
 
 
+def _shard(text: str) -> tuple[int, int]:
+    if (match := re.fullmatch(r"(\d{1,4})/(\d{1,4})", text)) and 1 <= int(match[1]) <= int(
+        match[2]
+    ):
+        return int(match[1]), int(match[2])
+    raise argparse.ArgumentTypeError(f"give I/N with I from 1 to N, such as 1/4, not {text!r}")
+
+
 def check_options(config: pytest.Config) -> None:
+    if config.getoption("recprompt_shard") and config.getoption("recprompt_accept"):
+        raise pytest.UsageError(
+            "--recprompt-accept writes one file for a study, so it cannot be sharded. "
+            "Accept in one run, once the shards' cassettes are together."
+        )
     if (accepted := config.getoption("recprompt_accepted")) is None:
         return
     if config.getoption("recprompt_accept"):

@@ -1,7 +1,7 @@
 """What a selection of tests needs, and the plan that the controller checks a run against."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import msgspec
 import pytest
@@ -10,9 +10,15 @@ import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from pytest_recprompt.plugin.marks import BROUGHT_IN, cell_of, claim_of, marked, study_of
-from pytest_recprompt.report.run import CellRun, GateRun, Run
+from pytest_recprompt.report.run import CellRun, GateRun, Run, Shards
 from pytest_recprompt.scoring.results import CellId
 from pytest_recprompt.stats.claims import Claim
+
+
+class Plan(msgspec.Struct):
+    runs: list[Run]
+    brought_in: set[str]
+    """Node ids."""
 
 
 def needed_tests(selected: Sequence[pytest.Item], made: Sequence[pytest.Item]) -> list[pytest.Item]:
@@ -35,10 +41,13 @@ def _needed_cells(item: pytest.Item) -> Iterator[CellId]:
         cells = list(claim.cells())
         yield from cells
     for one in cells:
-        yield one._replace(prompt=study_of(item)._baseline.name)
+        study = study_of(item)
+        yield from study._counterparts(one, study._baseline.name)
 
 
-def write_plan(items: Sequence[pytest.Item]) -> str:
+def write_plan(
+    items: Sequence[pytest.Item], shards: Shards | None, elsewhere: Container[pytest.Item]
+) -> str:
     runs: dict[str, Run] = {}
     cells: dict[tuple[str, CellId], CellRun] = {}
     for item in items:
@@ -48,10 +57,11 @@ def write_plan(items: Sequence[pytest.Item]) -> str:
             grid = [CellRun(**cell._asdict()) for cell in study._cells]
             cells |= {(study.name, cell.id): cell for cell in grid}
             baseline = study._baseline.name
-            runs[study.name] = Run(study=study.name, k=study.k, baseline=baseline, cells=grid)
-        if cell := cell_of(item):
+            runs[study.name] = Run(
+                study=study.name, k=study.k, baseline=baseline, cells=grid, shards=shards
+            )
+        if (cell := cell_of(item)) and item not in elsewhere:
             cells[study.name, cell._id].tests.append(item.nodeid)
-            cells[study.name, cell._id].selected |= BROUGHT_IN not in item.stash
         elif claim := claim_of(item):
             runs[study.name].gates.append(_gate_run(item, claim))
     # Other plugins may shuffle the tests; the plan is the same in any order.
@@ -59,7 +69,8 @@ def write_plan(items: Sequence[pytest.Item]) -> str:
         planned.tests.sort()
     for run in runs.values():
         run.gates.sort(key=lambda gate: (gate.location, gate.id))
-    return json.dumps(msgspec.to_builtins([runs[name] for name in sorted(runs)]))
+    brought_in = {item.nodeid for item in items if BROUGHT_IN in item.stash}
+    return json.dumps(msgspec.to_builtins(Plan([runs[name] for name in sorted(runs)], brought_in)))
 
 
 def _gate_run(item: pytest.Item, claim: Claim) -> GateRun:

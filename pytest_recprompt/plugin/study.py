@@ -17,6 +17,7 @@ from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt
 from pytest_recprompt.scoring.metrics import METRICS, Metric
 from pytest_recprompt.scoring.results import CellId
+from pytest_recprompt.traffic.ranker import Ranker
 
 _Test = TypeVar("_Test", bound=Callable[..., Any])
 _Value = TypeVar("_Value")
@@ -25,23 +26,24 @@ _SLICES = ("all", "light", "heavy")
 
 
 class Study:
-    """Every prompt on every model and dataset.
+    """Every prompt on every model and dataset, and every ranker on every dataset.
 
     A model may be just its litellm id. Datasets are relative to the file that makes the study.
     `users` takes the first so many of each user type. `baseline` is the prompt that reports
-    compare the others with. `exclude` leaves out the cells for which it is true.
+    compare the others with: the paper's, or the first of a study of rankers alone.
+    `exclude` leaves out the cells for which it is true.
     """
 
     def __init__(
         self,
         name: str,
         *,
-        prompts: Iterable[Prompt],
-        models: Iterable[Model | str],
+        prompts: Iterable[Prompt | Ranker],
+        models: Iterable[Model | str] = (),
         datasets: Iterable[str | os.PathLike[str]],
         k: int = 3,
         users: int | None = None,
-        baseline: Prompt | None = None,
+        baseline: Prompt | Ranker | None = None,
         exclude: Callable[[Cell], object] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -57,15 +59,16 @@ class Study:
             if type(value) is not int or value < 1:
                 raise self._error(f"{option}= must be a whole number from 1, not {value!r}")
 
-        self._baseline = baseline or paper.baseline
         self._prompts = self._listed("prompts", prompts)
-        for one in (self._baseline, *self._prompts):
-            check_prompt(one)
         if baseline and baseline not in self._prompts:
             self._prompts.insert(0, baseline)
-        self._models = [
-            one if isinstance(one, Model) else Model(one) for one in self._listed("models", models)
-        ]
+        for one in self._prompts:
+            self._name_of(one)
+        rankers = [one for one in self._prompts if isinstance(one, Ranker)]
+        only_rankers = len(rankers) == len(self._prompts)
+        self._baseline = baseline or (rankers[0] if only_rankers else paper.baseline)
+        models = [] if only_rankers and not models else self._listed("models", models)
+        self._models = [one if isinstance(one, Model) else Model(one) for one in models]
         paths = [here.parent / one for one in self._listed("datasets", datasets)]
         self._datasets = [DatasetFile(path.stem, Path(os.path.normpath(path))) for path in paths]
         self._check_names()
@@ -73,8 +76,9 @@ class Study:
         grid = (
             Cell(prompt, model, dataset)
             for dataset in self._datasets
-            for model in self._models
+            for model in (*self._models, None)
             for prompt in self._prompts
+            if isinstance(prompt, Ranker) == (model is None)
         )
         self._cells: dict[CellId, Cell] = {
             cell._id: cell for cell in grid if not (exclude and exclude(cell))
@@ -93,7 +97,7 @@ class Study:
 
     def expect(
         self,
-        prompt: Prompt,
+        prompt: Prompt | Ranker,
         *,
         model: Model | str | None = None,
         dataset: str | None = None,
@@ -120,10 +124,10 @@ class Study:
             cell
             for cell in self._cells
             if cell.prompt == prompt.name
-            and model in (None, cell.model)
+            and (model is None or cell.model in (None, model))
             and dataset in (None, cell.dataset)
         ]
-        return Expectation(self, cells, user_type, metric)
+        return Expectation(self, cells, model, user_type, metric)
 
     def __repr__(self) -> str:
         return f"Study({self.name!r})"
@@ -143,21 +147,29 @@ class Study:
             "models": [model.name for model in self._models],
             "datasets": [dataset.name for dataset in self._datasets],
         }.items():
-            [(name, times)] = Counter(names).most_common(1)
-            if times > 1:
-                raise self._error(f"two {what} are named {name!r}. Give each its own name")
+            for name, times in Counter(names).items():
+                if times > 1:
+                    raise self._error(f"two {what} are named {name!r}. Give each its own name")
         for dataset in self._datasets:
             if dataset.name in _SLICES:
                 raise self._error(
                     f"reports use {dataset.name!r} for a slice of users. Rename {dataset.path}"
                 )
 
-    def _name_of(self, prompt: Prompt) -> str:
-        check_prompt(prompt)
+    def _counterparts(self, cell: CellId, prompt: str, model: str | None = None) -> list[CellId]:
+        """Another prompt's cells that a cell is compared with. A ranker meets every model."""
+        chosen = model or cell.model
+        models = [chosen] if chosen else [one.name for one in self._models]
+        found = (CellId(prompt, one, cell.dataset) for one in (*models, None))
+        return [other for other in found if other in self._cells and other != cell]
+
+    def _name_of(self, prompt: Prompt | Ranker) -> str:
+        if not isinstance(prompt, Ranker):
+            check_prompt(prompt)
         return prompt.name
 
     def _check_known(
-        self, what: str, name: str, known: Iterable[Prompt | Model | DatasetFile]
+        self, what: str, name: str, known: Iterable[Prompt | Ranker | Model | DatasetFile]
     ) -> None:
         names = [one.name for one in known]
         if name not in names:

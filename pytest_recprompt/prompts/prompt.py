@@ -83,7 +83,10 @@ def prompt(
 def check_prompt(value: object) -> None:
     if not isinstance(value, Prompt):
         name = getattr(value, "__name__", value)
-        raise RecpromptError(f"{name!r} is not a prompt. Put @prompt above its function.")
+        raise RecpromptError(
+            f"{name!r} is not a prompt. Put @prompt above its function. Code of your own that "
+            "ranks takes @ranker, and cannot be combined with a prompt."
+        )
 
 
 def lead_in(first: Prompt, chat: Chat) -> None:

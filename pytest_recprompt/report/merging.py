@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.report.ranks_csv import read_ranks
-from pytest_recprompt.report.run import CellRun, Run, Status
+from pytest_recprompt.report.run import CellRun, Run, Shards, Status
 from pytest_recprompt.report.storage import REPORT, RESULTS, RUN, read_results, read_run
 from pytest_recprompt.scoring import metrics
 from pytest_recprompt.scoring.results import CellId, Result, in_order
@@ -39,6 +41,8 @@ def load_studies(
     for run in runs.values():
         rows = _merge_rows([path for path, study in files if study in (None, run.study)], run.k)
         _fit_cells(run, rows)
+        if run.shards and not run.shards.missing():
+            run.shards = None
         run.baseline = _find_baseline(run, baseline)
         studies.append((run, rows))
     return studies
@@ -61,7 +65,11 @@ def _result_files(path: Path) -> Iterator[Path]:
 
 def _merge_run(merged: Run, run: Run, path: Path) -> None:
     gates = {gate.id: gate for gate in merged.gates}
-    same_gates = all(gates.setdefault(gate.id, gate).claim == gate.claim for gate in run.gates)
+    same_gates = all(
+        (first := gates.setdefault(gate.id, gate)).claim == gate.claim
+        and first.accepted == gate.accepted
+        for gate in run.gates
+    )
     if (merged.k, merged.baseline) != (run.k, run.baseline) or not same_gates:
         raise RecpromptError(
             f"{path}: k, the baseline or a gate differs from another run of {run.study!r}."
@@ -73,6 +81,19 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
     merged.cells = list(cells.values())
     merged.gates = sorted(gates.values(), key=lambda gate: (gate.location, gate.id))
     merged.stopped |= run.stopped
+    merged.add_conversations(run.conversations)
+    merged.shards = _merge_shards(merged.shards, run.shards, path)
+
+
+def _merge_shards(one: Shards | None, other: Shards | None, path: Path) -> Shards | None:
+    if not (one and other):
+        return one or other
+    if (one.count, one.selection) != (other.count, other.selection):
+        raise RecpromptError(
+            f"{path}: this is a shard of another run, with other cells or another number of "
+            "shards. Give every shard the same tests and the same N."
+        )
+    return replace(one, numbers=sorted({*one.numbers, *other.numbers}))
 
 
 def _merge_rows(paths: Sequence[Path], k: int) -> list[Result]:

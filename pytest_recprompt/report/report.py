@@ -67,6 +67,7 @@ def make_report(run: Run, rows: Sequence[Result], margin: float = MARGIN) -> Rep
     pairs = comparisons.baseline_pairs(scores, run.baseline)
     lmem = list(comparisons.mixed_rows(scores, run.baseline))
     paired = list(comparisons.paired_rows(scores, run.baseline))
+    judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
     return Report(
         study=run.study,
         k=run.k,
@@ -83,7 +84,7 @@ def make_report(run: Run, rows: Sequence[Result], margin: float = MARGIN) -> Rep
         wilcoxon=list(comparisons.wilcoxon_rows(scores, run.baseline)),
         lmem=lmem,
         paired=paired,
-        gates=[judge_gate(gate, run, results) for gate in run.gates if not gate.is_left_out],
+        gates=[judge_gate(gate, run, results) for gate in judged],
         examples=list(find_examples(run, results)),
     )
 
@@ -118,6 +119,12 @@ def _notes(
 ) -> Iterator[str]:
     if run.stopped:
         yield "The run was stopped early, so no gate can pass."
+    if run.shards:
+        numbers = ", ".join(map(str, run.shards.numbers))
+        yield (
+            f"Shard {numbers} of {run.shards.count}. No gate is judged until "
+            "`recprompt report` merges all the shards."
+        )
     if not cells:
         yield "There are no results: cannot tell which prompt is better."
         return

@@ -1,6 +1,7 @@
 """run.json: all that a report needs to know about a study's run, besides its results."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,6 +10,7 @@ from pytest_recprompt.scoring.results import CellId, Conversation
 from pytest_recprompt.stats.claims import Claim
 
 FORMAT = 1
+MAX_SHARDS = 9999
 
 Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected"]
 """Of a cell's tests. "unused" passed without running the cell; "lost" never reported back."""
@@ -20,8 +22,6 @@ class CellRun(msgspec.Struct, kw_only=True):
     dataset: str
     tests: list[str] = []
     """The node ids of its tests in this run."""
-    selected: bool = False
-    """And not only brought in."""
     status: Status = "unselected"
     users: int = 0
     shared_cost: float | None = 0.0
@@ -51,6 +51,18 @@ class GateRun(msgspec.Struct, kw_only=True):
         return self.skip is not None or not self.run
 
 
+class Shards(msgspec.Struct, frozen=True, kw_only=True):
+    """Those of a sharded run that are in these results."""
+
+    numbers: list[int]
+    count: Annotated[int, msgspec.Meta(ge=1, le=MAX_SHARDS)]
+    selection: str
+    """A digest of all the shards' cells: shards of different runs do not add up to one."""
+
+    def missing(self) -> list[int]:
+        return sorted(set(range(1, self.count + 1)) - set(self.numbers))
+
+
 class Run(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     study: str
@@ -61,4 +73,14 @@ class Run(msgspec.Struct, kw_only=True):
     gates: list[GateRun] = []
     stopped: bool = False
     """By -x or Ctrl-C."""
+    shards: Shards | None = None
+    """None for a whole run, which alone has verdicts."""
     conversations: list[Conversation] = []
+
+    def add_conversations(self, more: Iterable[Conversation]) -> None:
+        """Each once, and in one order however they came."""
+        both = {
+            (one.dataset, one.model or "", one.prompt, one.user, one.why): one
+            for one in (*self.conversations, *more)
+        }
+        self.conversations = [both[name] for name in sorted(both)]

@@ -1,22 +1,17 @@
 """A study's report folder: results.jsonl, run.json, report.json and the documents."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
-from pytest_recprompt.errors import RecpromptError, check_format
-from pytest_recprompt.files import json_line, read_lines, read_text, write_whole
+from pytest_recprompt.files import json_line, read_lines, read_record, read_text, write_whole
 from pytest_recprompt.report.documents import write_documents
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.run import FORMAT, Run
 from pytest_recprompt.scoring.results import Result
 
 RESULTS, RUN, REPORT = "results.jsonl", "run.json", "report.json"
-
-_Record = TypeVar("_Record")
 
 
 def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
@@ -31,21 +26,13 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
 
 
 def read_run(path: Path) -> Run:
-    return _record(read_text(path), Run, str(path))
+    return read_record(read_text(path), Run, FORMAT, str(path))
 
 
 def read_results(path: Path) -> list[Result]:
     lines = enumerate(read_lines(path), 1)
-    return [_record(line, Result, f"{path}:{number}") for number, line in lines if line.strip()]
-
-
-def _record(text: str, kind: type[_Record], where: str) -> _Record:
-    try:
-        fields = json.loads(text)
-        if isinstance(fields, dict):
-            check_format(fields.get("format", FORMAT), FORMAT, where)
-        return msgspec.convert(fields, kind)
-    except RecpromptError:
-        raise
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise RecpromptError(f"{where}: not a valid {kind.__name__.lower()}: {error}.") from None
+    return [
+        read_record(line, Result, FORMAT, f"{path}:{number}")
+        for number, line in lines
+        if line.strip()
+    ]

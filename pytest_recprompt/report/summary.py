@@ -8,9 +8,9 @@ from pytest_recprompt.report.grid import Grid
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.tables.markdown import escape, table_lines
 from pytest_recprompt.report.tables.table import MISSING, Entry, Table
-from pytest_recprompt.report.wording import shortened, usd
+from pytest_recprompt.report.wording import usd
 from pytest_recprompt.scoring.metrics import metric_label
-from pytest_recprompt.text import count
+from pytest_recprompt.text import count, without_middle
 
 _MOST_GATES, _MOST_EXPLAINED, _MOST_OPTIONS = 10, 3, 8
 
@@ -35,7 +35,7 @@ def summary(grid: Grid) -> str:
 
 
 def _text(text: str) -> str:
-    return escape(shortened(text, 500))
+    return escape(without_middle(text, 500))
 
 
 def _gates(report: Report) -> Iterator[str]:
@@ -57,9 +57,9 @@ def _leaders(grid: Grid, answer: Answer) -> Iterator[str]:
             Entry(f"{score:.3f}", mark=grid.mark(one.prompt, one.model, metric))
             for metric, score in one.scores.items()
         ]
-        model = Entry(shortened(one.model, 80)) if one.model else MISSING
+        model = Entry(without_middle(one.model, 80)) if one.model else MISSING
         rows.append(
-            [Entry(shortened(one.prompt, 80)), model, *scores, Entry(usd(one.cost_per_1000))]
+            [Entry(without_middle(one.prompt, 80)), model, *scores, Entry(usd(one.cost_per_1000))]
         )
     metrics = (metric_label(metric, report.k) for metric in answer.options[0].scores)
     header = ["prompt", "model", *metrics, "USD per 1,000 users"]

@@ -8,6 +8,7 @@ from pytest_recprompt.report.grid import Grid
 from pytest_recprompt.report.report import Report
 from pytest_recprompt.report.wording import RANKERS, percent, usd
 from pytest_recprompt.scoring.metrics import METRICS, metric_label
+from pytest_recprompt.stats.comparison import LEFT_OUT
 from pytest_recprompt.text import printable
 
 _GAP = "   "
@@ -27,7 +28,9 @@ def terminal_lines(report: Report, width: int) -> Iterator[str]:
         yield from wrapped(printable(sentence), rest="  ")
     for gate in report.gates:
         yield f"{sentences.gate_verdict(gate)}: {printable(sentences.gate_name(gate))}"
-        yield from wrapped(printable(gate.message.partition("\n")[0]), "  ", "  ")
+        verdict, *evidence = map(str.strip, gate.message.split("\n"))
+        for line in (verdict, *(line for line in evidence if line.startswith(LEFT_OUT))):
+            yield from wrapped(printable(line), "  ", "  ")
 
 
 def _table(grid: Grid, width: int) -> Iterator[str]:

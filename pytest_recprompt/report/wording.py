@@ -35,8 +35,3 @@ def about(users: int) -> str:
     """An estimate of users needed, rounded up to two digits."""
     step = 10 ** max(0, len(str(users)) - 2)
     return f"about {math.ceil(users / step) * step:,} users"
-
-
-def shortened(text: str, most: int) -> str:
-    """Without its middle, if it is too long."""
-    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"

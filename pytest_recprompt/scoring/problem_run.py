@@ -1,9 +1,7 @@
 """One prompt on one problem: the chat, the attempts at a ranking, and the score."""
 
-import traceback
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pytest_recprompt.data.problem import Case, Problem
@@ -12,17 +10,17 @@ from pytest_recprompt.llm.calls import Call
 from pytest_recprompt.llm.key import call_key
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL
 from pytest_recprompt.llm.recorder import MissingCallError, Recorder
-from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Chat, Message
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Prompt
 from pytest_recprompt.scoring.answers import parse_numbers
+from pytest_recprompt.scoring.explaining import explained
 from pytest_recprompt.scoring.results import Result
 from pytest_recprompt.scoring.score import candidate_numbers, score
+from pytest_recprompt.scoring.transcripts import Exchange
 
 ATTEMPTS = 5
 _TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
-_PACKAGE = Path(__file__).parents[1]
 
 
 class _TurnedDownError(Exception):
@@ -33,6 +31,7 @@ class ProblemRun:
     def __init__(self, prompt: Prompt, case: Case, phrases: Phrases, recorder: Recorder) -> None:
         self.sent: list[tuple[list[Message], Mapping[str, Any]]] = []
         self.calls: list[Call] = []
+        self.exchanges: list[Exchange] = []
         self.shared_calls: dict[str, Call] = {}
         self._prompt, self._case, self._phrases, self._recorder = prompt, case, phrases, recorder
         self._samples: dict[bytes, int] = {}
@@ -41,16 +40,17 @@ class ProblemRun:
         self._fault: Exception | None = None
 
     def result(self, k: int) -> Result:
+        model = self._recorder.model
         try:
             ranked = self._conduct()
         except _TurnedDownError:
             ranked = []
         except Exception as error:
-            raise self._fault or self._explained(error) from None
+            who, user = f"Prompt {self._prompt.name!r}", self._case.problem.user
+            raise self._fault or explained(who, user, error, model._settings) from None
         # A prompt's own `except` must not turn an outage or a missing recording into a ranking.
         if self._fault:
             raise self._fault
-        model = self._recorder.model
         return score(
             self._case,
             ranked,
@@ -121,6 +121,7 @@ class ProblemRun:
             self._fault = self._fault or fault
             raise
         self._finish_reason = call.finish_reason
+        self.exchanges.append((messages, call.reply))
         return call
 
     def _read(self, shown: Problem, call: Call) -> list[int]:
@@ -129,14 +130,3 @@ class ProblemRun:
         parse = self._prompt._parse
         ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
         return [] if ids is None else candidate_numbers(self._case, ids, "The parser")
-
-    def _explained(self, error: Exception) -> RecpromptError:
-        """The error with its user, and with the lines of users' own code that led to it."""
-        known = isinstance(error, RecpromptError)
-        said = str(error) if known else f"{type(error).__name__}: {error}"
-        lines = [f"Prompt {self._prompt.name!r} failed on user {self._case.problem.user!r}: {said}"]
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
-        lines += [f"  {frame.filename}:{frame.lineno}: {frame.line}" for frame in theirs[:5]]
-        settings = self._recorder.model._settings
-        return RecpromptError(redact("\n".join(lines), settings))

@@ -10,6 +10,8 @@ import msgspec
 
 _Number = TypeVar("_Number", int, float)
 
+Why = Literal["failure", "disagreement", "baseline"]
+
 
 class CellId(NamedTuple):
     prompt: str
@@ -61,7 +63,7 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     dataset: str
     user: str
-    why: Literal["failure", "disagreement", "baseline"]
+    why: Why
     """Why it was sampled. The baseline's stands beside another prompt's, for the same user."""
     candidates: list[str]
     """Their titles, in the order of their numbers."""

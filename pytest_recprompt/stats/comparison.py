@@ -13,6 +13,8 @@ from pytest_recprompt.stats.paired import differences, paired_test
 from pytest_recprompt.stats.scores import Scores
 from pytest_recprompt.text import count
 
+LEFT_OUT = "left out, as the other side lacks them"
+
 Verdict = Literal["pass", "fail", "inconclusive"]
 Results = Mapping[CellId, Sequence[Result]]
 
@@ -74,8 +76,7 @@ class Comparison:
             return []
         own, theirs = self._left_out
         return [
-            f"left out, as the other side lacks them: {count(own, 'problem')} of {self.name} "
-            f"and {theirs:,} of {self.reference}"
+            f"{LEFT_OUT}: {count(own, 'problem')} of {self.name} and {theirs:,} of {self.reference}"
         ]
 
 

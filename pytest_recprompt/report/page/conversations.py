@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from pytest_recprompt.report.examples import Example, Side
 from pytest_recprompt.report.grid import Grid
-from pytest_recprompt.report.wording import arm_name, shortened
-from pytest_recprompt.text import printable, printable_lines
+from pytest_recprompt.report.wording import arm_name
+from pytest_recprompt.text import printable, printable_lines, without_middle
 
 _LENGTHS = (20_000, 2000, 600)  # texts get shorter before any conversation is left out
 
@@ -62,7 +62,7 @@ class _Texts:
     def place(self, text: str) -> int:
         if text not in self._places:
             self._places[text] = len(self.encoded)
-            self.encoded.append(_json(printable_lines(shortened(text, self._length))))
+            self.encoded.append(_json(printable_lines(without_middle(text, self._length))))
             self.size += len(self.encoded[-1].encode()) + 1
         return self._places[text]
 

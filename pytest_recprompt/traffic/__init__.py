@@ -1,0 +1,1 @@
+"""Rankers, and the recording of their HTTP traffic."""
