@@ -2,13 +2,16 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: evals test lint bench lock
+.PHONY: evals test installed lint bench lock
 
 evals: $(READY)
 	$(BIN)/pytest evals
 
 test: $(READY)
 	$(BIN)/pytest tests -n auto
+
+installed: $(READY)
+	$(BIN)/pytest tests/installed/check_installed.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

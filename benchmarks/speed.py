@@ -13,9 +13,10 @@ from pathlib import Path
 import click
 from harness.process import BenchmarkError
 from harness.table import HEADER
-from parts import grid, recording, scaling, startup
+from parts import grid, peers, recording, scaling, startup
 
 PARTS = {
+    "peers": peers.measure,
     "scaling": scaling.measure,
     "grid": grid.replay,
     "statistics": grid.statistics,

@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-STAGES = ["data", "prompts", "llm", "scoring", "stats", "report", "plugin", "cli"]
+STAGES = ["data", "prompts", "llm", "traffic", "scoring", "stats", "report", "plugin", "cli"]
 
 
 def imports_of(stage):
@@ -27,7 +27,7 @@ def test_imports_point_one_way_and_only_the_plugin_imports_pytest():
         assert ("plugin" in ours or ["pytest"] in modules) == (stage == "plugin")
 
 
-def test_the_wheel_holds_the_package_and_no_datasets(tmp_path):
+def test_the_wheel_holds_the_package_and_no_dataset_but_the_shop(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
@@ -35,4 +35,6 @@ def test_the_wheel_holds_the_package_and_no_datasets(tmp_path):
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
     assert {name.split("/")[0] for name in names} == {"pytest_recprompt"}
     others = {name.rpartition("/")[2] for name in names if not name.endswith(".py")}
-    assert others == {"py.typed", "page.html", "page.css", "page.js", "published.csv"}
+    shop = {"shop.jsonl", "baseline.jsonl", "by_name.jsonl", "accepted.json", "workflow.yml"}
+    assert others - shop == {"py.typed", "page.html", "page.css", "page.js", "published.csv"}
+    assert others > shop

@@ -1,0 +1,169 @@
+"""2,000 one-call problems of 8 KB, replayed from a warm cache by this plugin and by its peers."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple
+
+from harness.datasets import write_8kb_dataset
+from harness.process import BenchmarkError, Usage, run
+from harness.project import RECORD, Project, bytes_in, read_lines
+from harness.server import Server
+from harness.table import Row
+
+PROBLEMS, REPEATS = 2000, 3
+EVALS = Path(__file__).parents[1] / "peers"
+
+
+class Tool(NamedTuple):
+    name: str
+    replay: Callable[[], Usage]
+    ndcg: Callable[[], float]
+    """Of the last run, to show that each tool did the same job."""
+    cache: Path
+    logs: Path
+
+
+def measure(work: Path) -> Iterator[Row]:
+    cpu = {}
+    with Server() as server:
+        ours, cases = _ours(work / "peers-recprompt", server)
+        peers = [
+            warm(_folder(work / f"peers-{warm.__name__[1:]}", cases), server)
+            for warm in (_promptfoo, _inspect, _recording)
+        ]
+        for tool in (ours, *peers):
+            server.calls.clear()
+            runs = [tool.replay() for _ in range(REPEATS)]
+            if server.calls or abs(tool.ndcg() - ours.ndcg()) > 1e-6:
+                raise BenchmarkError(f"{tool.name} called the model, or got another nDCG@3.")
+            cpu[tool], wall, peak = map(median, zip(*runs, strict=True))
+            cache, logs = bytes_in(tool.cache) / 1e6, bytes_in(tool.logs) / 1e6
+            details = (
+                f"{wall:.1f} s of wall time; {peak:,.0f} MB at peak; {cache:.1f} MB of cache; "
+                f"{logs:.1f} MB of logs and reports a run"
+            )
+            yield Row(f"{PROBLEMS:,} problems: {tool.name}", cpu[tool], "s of CPU", details=details)
+    share = 100 * cpu[ours] / min(cpu[peer] for peer in peers)
+    details = f"medians of {REPEATS} runs"
+    yield Row("Against the fastest peer", share, "% of its CPU", at_most=20, details=details)
+
+
+def _ours(folder: Path, server: Server) -> tuple[Tool, list[dict[str, object]]]:
+    """And the problems for the peers: the very requests that this plugin sent."""
+    project = Project(folder)
+    write_8kb_dataset(folder / "generated.jsonl", PROBLEMS)
+    project.write_study("[baseline]", [f"served({server.url!r}, 1)"])  # so they arrive in order
+    project.forget_recordings()
+    project.run(RECORD, rankings=PROBLEMS)
+    positives = {row["user"]: row["positive"] for row in project.results()}
+    users = [line["user"] for line in read_lines(folder / "generated.jsonl") if "user" in line]
+    cases: list[dict[str, object]] = [
+        {"text": call.messages[0]["content"], "positive": positives[user]}
+        for user, call in zip(users, server.calls, strict=True)
+    ]
+    return Tool(
+        "pytest-recprompt",
+        lambda: project.run(rankings=PROBLEMS),
+        lambda: fmean(row["ndcg"] for row in project.results()),
+        project.cassettes,
+        project.reports,
+    ), cases
+
+
+def _folder(folder: Path, cases: list[dict[str, object]]) -> Path:
+    for part in ("cache", "logs"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+    shutil.copytree(EVALS, folder, dirs_exist_ok=True)
+    (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    return folder
+
+
+def _promptfoo(folder: Path, server: Server) -> Tool:
+    package = folder / "node_modules/promptfoo/package.json"
+    if not package.exists():
+        run(["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", "promptfoo"], folder)
+    tests = [{"vars": case} for case in read_lines(folder / "cases.jsonl")]
+    (folder / "tests.json").write_text(json.dumps(tests))
+    switches = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
+    env = {f"PROMPTFOO_DISABLE_{name}": "1" for name in switches} | {
+        "PROMPTFOO_CACHE_PATH": str(folder / "cache"),
+        "PROMPTFOO_CONFIG_DIR": str(folder / "logs"),
+    }
+    command = [folder / "node_modules/.bin/promptfoo", "eval", "--no-progress-bar", "--no-table"]
+    replay = _warmed(command, folder, server, env)
+
+    def ndcg() -> float:
+        _runner([*command, "-o", "out.json"], folder, server, env)()
+        scored = json.loads((folder / "out.json").read_bytes())["results"]["results"]
+        return sum(one["score"] for one in scored) / PROBLEMS
+
+    name = f"promptfoo {json.loads(package.read_bytes())['version']}"
+    return Tool(name, replay, ndcg, folder / "cache", folder / "logs")
+
+
+def _inspect(folder: Path, server: Server) -> Tool:
+    scripts, name = _installed(folder, "inspect-ai")
+    command = [scripts / "inspect", "eval", "inspect_task.py", "--display=none"]
+    command += ["--model=openai-api/loopback/simulated"]
+    replay = _warmed(command, folder, server, {"INSPECT_CACHE_DIR": str(folder / "cache")})
+
+    def ndcg() -> float:
+        run(
+            [scripts / "inspect", "log", "dump", "--header-only", *folder.glob("logs/*.eval")],
+            folder,
+        )
+        [scores] = json.loads((folder / "last.log").read_bytes())["results"]["scores"]
+        return scores["metrics"]["mean"]["value"] * scores["scored_samples"] / PROBLEMS
+
+    return Tool(name, replay, ndcg, folder / "cache", folder / "logs")
+
+
+def _recording(folder: Path, server: Server) -> Tool:
+    scripts, name = _installed(folder, "pytest-recording")
+    command = [scripts / "pytest", "-q", "recorded_eval.py", "--rootdir=."]
+    _runner([*command, "--record-mode=once"], folder, server, {})()
+    return Tool(
+        name,
+        _runner(command, folder, server, {}),
+        lambda: sum(json.loads((folder / "logs/scores.json").read_bytes())) / PROBLEMS,
+        folder / "cache",
+        folder / "logs",
+    )
+
+
+def _installed(folder: Path, package: str) -> tuple[Path, str]:
+    """In an environment of its own. Returns its scripts, and its name with its version."""
+    scripts, pattern = folder / "env/bin", f"env/lib/*/*/{package.replace('-', '_')}-*.dist-info"
+    if not any(folder.glob(pattern)):
+        run([sys.executable, "-m", "venv", "env"], folder)
+        run([scripts / "pip", "install", "--quiet", package, "openai"], folder)
+    return scripts, f"{package} {next(folder.glob(pattern)).stem.partition('-')[2]}"
+
+
+def _warmed(
+    command: list[object], folder: Path, server: Server, env: dict[str, str]
+) -> Callable[[], Usage]:
+    (replay := _runner(command, folder, server, env))()
+    return replay
+
+
+def _runner(
+    command: list[object], folder: Path, server: Server, env: dict[str, str]
+) -> Callable[[], Usage]:
+    reach = {
+        f"{provider}_{name}": value
+        for provider in ("OPENAI", "LOOPBACK")
+        for name, value in (("BASE_URL", server.url), ("API_KEY", "unused"))
+    }
+
+    def once() -> Usage:
+        shutil.rmtree(folder / "logs", ignore_errors=True)
+        (folder / "logs").mkdir()
+        return run(command, folder, os.environ | reach | env)
+
+    return once
