@@ -21,6 +21,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/parsers.py
+	$(BIN)/python benchmarks/plan.py
 	$(BIN)/python benchmarks/prepare.py
 
 # Needs uv. The header and the annotations are left out so that the file names no index.

@@ -35,3 +35,8 @@ def test_the_readme_shows_the_shop_study_and_its_output(replay):
     blocks = dict(re.findall(r"```(python|text)\n(.*?)```", README, re.DOTALL))
     assert blocks["python"] in (ROOT / "evals/test_shop.py").read_text(encoding="utf-8")
     assert blocks["text"] in replay(ROOT / "evals/test_shop.py")[0]
+
+
+def test_the_shipped_studies_page_shows_the_movielens_table(replay):
+    [table] = re.findall(r"```text\n(.*?)```", (ROOT / "evals/README.md").read_text("utf-8"), re.S)
+    assert table in replay(ROOT / "evals/test_movielens.py")[0]

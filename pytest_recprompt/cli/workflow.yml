@@ -37,7 +37,7 @@ jobs:
               install -D "$scores" ".base/$scores"
             fi
           done
-          pytest evals -n auto --recprompt-accepted=.base
+          python -m pytest evals -n auto --recprompt-accepted=.base
 
       - name: Put the verdicts in the job summary
         if: ${{ !cancelled() }}

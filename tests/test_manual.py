@@ -1,0 +1,191 @@
+"""The manual's examples, run as they are written, in a project that `recprompt init` made."""
+
+import json
+import os
+import random
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+from loopback import completion
+
+from pytest_recprompt.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def init(folder):
+    result = CliRunner().invoke(main, ["init", str(folder)])
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (made := tmp_path / "project").mkdir()
+    return made
+
+
+@pytest.fixture
+def shell(folder):
+    def run(script, status=0, **more):
+        env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+        env |= {"COLUMNS": "100", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", **more}
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=folder, env=env, capture_output=True, encoding="utf-8"
+        )
+        assert status in (None, done.returncode), done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def follow(folder, shell, server):
+    """The hosted model of the examples is a simulated one on loopback."""
+    provider = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "unused"}
+    server.respond = lambda request: completion(json.dumps(list(range(1, 11))))
+
+    def run(page):
+        for kind, text in blocks(page):
+            if kind == "python":
+                (folder / text.partition("\n")[0].removeprefix("# ")).write_text(text)
+            elif kind == "sh":
+                shell(text, **provider)
+
+    return run
+
+
+def made_up_orders():
+    draw = random.Random(0)
+    yield "customer,sku,date,product_name"
+    for customer in range(40):
+        theme = draw.choice(["Garden", "Baking", "Guitar", "Camping", "Puppy", "Cycling"])
+        for day, number in enumerate(draw.sample(range(20), 8), 1):
+            yield f"c{customer},{theme}{number},2025-03-{day:02},{theme} {theme[:3]}{number}"
+
+
+def test_getting_started(folder, follow, server):
+    (folder / "orders.csv").write_text("\n".join(made_up_orders()))
+    follow("getting-started.md")
+    gates = json.loads((folder / "reports/orders/report.json").read_bytes())["gates"]
+    assert [gate["verdict"] for gate in gates] == ["pass", "pass"]
+    assert len(server.requests) == 40 * 7
+
+
+def test_rankers(folder, follow, server):
+    init(folder)
+    follow("rankers.md")
+    assert len(server.requests) == 100
+
+
+def test_ci_and_reports(folder, follow, shell):
+    init(folder)
+    init(folder.with_name("base"))
+    (folder / "ranks.csv").write_text("user,dataset,model,prompt,rank\nu,d,m,old,1\nu,d,m,new,2\n")
+    follow("ci.md")
+    shell("cp -r shards/1 part1; cp -r shards/2 part2")
+    follow("reports.md")
+    shell("diff -r again merged")
+
+
+def test_the_loop_prints_what_the_page_shows(folder, shell):
+    init(folder)
+    study = folder / "evals/test_shop.py"
+    for kind, text in blocks("changing-a-prompt.md"):
+        if kind == "python":
+            assert text in study.read_text()
+        elif kind == "diff":
+            old, new = ("".join(re.findall(f"^[{sign}](.*\n)", text, re.M)) for sign in "-+")
+            assert old in study.read_text()
+            study.write_text(study.read_text().replace(old, new))
+        else:
+            command, shown = text.removeprefix("$ ").split("\n", 1)
+            if "--recprompt-budget" in command:
+                # In place of the model, its real replies, as another study's to be copied.
+                (other := folder / "cassettes/other/shop/smollm2-1.7b").mkdir(parents=True)
+                shutil.copy(ROOT / "tests/recordings/by_name_in_one_turn.jsonl", other)
+            output = shell(command, status=None)
+            for part in shown.split("...\n"):
+                assert part in output
+
+
+def test_the_snippets_run(project):
+    pages = "prompts.md", "studies.md", "recording.md"
+    made, gates, models = (
+        "".join(text for kind, text in blocks(page) if kind == "python") for page in pages
+    )
+    project.study(
+        gates,
+        before=f"from collections import Counter\n{made}{models}",
+        prompts="[baseline, rephrase, react, dislikes, vote]",
+        models="[model('small'), model('large')]",
+    )
+    project.record("--recprompt-accept")
+    assert [seen for name, seen in project.outcomes().items() if "ranking" in name] == [
+        "passed"
+    ] * 10
+    assert len(project.verdicts()) == gates.count("study.expect")
+    assert project.verdicts()["test_holds"] == "pass"
+
+
+def test_the_reference_has_every_flag(project):
+    flags = set(re.findall(r"--recprompt-\w+", project.run("--help").stdout.str()))
+    assert flags == set(re.findall(r"--recprompt-\w+", (ROOT / "docs/reference.md").read_text()))
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("evals/**/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            if anchor:
+                titles = re.findall("^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in slugs, (page, anchor)
+
+
+def test_init_overwrites_nothing(folder, shell):
+    own = {".gitignore": "mine\n", "pyproject.toml": "", "evals/requirements.txt": "mine\n"}
+    (folder / "evals").mkdir()
+    for name, text in own.items():
+        (folder / name).write_text(text)
+    assert init(folder).endswith(f"cd {shlex.quote(str(folder))} && pytest evals\n")
+    assert {name: (folder / name).read_text() for name in own} == own
+    assert not (folder / "pytest.ini").exists()
+    assert "wrote" not in init(folder)
+    untracked = shell("git init -q; pytest evals >/dev/null; git ls-files -o --exclude-standard")
+    assert "accepted.json" in untracked
+    assert "reports/shop" not in untracked
+
+
+@pytest.mark.parametrize(
+    ("base", "labelled", "status"), [("kept", "false", 1), ("kept", "true", 0), ("new", "false", 0)]
+)
+def test_the_workflow_judges_against_the_base_branch(folder, shell, base, labelled, status):
+    init(folder)
+    if base == "kept":
+        shutil.copytree(folder / "cassettes", folder / ".base/cassettes")
+    study = folder / "evals/test_shop.py"
+    worse = study.read_text().replace("study = ", 'by_name = baseline.named("by_name")\nstudy = ')
+    study.write_text(re.sub("test_by_name_beats.*", "", worse))
+    shell("pytest evals --recprompt-record=new_episodes --recprompt-accept")
+    workflow = yaml.safe_load((folder / ".github/workflows/recprompt.yml").read_text())
+    judge, summarise = (
+        step["run"] for step in workflow["jobs"]["gates"]["steps"] if "name" in step
+    )
+    shell(judge, status, OWN_SCORES=labelled)
+    shell(summarise, GITHUB_STEP_SUMMARY="summary")
+    assert ("is worse than ACCEPTED" in (folder / "summary").read_text()) == bool(status)
