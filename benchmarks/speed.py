@@ -3,6 +3,7 @@
 Every input is generated and every model is simulated. Exits with 1 if a target is missed.
 """
 
+import compileall
 import os
 import platform
 import sys
@@ -38,6 +39,7 @@ PARTS = {
 )
 def main(parts: tuple[str, ...], work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(Path(__file__).parents[1] / "pytest_recprompt", quiet=1)  # as pip does
     rows, broken = [], False
     for name in parts or PARTS:
         click.echo(f"{name}: ", nl=False, err=True)

@@ -29,7 +29,7 @@ class Http(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It held a credential, which only the real service can give again."""
 
 
-class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     key: str
     reply: str
     input_tokens: int | None

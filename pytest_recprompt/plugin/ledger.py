@@ -32,7 +32,8 @@ class Ledger:
         if report.when == "teardown":
             outcomes.add("finished")
         if delivery := vars(report).pop(DELIVERY, None):
-            self._deliveries[report.nodeid] = read_delivery(delivery)
+            is_text = isinstance(delivery, str)
+            self._deliveries[report.nodeid] = read_delivery(delivery) if is_text else delivery
 
     def lost_tests(self) -> Iterator[str]:
         """Tests of cells that neither finished nor were seen to fail."""

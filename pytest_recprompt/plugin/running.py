@@ -41,12 +41,15 @@ class Running:
             cell._run = self._delivery = None
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if self._delivery and report.when == "teardown":
             from pytest_recprompt.plugin.delivery import write_delivery
 
-            setattr(report, DELIVERY, write_delivery(self._delivery))
+            travels = hasattr(item.config, "workerinput")
+            setattr(report, DELIVERY, write_delivery(self._delivery) if travels else self._delivery)
         return report
 
 

@@ -28,7 +28,7 @@ def in_order(names: Iterable[str | None]) -> list[str]:
     return [name or "" for name in names]
 
 
-class Result(msgspec.Struct, frozen=True, kw_only=True):
+class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One user in one cell: a row of results.jsonl. None stands for unknown."""
 
     dataset: str

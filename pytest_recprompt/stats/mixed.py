@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, special
 from threadpoolctl import ThreadpoolController
 
 from pytest_recprompt.scoring.metrics import METRICS
@@ -99,6 +99,8 @@ class _Model:
 
     def fit(self) -> tuple[Floats, Floats]:
         # The criterion is very flat in the metrics' variance, hence this scale and tolerance.
+        from scipy import optimize  # slow to import, and not every study has a fit
+
         best = optimize.minimize(
             self._criterion,
             np.ones(len(self.rows_per_level)),
