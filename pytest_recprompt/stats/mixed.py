@@ -98,9 +98,9 @@ class _Model:
         return bool(self.users.sum() > 1 and residual > 1e-9 * self.freedom)
 
     def fit(self) -> tuple[Floats, Floats]:
-        # The criterion is very flat in the metrics' variance, hence this scale and tolerance.
         from scipy import optimize  # slow to import, and not every study has a fit
 
+        # The criterion is very flat in the metrics' variance, hence this scale and tolerance.
         best = optimize.minimize(
             self._criterion,
             np.ones(len(self.rows_per_level)),
