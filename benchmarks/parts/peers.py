@@ -63,8 +63,8 @@ def _ours(folder: Path, server: Server) -> tuple[Tool, list[dict[str, object]]]:
     positives = {row["user"]: row["positive"] for row in project.results()}
     users = [line["user"] for line in read_lines(folder / "generated.jsonl") if "user" in line]
     cases: list[dict[str, object]] = [
-        {"text": call.messages[0]["content"], "positive": positives[user]}
-        for user, call in zip(users, server.calls, strict=True)
+        {"system": system["content"], "text": asked["content"], "positive": positives[user]}
+        for user, ((system, asked), *_) in zip(users, server.calls, strict=True)
     ]
     return Tool(
         "pytest-recprompt",

@@ -3,7 +3,7 @@
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Score, mean, scorer
-from inspect_ai.solver import generate
+from inspect_ai.solver import generate, system_message
 from ranking import CASES, ndcg
 
 
@@ -18,4 +18,5 @@ def ndcg_at_3():
 @task
 def ranking():
     samples = [Sample(input=case["text"], target=str(case["positive"])) for case in CASES]
-    return Task(dataset=samples, solver=generate(cache=True), scorer=ndcg_at_3())
+    solver = [system_message(CASES[0]["system"]), generate(cache=True)]
+    return Task(dataset=samples, solver=solver, scorer=ndcg_at_3())

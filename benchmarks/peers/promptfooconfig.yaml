@@ -1,5 +1,6 @@
 # The benchmark's eval for promptfoo, whose cache is on by default.
-prompts: ["{{text}}"]
+prompts:
+  - '[{"role": "system", "content": {{system | dump}}}, {"role": "user", "content": {{text | dump}}}]'
 providers: [openai:chat:simulated]
 tests: file://tests.json
 defaultTest:

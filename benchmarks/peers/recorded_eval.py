@@ -24,7 +24,10 @@ def scores():
 @pytest.mark.vcr
 @pytest.mark.parametrize("case", CASES)
 def test_ranking(case, scores):
-    messages = [{"role": "user", "content": case["text"]}]
+    messages = [
+        {"role": "system", "content": case["system"]},
+        {"role": "user", "content": case["text"]},
+    ]
     response = client.chat.completions.create(model="simulated", messages=messages)
     scores.append(ndcg(response.choices[0].message.content, case["positive"]))
     assert 0 <= scores[-1] <= 1
