@@ -4,6 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import pytest
 from hypothesis import given, settings
@@ -13,7 +14,9 @@ from vcr.record_mode import RecordMode
 
 from pytest_recprompt import Model, Problem, RecpromptError, parse_titles, prompt
 from pytest_recprompt.data.problem import Case
+from pytest_recprompt.llm.calls import Call
 from pytest_recprompt.llm.cassette import CallCassette
+from pytest_recprompt.llm.recorder import Recorder
 from pytest_recprompt.prompts import (
     baseline,
     emotion,
@@ -33,14 +36,29 @@ class Unsaved(CallCassette):
         self.append(call.key, call)
 
 
+class Always(NamedTuple):
+    reply: str
+
+    def supply(self, request, store):
+        store(
+            Call(
+                key=request.key,
+                reply=self.reply,
+                input_tokens=1,
+                output_tokens=1,
+                finish_reason="stop",
+                latency=0.0,
+            )
+        )
+
+
 def run(prompt, reply, cases=None):
     """The rows of a simulated model that always gives this reply."""
     cases = cases or [Case("d", PROBLEM, 2)]
-    model = Model("sim", call=lambda messages: reply, concurrency=1)
+    model = Model("simulated")
     cassette = Unsaved(Path("unsaved"), RecordMode.NEW_EPISODES)
-    return run_cell(
-        prompt, model, [(case, Phrases(case.problem)) for case in cases], cassette, 3
-    ).rows
+    problems = [(case, Phrases(case.problem)) for case in cases]
+    return run_cell(prompt, Recorder(model, cassette, Always(reply)), problems, 3).rows
 
 
 def case(user, positive, size=10):

@@ -1,6 +1,7 @@
 """Which prompt and model a report recommends. All results are simulated."""
 
 import pytest
+from msgspec.structs import replace
 from simulated_grid import cell, report
 
 from pytest_recprompt.report.figures.frontier import frontier
@@ -8,6 +9,10 @@ from pytest_recprompt.report.figures.frontier import frontier
 
 def answer(*cells):
     return report(*cells).answer
+
+
+def at_rank(row, rank, **fields):
+    return replace(row, rank=rank, ndcg=float(rank == 1), hit=float(rank == 1), **fields)
 
 
 def test_the_most_accurate_and_the_cheapest_that_is_nearly_as_good():
@@ -22,8 +27,15 @@ def test_the_most_accurate_and_the_cheapest_that_is_nearly_as_good():
 
 
 def test_a_cheaper_one_that_only_looks_close_is_not_recommended():
+    long = cell("long", users=30, skill=2, cost=1)
+    # They differ on nine users, and the dear one is ahead on five of them.
+    places = [(1, 10)] * 5 + [(10, 1)] * 4 + [(1, 1)] * 21
     found = answer(
-        cell("baseline", users=30, skill=2, cost=0.001), cell("long", users=30, skill=2.2, cost=1)
+        [
+            at_rank(row, cheap, prompt="baseline", cost=0.001)
+            for row, (_, cheap) in zip(long, places, strict=True)
+        ],
+        [at_rank(row, dear) for row, (dear, _) in zip(long, places, strict=True)],
     )
     assert found.cheapest.option == found.most_accurate.option
     assert found.options[0].ndcg - found.options[1].ndcg < found.margin

@@ -126,7 +126,8 @@ def test_the_key_of_a_request_is_pinned(project, study):
     study(RANKERS["requests"], users="1")
     project.record()
     assert [line["key"] for line in read_lines(cassette(project))[1:]] == [
-        "d9a608baa8462689491d7193fe7d3869"
+        "d9a608baa8462689491d7193fe7d3869",
+        "e101fe490a410d976009a6d09d256afc",
     ]
 
 
@@ -152,6 +153,28 @@ def mine(problem):
     project.run().assert_outcomes(passed=1)
     assert len(service.requests) == 160
     assert {row["input_tokens"] for row in project.rows()} == {8000}
+
+
+@pytest.mark.parametrize("pool", ["shared", "ThreadPoolExecutor(2)"])
+def test_threads_that_outlive_a_missing_recording_send_nothing(project, study, service, pool):
+    study(
+        f"""
+shared = ThreadPoolExecutor(2)
+def later(problem):
+    time.sleep(0.05)
+    return post(request(problem, "Also"))
+@ranker(price=(1, 2))
+def mine(problem):
+    pool = {pool}
+    first, second = pool.submit(post, request(problem)), pool.submit(later, problem)
+    del pool
+    return [first.result(), second.result()]
+""",
+        users="1",
+    )
+    project.pytester.makeconftest("import time\ndef pytest_unconfigure(): time.sleep(0.3)")
+    project.run().assert_outcomes(failed=1)
+    assert service.requests == []
 
 
 def test_an_outage_that_the_sdk_retries_is_not_stored(project, study, service):

@@ -98,6 +98,7 @@ def test_the_command_writes_what_pytest_wrote(grid, path):
 
 
 def test_parts_merge_into_the_whole(grid):
+    grid.run()
     grid.run("-k", "wins", "--recprompt-out=one")
     grid.run("-k", "wrong or right-b", "--recprompt-out=two")
     assert "Part of the study: 2 of 6 cells" in report("one").output
@@ -129,7 +130,7 @@ def test_a_gate_fails_on_results_that_have_lost_a_row(grid):
             '"rank":6',
             "user 'u004' of 'baseline-a-d' has two different",
         ),
-        ("results.jsonl", '"rank":5', '"rank":"x"', "results.jsonl:5: not a valid result"),
+        ("results.jsonl", '"rank":5', '"rank":"x"', "results.jsonl:5: it is damaged"),
         ("results.jsonl", '"format":1', '"format":2', "format 2 is newer"),
         ("run.json", '"format": 1', '"format": 2', "format 2 is newer"),
         ("run.json", '"k": 3', '"k": 5', "k, the baseline or a gate differs"),

@@ -65,10 +65,11 @@ def test_last_failed_reruns_a_gate_with_its_cells(grid, workers):
 
 def test_results_and_verdicts_do_not_depend_on_workers_order_or_hash_seed(grid, monkeypatch):
     def files():
-        return {path.name: path.read_bytes() for path in (grid.path / "reports/s").iterdir()}
+        return {path.name: path.read_bytes() for path in (grid.path / "reports/s").rglob("*.*")}
 
+    grid.run()
     serial = files()
-    assert serial.keys() == {"results.jsonl", "run.json", "report.json"}
+    assert serial.keys() >= {"results.jsonl", "run.json", "report.json", "report.html"}
     grid.pytester.makeconftest("def pytest_collection_modifyitems(items): items.reverse()")
     monkeypatch.setenv("PYTHONHASHSEED", "7")
     grid.run("-n2").assert_outcomes(passed=9, failed=1)

@@ -3,6 +3,8 @@
 import asyncio
 import atexit
 import inspect
+import threading
+import time
 from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -30,7 +32,7 @@ from pytest_recprompt.traffic.stand_in_keys import stand_in_keys
 from pytest_recprompt.traffic.tape import Tape
 from pytest_recprompt.traffic.usage import reply_text
 
-_PATIENCE = 60
+_PATIENCE, _PATIENCE_WITH_THREADS = 60, 1  # seconds; a thread may be meant to stay
 
 
 class RankerRun:
@@ -43,6 +45,7 @@ class RankerRun:
         who, user = f"Ranker {ranker.name!r}", case.problem.user
         tape.begin_problem(meter)
         ranked, error = [], None
+        threads = set(threading.enumerate())
         try:
             ids: Any = ranker(case.problem.copy())
             if inspect.isawaitable(ids):
@@ -52,6 +55,7 @@ class RankerRun:
             if not isinstance(caught, Exception) and not tape.fault:
                 raise
             error = caught
+            _wait_for(set(threading.enumerate()) - threads)
         finally:
             if meter:
                 meter.settle()
@@ -173,6 +177,14 @@ def _priced(calls: list[Call]) -> list[Call]:
         else call
         for call in calls
     ]
+
+
+def _wait_for(threads: Iterable[threading.Thread]) -> None:
+    """When one of a ranker's threads raises, the others go on making this problem's requests."""
+    deadline = time.monotonic() + _PATIENCE_WITH_THREADS
+    for thread in threads:
+        if not thread.daemon and thread.is_alive():
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
 @cache

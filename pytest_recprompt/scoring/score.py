@@ -61,7 +61,7 @@ def score(
         ranked=len(ranked),
         attempts=attempts,
         finish_reason=finish_reason,
-        latency=round(sum([call.latency for call in calls]), 3),
+        latency=round(sum([call.latency for call in calls], 0.0), 3),
         input_tokens=total_tokens([call.input_tokens for call in calls]),
         output_tokens=total_tokens([call.output_tokens for call in calls]),
         cost=total_cost([call.cost(price) for call in calls]),

@@ -24,6 +24,8 @@ from pytest_recprompt.traffic.ranker import Ranker
 from pytest_recprompt.traffic.request import HttpRequest
 from pytest_recprompt.traffic.response import Response, decoded, is_an_answer, to_call, to_response
 
+_QUIET = 0.2  # seconds
+
 
 class Halt(BaseException):
     """Not an Exception, which an SDK would retry and a ranker might swallow."""
@@ -37,6 +39,7 @@ class Tape:
     def __init__(self, ranker: Ranker, cassette: CallCassette) -> None:
         self._ranker, self._cassette = ranker, cassette
         self._lock = threading.RLock()
+        self._halted = False
         self.begin_problem(None)
 
     def begin_problem(self, meter: Meter | None) -> None:
@@ -57,7 +60,14 @@ class Tape:
         with ExitStack() as stack:
             for patcher in (*patch.CassettePatcherBuilder(self).build(), *_safe_for_threads()):
                 stack.enter_context(patcher)
+            stack.callback(self._wait_for_quiet)
             yield
+
+    def _wait_for_quiet(self) -> None:
+        """After a halt a thread pool may still hold requests, which would go out unrecorded."""
+        asked = -1
+        while self._halted and asked != (asked := len(self.missing) + len(self.exchanges)):
+            time.sleep(_QUIET)
 
     def filter_request(self, request: Any) -> Any:
         return request
@@ -125,7 +135,7 @@ class Tape:
         try:
             yield
         except (MissingCallError, RecpromptError) as fault:
-            self.fault = self.fault or fault
+            self.fault, self._halted = self.fault or fault, True
             raise Halt from None
 
 
