@@ -48,6 +48,7 @@ class Always(NamedTuple):
                 output_tokens=1,
                 finish_reason="stop",
                 latency=0.0,
+                price=None,
             )
         )
 
