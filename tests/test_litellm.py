@@ -230,3 +230,23 @@ def test_bedrocks_throttling_is_no_overflow(project, server, study, status, mess
     project.record()
     assert len(server.requests) == 1
     assert [row["finish_reason"] for row in project.rows()] == reasons
+
+
+def test_no_call_counts_as_in_flight_while_litellm_loads(project, server, study):
+    study()
+    project.pytester.makeconftest(
+        """
+        import sys
+
+        def pytest_sessionstart(session):
+            def watch(event, arguments):
+                if event == "import" and arguments[0] == "litellm":
+                    recording = session.config.pluginmanager.get_plugin("recprompt-recording")
+                    print("in flight:", recording.dispatcher.in_flight)
+
+            sys.addaudithook(watch)
+        """
+    )
+    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", "-s")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*in flight: 0"])

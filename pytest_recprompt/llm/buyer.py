@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from pytest_recprompt.llm.prices import budget_price
 from pytest_recprompt.llm.recorder import MissingCallError, Request
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.llm.tickets import StoppedError, Tickets
+from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import printable
 
 # A model that has never answered is more likely misaddressed than busy.
@@ -27,6 +28,9 @@ _BACKOFF = tenacity.wait_random_exponential(multiplier=0.5, max=30, min=0.25)
 _importing = threading.Lock()
 
 Store = Callable[[Call], None]
+Complete = Callable[
+    [Model, Sequence[Message], Mapping[str, Any]], tuple[Reply, Price | None, float]
+]
 
 
 class Buyer:
@@ -100,9 +104,11 @@ class Buyer:
     def _attempt(self, request: Request, store: Store) -> None:
         model = self._model
         price = budget_price(model)
+        # Before the ticket: held for the seconds that litellm takes to load, it stalls the others.
+        complete = _complete_by_litellm() if model._call is None else _complete_by_function
         with self._tickets.one(cost_of(*self._estimator.tokens(request), price)) as charge:
             try:
-                reply, listed, latency = self._call(request)
+                reply, listed, latency = complete(model, request.messages, request.settings)
             except FatalError as error:
                 raise self._stopping_the_model(error) from None
             except OutageError as error:
@@ -127,25 +133,30 @@ class Buyer:
             return ModelError(f"{error}\nThis run makes no more calls to this model.")
         return StoppedError(reason)
 
-    def _call(self, request: Request) -> tuple[Reply, Price | None, float]:
-        model = self._model
-        if (function := model._call) is None:
-            with _importing:
-                from pytest_recprompt.llm import provider
-            return provider.complete(model, request.messages, request.settings)
-        started = time.perf_counter()
-        try:
-            reply = function([dict(message) for message in request.messages])
-        except Exception as error:
-            said = printable(redact(f"{type(error).__name__}: {error}", request.settings)[:600])
-            raise ModelError(f"Model {model.name!r} failed: {said}") from None
-        if not isinstance(reply, str | Reply):
-            raise ModelError(
-                f"Model {model.name!r}: call= must return a string or a Reply, "
-                f"not {type(reply).__name__}."
-            )
-        latency = time.perf_counter() - started
-        return Reply(reply) if isinstance(reply, str) else reply, None, latency
+
+def _complete_by_litellm() -> Complete:
+    with _importing:
+        from pytest_recprompt.llm import provider
+    return provider.complete
+
+
+def _complete_by_function(
+    model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
+) -> tuple[Reply, Price | None, float]:
+    assert model._call is not None
+    started = time.perf_counter()
+    try:
+        reply = model._call([dict(message) for message in messages])
+    except Exception as error:
+        said = printable(redact(f"{type(error).__name__}: {error}", settings)[:600])
+        raise ModelError(f"Model {model.name!r} failed: {said}") from None
+    if not isinstance(reply, str | Reply):
+        raise ModelError(
+            f"Model {model.name!r}: call= must return a string or a Reply, "
+            f"not {type(reply).__name__}."
+        )
+    latency = time.perf_counter() - started
+    return Reply(reply) if isinstance(reply, str) else reply, None, latency
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
