@@ -19,10 +19,8 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/parsers.py
-	$(BIN)/python benchmarks/plan.py
-	$(BIN)/python benchmarks/prepare.py
+	status=0; for name in speed prepare parsers plan; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 # Needs uv. The header and the annotations are left out so that the file names no index.
 lock:
