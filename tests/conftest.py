@@ -1,4 +1,5 @@
 import os
+import signal
 from importlib import import_module
 
 import pytest
@@ -45,6 +46,14 @@ def project(plugin_modules, pytester, monkeypatch):
 @pytest.fixture
 def prepare(tmp_path):
     return Preparer(tmp_path)
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job ignores it, and so would the job's children."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(params=["0", "2"], ids=["serial", "xdist"])

@@ -134,14 +134,6 @@ def test_the_limit_on_unpacking(prepare, monkeypatch):
     assert "over 200 times its size" in prepare.refusal(lambda: prepare.run("movielens", path))
 
 
-@pytest.fixture
-def ctrl_c():
-    """A shell's background job ignores it, and so would the job's children."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def test_progress_on_a_terminal_and_ctrl_c(prepare, ctrl_c):
     rows = "".join(f"{n % 9999},{n % 90:03},5,1/13/2001 {n % 24}:00\n" for n in range(1_000_000))
     log = prepare.write("log.csv", as_csv(LOG_NAMES, []) + rows)

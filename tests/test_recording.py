@@ -282,8 +282,8 @@ def call(messages):
     ],
     ids=["killed", "outage", "ctrl-c waits for the call in flight"],
 )
-def test_an_interrupted_recording_keeps_what_it_bought(project, monkeypatch, death, kept):
-    before = DIES.format(death) + "signal.signal(signal.SIGINT, signal.default_int_handler)"
+def test_an_interrupted_recording_keeps_what_it_bought(project, monkeypatch, ctrl_c, death, kept):
+    before = DIES.format(death)
     project.study(before=before, prompts="[baseline]", models="[model(call=call, concurrency=1)]")
     monkeypatch.setenv("DIE_AT", "8")
     result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes")
