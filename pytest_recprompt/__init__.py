@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_recprompt.data.problem import Problem
+    from pytest_recprompt.engine.ranker import Ranker, ranker
     from pytest_recprompt.errors import RecpromptError
     from pytest_recprompt.llm.model import Model, Reply
+    from pytest_recprompt.parsing.answers import parse_numbers, parse_titles
     from pytest_recprompt.plugin.cell import Cell
     from pytest_recprompt.plugin.gates import ACCEPTED
     from pytest_recprompt.plugin.study import Study
     from pytest_recprompt.prompts.chat import Chat
     from pytest_recprompt.prompts.prompt import Prompt, prompt
-    from pytest_recprompt.scoring.answers import parse_numbers, parse_titles
-    from pytest_recprompt.scoring.results import CellResult, Result
-    from pytest_recprompt.traffic.ranker import Ranker, ranker
+    from pytest_recprompt.scores.results import CellResult, Result
 
 __all__ = [
     "ACCEPTED",
@@ -43,20 +43,20 @@ __all__ = [
 _MODULES = {
     "ACCEPTED": "plugin.gates",
     "Cell": "plugin.cell",
-    "CellResult": "scoring.results",
+    "CellResult": "scores.results",
     "Chat": "prompts.chat",
     "Model": "llm.model",
     "Problem": "data.problem",
     "Prompt": "prompts.prompt",
-    "Ranker": "traffic.ranker",
+    "Ranker": "engine.ranker",
     "RecpromptError": "errors",
     "Reply": "llm.model",
-    "Result": "scoring.results",
+    "Result": "scores.results",
     "Study": "plugin.study",
-    "parse_numbers": "scoring.answers",
-    "parse_titles": "scoring.answers",
+    "parse_numbers": "parsing.answers",
+    "parse_titles": "parsing.answers",
     "prompt": "prompts.prompt",
-    "ranker": "traffic.ranker",
+    "ranker": "engine.ranker",
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name

@@ -4,8 +4,8 @@ import hashlib
 import json
 
 from pytest_recprompt.data.problem import Item, ItemId, Problem
+from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.traffic.ranker import Ranker
 
 __all__ = ["popularity", "random_order"]
 

@@ -5,11 +5,11 @@ import zlib
 import numpy as np
 
 from pytest_recprompt import Result
-from pytest_recprompt.report.report import make_report
-from pytest_recprompt.report.run import CellRun, Run
-from pytest_recprompt.report.storage import write_folder
-from pytest_recprompt.scoring import metrics
-from pytest_recprompt.scoring.results import Conversation
+from pytest_recprompt.analysis.report import make_report
+from pytest_recprompt.analysis.run import CellRun, Run
+from pytest_recprompt.scores import metrics
+from pytest_recprompt.scores.results import Conversation
+from pytest_recprompt.study.storage import write_folder
 
 HEALTHY = 0.85  # the skill at which nDCG@3 is about 0.45
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pytest_recprompt import Result
-from pytest_recprompt.scoring import metrics
-from pytest_recprompt.scoring.results import CellId
-from pytest_recprompt.stats.claims import Claim
-from pytest_recprompt.stats.verdicts import judge
+from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.analysis.gates.verdicts import judge
+from pytest_recprompt.scores import metrics
+from pytest_recprompt.scores.results import CellId
 
 
 def verdict(ranks, relation="beats", **options):

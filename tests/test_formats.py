@@ -11,8 +11,8 @@ from project import problem
 from vcr.cassette import Cassette
 from vcr.record_mode import RecordMode
 
+from pytest_recprompt.cassettes.cassette import CallCassette
 from pytest_recprompt.files import path_name
-from pytest_recprompt.llm.cassette import CallCassette
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
 
 MESSAGES = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "é"}]

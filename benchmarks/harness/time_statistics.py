@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from pytest_recprompt.report.report import make_report
-from pytest_recprompt.report.storage import RESULTS, RUN, read_results, read_run
+from pytest_recprompt.analysis.report import make_report
+from pytest_recprompt.study.storage import RESULTS, RUN, read_results, read_run
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

@@ -13,14 +13,14 @@ import click
 from pytest_recprompt.cli.prepare_options import ROLES, prepare_options
 from pytest_recprompt.cli.progress import show_progress
 from pytest_recprompt.data.dataset import write_dataset
-from pytest_recprompt.data.raw.downloads import find_files
-from pytest_recprompt.data.raw.workspace import open_workspace
-from pytest_recprompt.data.readers import READERS
-from pytest_recprompt.data.readers.table import Names
-from pytest_recprompt.data.sampling.protocol import Protocol
-from pytest_recprompt.data.sampling.sample import Sample, sample
-from pytest_recprompt.data.sampling.times import TimeSpelling
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.prepare.raw.downloads import find_files
+from pytest_recprompt.prepare.raw.workspace import open_workspace
+from pytest_recprompt.prepare.readers import READERS
+from pytest_recprompt.prepare.readers.table import Names
+from pytest_recprompt.prepare.sampling.protocol import Protocol
+from pytest_recprompt.prepare.sampling.sample import Sample, sample
+from pytest_recprompt.prepare.sampling.times import TimeSpelling
 from pytest_recprompt.text import count, printable
 
 _RAW_ENDINGS = {".csv", ".tsv", ".dat", ".gz", ".zip", ".tar", ".parquet", ".inter", ".item"}

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from pytest_recprompt.data.dataset import MAX_CANDIDATES, MIN_CANDIDATES
-from pytest_recprompt.data.sampling.protocol import LIKED, Protocol
+from pytest_recprompt.prepare.sampling.protocol import LIKED, Protocol
 
 ROLES = {
     "user": "of users' ids",

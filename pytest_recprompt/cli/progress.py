@@ -6,7 +6,7 @@ from threading import Event, Thread
 
 from tqdm import tqdm
 
-from pytest_recprompt.data.raw.workspace import Workspace
+from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.text import printable
 
 

@@ -36,10 +36,10 @@ def report(paths: tuple[Path, ...], output: Path, baseline: str | None, k: int |
     shard is missing.
     """
     # Imported here so that --help and the other commands do not wait for scipy.
-    from pytest_recprompt.report.merging import load_studies
-    from pytest_recprompt.report.report import make_report
-    from pytest_recprompt.report.storage import write_folder
-    from pytest_recprompt.report.terminal import terminal_lines
+    from pytest_recprompt.analysis.report import make_report
+    from pytest_recprompt.cli.merging import load_studies
+    from pytest_recprompt.render.terminal import terminal_lines
+    from pytest_recprompt.study.storage import write_folder
 
     studies = load_studies(paths, k, baseline)
     failures = []

@@ -1,1 +1,1 @@
-"""Problems, dataset files, raw-data readers and the sampler. Private."""
+"""Problems and dataset files. Private."""

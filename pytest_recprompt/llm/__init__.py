@@ -1,1 +1,1 @@
-"""Models, and the cassettes that record their calls. Private."""
+"""Models, providers, prices and limits. Private."""

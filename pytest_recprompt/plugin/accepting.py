@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from pytest_recprompt.analysis.run import Run
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import file_lock, path_name
 from pytest_recprompt.plugin.paths import cassettes_folder, shortened
-from pytest_recprompt.report.run import Run
-from pytest_recprompt.scoring.accepted import (
+from pytest_recprompt.scores.accepted import (
     ACCEPTED_FILE,
     AcceptedCell,
     read_accepted,
     write_accepted,
 )
-from pytest_recprompt.scoring.results import CellId, CellResult, Result
+from pytest_recprompt.scores.results import CellId, CellResult, Result
 from pytest_recprompt.text import count
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.prompt import Prompt
-from pytest_recprompt.scoring.results import CellId, CellResult
-from pytest_recprompt.traffic.ranker import Ranker
+from pytest_recprompt.scores.results import CellId, CellResult
 
 
 @dataclass(frozen=True)

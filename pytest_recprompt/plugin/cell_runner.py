@@ -5,15 +5,19 @@ from pathlib import Path
 
 import pytest
 
+from pytest_recprompt.cassettes.cassette import CallCassette, DiskError, partial_path, recording
+from pytest_recprompt.cassettes.changes import changes
+from pytest_recprompt.cassettes.library import Library, Shelf
+from pytest_recprompt.engine.buyer import Buyer
+from pytest_recprompt.engine.cell_run import MissingRecordingError, run_cell
+from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.engine.ranker_run import run_ranker
+from pytest_recprompt.engine.recorder import Recorder
+from pytest_recprompt.engine.rehearsing import play_all
+from pytest_recprompt.engine.tickets import Tickets
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import file_lock
-from pytest_recprompt.llm.buyer import Buyer
-from pytest_recprompt.llm.cassette import CallCassette, DiskError, partial_path, recording
-from pytest_recprompt.llm.changes import changes
-from pytest_recprompt.llm.library import Library, Shelf
 from pytest_recprompt.llm.model import ModelError
-from pytest_recprompt.llm.recorder import Recorder
-from pytest_recprompt.llm.tickets import Tickets
 from pytest_recprompt.plugin.cell import Cell
 from pytest_recprompt.plugin.conversations import Sampler, show
 from pytest_recprompt.plugin.datasets import all_problems, problems_of
@@ -29,12 +33,8 @@ from pytest_recprompt.plugin.paths import (
 )
 from pytest_recprompt.plugin.players import Player, player_of
 from pytest_recprompt.plugin.recording import Controller
-from pytest_recprompt.scoring.cell_run import MissingRecordingError, run_cell
-from pytest_recprompt.scoring.ranker_run import run_ranker
-from pytest_recprompt.scoring.rehearsing import play_all
-from pytest_recprompt.scoring.results import CellResult
+from pytest_recprompt.scores.results import CellResult
 from pytest_recprompt.text import printable_lines
-from pytest_recprompt.traffic.ranker import Ranker
 
 _RECORD = "--recprompt-record=new_episodes"
 

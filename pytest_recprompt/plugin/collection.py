@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_recprompt.engine.stand_in_keys import stand_in_keys
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.plugin.marks import BROUGHT_IN, EXPECTATIONS, claim_of, study_of
 from pytest_recprompt.plugin.options import is_recording
 from pytest_recprompt.text import count, printable
-from pytest_recprompt.traffic.stand_in_keys import stand_in_keys
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.study import Study

@@ -7,17 +7,17 @@ from typing import Any, Literal
 
 import pytest
 
+from pytest_recprompt.analysis.gates.outcomes import GateVerdict
+from pytest_recprompt.analysis.report import make_report
+from pytest_recprompt.analysis.run import GateRun, Run
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.plugin.accepting import accept, load_accepted
 from pytest_recprompt.plugin.ledger import Ledger
 from pytest_recprompt.plugin.paths import cassette_path, cassettes_folder, shortened
-from pytest_recprompt.report.gates import GateVerdict
-from pytest_recprompt.report.report import make_report
-from pytest_recprompt.report.run import GateRun, Run
-from pytest_recprompt.report.storage import write_folder
-from pytest_recprompt.report.terminal import terminal_lines
-from pytest_recprompt.scoring.results import Result
+from pytest_recprompt.render.terminal import terminal_lines
+from pytest_recprompt.scores.results import Result
+from pytest_recprompt.study.storage import write_folder
 from pytest_recprompt.text import count, listed, printable
 
 _Location = tuple[str, int | None, str]

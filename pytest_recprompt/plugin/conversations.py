@@ -10,16 +10,16 @@ from textwrap import indent
 
 import pytest
 
+from pytest_recprompt.cassettes.cassette import CallCassette
 from pytest_recprompt.data.problem import Case
+from pytest_recprompt.engine.transcripts import abridged
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.cassette import CallCassette
 from pytest_recprompt.plugin.cell import Cell
 from pytest_recprompt.plugin.datasets import problems_of
 from pytest_recprompt.plugin.marks import study_of
 from pytest_recprompt.plugin.paths import cassette_path
 from pytest_recprompt.plugin.players import Player, player_of
-from pytest_recprompt.scoring.results import Conversation, Result, Why
-from pytest_recprompt.scoring.transcripts import abridged
+from pytest_recprompt.scores.results import Conversation, Result, Why
 from pytest_recprompt.text import printable, printable_lines, without_middle
 
 _LARGE_STUDY = 200

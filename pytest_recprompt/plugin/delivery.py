@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from pytest_recprompt.scoring.results import CellResult, Conversation, Result
+from pytest_recprompt.scores.results import CellResult, Conversation, Result
 
 
 class Delivery(msgspec.Struct):

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_recprompt.plugin.forecast import Forecast, forecasts
 from pytest_recprompt.plugin.marks import study_of
-from pytest_recprompt.scoring.results import total_cost
+from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, printable, usd
 
 _MOST_CELLS = 20

@@ -8,22 +8,22 @@ import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 from vcr.record_mode import RecordMode
 
+from pytest_recprompt.cassettes.calls import cost_of, read_recording
+from pytest_recprompt.cassettes.cassette import CallCassette, partial_path
+from pytest_recprompt.cassettes.library import Library, Shelf
+from pytest_recprompt.cassettes.rewrites import Rewrites
+from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.engine.ranker_run import count_missing_requests
+from pytest_recprompt.engine.rehearsal import Counting, Tally
+from pytest_recprompt.engine.rehearsing import count_missing
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.calls import cost_of, read_recording
-from pytest_recprompt.llm.cassette import CallCassette, partial_path
-from pytest_recprompt.llm.library import Library, Shelf
 from pytest_recprompt.llm.model import Price
 from pytest_recprompt.llm.prices import budget_price
-from pytest_recprompt.llm.rehearsal import Counting, Tally
-from pytest_recprompt.llm.rewrites import Rewrites
 from pytest_recprompt.plugin.cell import Cell
 from pytest_recprompt.plugin.datasets import problems_of
 from pytest_recprompt.plugin.marks import cell_of, study_of, wants_rewrite
 from pytest_recprompt.plugin.paths import cassette_name, cassette_path, cassettes_folder, shortened
-from pytest_recprompt.scoring.ranker_run import count_missing_requests
-from pytest_recprompt.scoring.rehearsing import count_missing
 from pytest_recprompt.text import listed
-from pytest_recprompt.traffic.ranker import Ranker
 
 
 class Forecast(NamedTuple):

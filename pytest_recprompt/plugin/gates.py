@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, get_args
 import pytest
 from msgspec.structs import replace
 
+from pytest_recprompt.analysis.gates.claims import Claim, Relation, Test
+from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.plugin.marks import EXPECTATIONS
 from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOnModel
-from pytest_recprompt.scoring.metrics import Metric
-from pytest_recprompt.scoring.results import CellId
-from pytest_recprompt.stats.claims import Claim, Relation, Test
-from pytest_recprompt.traffic.ranker import Ranker
+from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.results import CellId
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.study import Study

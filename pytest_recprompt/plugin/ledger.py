@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import msgspec
 import pytest
 
+from pytest_recprompt.analysis.run import CellRun, Run, Status
 from pytest_recprompt.plugin.delivery import Delivery, read_delivery
 from pytest_recprompt.plugin.planning import Plan
 from pytest_recprompt.plugin.running import DELIVERY
-from pytest_recprompt.report.run import CellRun, Run, Status
 
 
 class Ledger:

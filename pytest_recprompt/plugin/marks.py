@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_recprompt.analysis.gates.claims import Claim
     from pytest_recprompt.plugin.cell import Cell
     from pytest_recprompt.plugin.study import Study
-    from pytest_recprompt.stats.claims import Claim
 
 BROUGHT_IN = pytest.StashKey[bool]()
 """Set on a cell's test that was not selected, but is needed by one that was."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_recprompt.files import path_name
-from pytest_recprompt.scoring.results import CellId
+from pytest_recprompt.scores.results import CellId
 
 _NO_MODEL = "+rankers"  # no model's name is escaped to this
 

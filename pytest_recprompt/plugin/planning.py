@@ -9,10 +9,10 @@ import pytest
 # Private, but the only way to give a gate's marks exactly the meaning that other tests' have.
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
+from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.analysis.run import CellRun, GateRun, Run, Shards
 from pytest_recprompt.plugin.marks import BROUGHT_IN, cell_of, claim_of, marked, study_of
-from pytest_recprompt.report.run import CellRun, GateRun, Run, Shards
-from pytest_recprompt.scoring.results import CellId
-from pytest_recprompt.stats.claims import Claim
+from pytest_recprompt.scores.results import CellId
 
 
 class Plan(msgspec.Struct):

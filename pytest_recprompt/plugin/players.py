@@ -3,21 +3,21 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pytest_recprompt.cassettes.calls import Header
+from pytest_recprompt.cassettes.cassette import CallCassette
 from pytest_recprompt.data.problem import Case
+from pytest_recprompt.engine import ranker_run, rehearsing
+from pytest_recprompt.engine.cell_run import Problems, run_cell
+from pytest_recprompt.engine.problem_run import ProblemRun
+from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.engine.recorder import MissingCallError, Recorder
+from pytest_recprompt.engine.transcripts import Turns, transcript
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.calls import Header
-from pytest_recprompt.llm.cassette import CallCassette
 from pytest_recprompt.llm.model import Model
-from pytest_recprompt.llm.recorder import MissingCallError, Recorder
 from pytest_recprompt.plugin.cell import Cell
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Prompt
-from pytest_recprompt.scoring import ranker_run, rehearsing
-from pytest_recprompt.scoring.cell_run import Problems, run_cell
-from pytest_recprompt.scoring.problem_run import ProblemRun
-from pytest_recprompt.scoring.results import CellResult
-from pytest_recprompt.scoring.transcripts import Turns, transcript
-from pytest_recprompt.traffic.ranker import Ranker
+from pytest_recprompt.scores.results import CellResult
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_recprompt.cassettes.rewrites import Rewrites
 from pytest_recprompt.llm.dispatcher import EVERY_MODEL, Dispatcher
-from pytest_recprompt.llm.rewrites import Rewrites
 from pytest_recprompt.plugin.bill import bill_lines
 from pytest_recprompt.plugin.paths import cassettes_folder, shortened
 from pytest_recprompt.plugin.progress import Progress

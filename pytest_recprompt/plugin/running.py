@@ -12,7 +12,7 @@ from pytest_recprompt.plugin.options import is_recording
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.cell_runner import CellRunner
     from pytest_recprompt.plugin.delivery import Delivery
-    from pytest_recprompt.scoring.results import CellResult
+    from pytest_recprompt.scores.results import CellResult
 
 DELIVERY = "recprompt_delivery"
 """The attribute of a test's report that carries its cell's rows to the controller."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import pytest
 
+from pytest_recprompt.analysis.run import Shards
 from pytest_recprompt.plugin.marks import cell_of, claim_of, study_of
-from pytest_recprompt.report.run import Shards
 
 
 def split(items: Sequence[pytest.Item], number: int, count: int) -> tuple[Shards, set[pytest.Item]]:

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 
 import pytest
 
+from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.plugin.cell import Cell, DatasetFile
 from pytest_recprompt.plugin.gates import Expectation
 from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt
-from pytest_recprompt.scoring.metrics import METRICS, Metric
-from pytest_recprompt.scoring.results import CellId
-from pytest_recprompt.traffic.ranker import Ranker
+from pytest_recprompt.scores.metrics import METRICS, Metric
+from pytest_recprompt.scores.results import CellId
 
 _Test = TypeVar("_Test", bound=Callable[..., Any])
 _Value = TypeVar("_Value")

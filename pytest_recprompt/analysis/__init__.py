@@ -1,0 +1,1 @@
+"""From rows of results to tests, verdicts, the answer and warnings. Private."""

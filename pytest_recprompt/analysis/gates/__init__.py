@@ -1,0 +1,1 @@
+"""Judging a gate's claim."""

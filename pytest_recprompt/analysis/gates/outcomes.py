@@ -1,0 +1,74 @@
+"""A gate's verdict in a run, and what its marks make of that."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from pytest_recprompt.analysis.gates.comparison import Verdict
+from pytest_recprompt.analysis.gates.verdicts import judge
+from pytest_recprompt.analysis.run import GateRun, Run, Status
+from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
+from pytest_recprompt.text import printable
+
+Outcome = Literal["passed", "failed", "xfailed", "xpassed"]
+
+_WHY_MISSING: dict[Status, str] = {
+    "failed": "failed",
+    "skipped": "was skipped",
+    "lost": "did not finish, or its results were lost",
+    "unused": "has a test that never calls cell.run()",
+    "unselected": "has no test in this run: put a @study.parametrize test in the gate's file",
+}
+
+
+class GateVerdict(msgspec.Struct, frozen=True):
+    id: str
+    verdict: Verdict
+    outcome: Outcome
+    """Of the gate as a test, once an xfail mark is applied."""
+    message: str
+
+
+def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result]]) -> GateVerdict:
+    statuses = {cell.id: cell.status for cell in run.cells}
+    missing = [
+        f"{cell} {_WHY_MISSING[status]}"
+        for cell in gate.claim.cells()
+        if (status := statuses.get(cell, "lost")) != "passed"
+    ]
+    if missing or run.stopped:
+        # xfail expects a claim not to hold. It is no excuse for never having looked.
+        cause = "the run was stopped early" if run.stopped else "evidence is missing"
+        more = [f"and {len(missing) - 10} more"] if len(missing) > 10 else []
+        lines = [f"This gate cannot pass: {cause}.", *missing[:10], *more]
+        return GateVerdict(gate.id, "fail", "failed", _message(lines))
+    if gate.fault:
+        return GateVerdict(gate.id, "fail", "failed", _message([gate.fault]))
+    shared = {cell.id: cell.shared_cost for cell in run.cells}
+    own = {cell: _billed(CellResult(results[cell], shared[cell])) for cell in gate.claim.cells()}
+    accepted = {cell.id: _billed(cell.result(run.k)) for cell in gate.accepted}
+    verdict, lines, has_evidence = judge(gate.claim, own, run.k, accepted)
+    allowed = verdict == "inconclusive" and gate.claim.allow_inconclusive and has_evidence
+    outcome: Outcome = "passed" if verdict == "pass" or allowed else "failed"
+    if gate.xfail is None or not has_evidence:
+        return GateVerdict(gate.id, verdict, outcome, _message(lines))
+    if outcome == "failed":
+        outcome = "xfailed"
+    elif gate.strict:
+        outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
+    else:
+        outcome = "xpassed"
+    return GateVerdict(gate.id, verdict, outcome, _message(lines))
+
+
+def _billed(result: CellResult) -> Sequence[Result]:
+    """The rows, each with its part of the shared calls, so that no cost can hide there."""
+    if result.shared_cost == 0:
+        return result.rows
+    part = result.shared_cost and result.shared_cost / result.users
+    return [msgspec.structs.replace(row, cost=total_cost([row.cost, part])) for row in result.rows]
+
+
+def _message(lines: Sequence[str]) -> str:
+    return "\n  ".join(map(printable, lines))

@@ -1,0 +1,86 @@
+"""run.json: all that a report needs to know about a study's run, besides its results."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import msgspec
+
+from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.scores.accepted import AcceptedCell
+from pytest_recprompt.scores.results import CellId, Conversation
+
+FORMAT = 1
+MAX_SHARDS = 9999
+
+Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected"]
+"""Of a cell's tests. "unused" passed without running the cell; "lost" never reported back."""
+
+
+class CellRun(msgspec.Struct, kw_only=True):
+    prompt: str
+    model: str | None
+    dataset: str
+    tests: list[str] = []
+    """The node ids of its tests in this run."""
+    status: Status = "unselected"
+    users: int = 0
+    shared_cost: float | None = 0.0
+
+    @property
+    def id(self) -> CellId:
+        return CellId(self.prompt, self.model, self.dataset)
+
+
+class GateRun(msgspec.Struct, kw_only=True):
+    id: str
+    """Its node id."""
+    claim: Claim
+    location: tuple[str, int, str]
+    skip: str | None = None
+    xfail: str | None = None
+    """The reasons of its marks; `strict` and `run` are those of xfail."""
+    strict: bool = False
+    run: bool = True
+    accepted: list[AcceptedCell] = []
+    """The accepted scores that it is judged against."""
+    fault: str | None = None
+    """Why they could not be read."""
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.skip is not None or not self.run
+
+
+class Shards(msgspec.Struct, frozen=True, kw_only=True):
+    """Those of a sharded run that are in these results."""
+
+    numbers: list[int]
+    count: Annotated[int, msgspec.Meta(ge=1, le=MAX_SHARDS)]
+    selection: str
+    """A digest of all the shards' cells: shards of different runs do not add up to one."""
+
+    def missing(self) -> list[int]:
+        return sorted(set(range(1, self.count + 1)) - set(self.numbers))
+
+
+class Run(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    study: str
+    k: int
+    baseline: str
+    cells: list[CellRun]
+    """The study's whole grid, in its order."""
+    gates: list[GateRun] = []
+    stopped: bool = False
+    """By -x or Ctrl-C."""
+    shards: Shards | None = None
+    """None for a whole run, which alone has verdicts."""
+    conversations: list[Conversation] = []
+
+    def add_conversations(self, more: Iterable[Conversation]) -> None:
+        """Each once, and in one order however they came."""
+        both = {
+            (one.dataset, one.model or "", one.prompt, one.user, one.why): one
+            for one in (*self.conversations, *more)
+        }
+        self.conversations = [both[name] for name in sorted(both)]

@@ -1,0 +1,1 @@
+"""Statistical tests, on arrays of users' scores."""

@@ -1,0 +1,1 @@
+"""Recordings of model calls and of HTTP requests. Private."""

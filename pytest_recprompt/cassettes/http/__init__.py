@@ -1,0 +1,1 @@
+"""A ranker's HTTP requests and responses, as recorded calls."""

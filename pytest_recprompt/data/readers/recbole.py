@@ -1,5 +1,0 @@
-"""RecBole's atomic files. Their columns vary by dataset, so the `table` reader finds them."""
-
-from pytest_recprompt.data.raw.downloads import Part
-
-PARTS = (Part("name.inter", r".+\.inter"), Part("name.item", r".+\.item"))

@@ -1,0 +1,1 @@
+"""Replaying, recording and planning cells. Private."""

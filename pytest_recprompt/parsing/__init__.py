@@ -1,0 +1,1 @@
+"""Reading candidate ids from a reply. Private."""

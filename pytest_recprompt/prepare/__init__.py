@@ -1,0 +1,1 @@
+"""Sampling datasets from raw logs. Private."""

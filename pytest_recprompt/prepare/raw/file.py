@@ -1,0 +1,113 @@
+"""One file of raw data, gzipped or not."""
+
+import glob
+import gzip
+import io
+import json
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pytest_recprompt.decoding import find_encoding
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
+
+MAX_LINE = 16 * 2**20
+DOWNLOAD_AGAIN = "Download it again."
+
+_MAX_GROWTH, _ALWAYS_ALLOWED = 200, 2**28
+_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
+_NOT_DATA = {
+    rb"\s*\Z": "the file is empty.",
+    rb"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
+    rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|!--|html|head|body|error)": (
+        f"this is a web page or an error page, not the data. {DOWNLOAD_AGAIN}"
+    ),
+    rb"\x80[\x02-\x05]": "this is a pickle, which could run code. Export it as CSV or Parquet.",
+    rb"\xd0\xcf\x11\xe0": "this is a spreadsheet. Save it as CSV.",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!": (
+        "only gzip, zip and tar are unpacked here. Unpack this file first."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class RawFile:
+    name: str
+    """As the user knows it: download.zip/ratings.csv."""
+    path: Path
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def short_name(self) -> str:
+        return Path(self.name).name
+
+    @property
+    def sql_path(self) -> str:
+        return quoted(glob.escape(str(self.path.absolute())))
+
+    @cached_property
+    def is_gzipped(self) -> bool:
+        # Not by name: browsers unpack a download and leave it called .gz.
+        with self.path.open("rb") as file:
+            return file.read(2) == b"\x1f\x8b"
+
+    @cached_property
+    def head(self) -> bytes:
+        with self.open() as file:
+            return file.read(4096)
+
+    @property
+    def start(self) -> str:
+        """The head as text, to tell one layout from another."""
+        return self.head.decode(json.detect_encoding(self.head), "ignore")
+
+    @contextmanager
+    def open(self, work: Workspace | None = None, step: str = "") -> Iterator[io.BufferedIOBase]:
+        try:
+            with self.path.open("rb") as file:
+                if work:
+                    size = self.path.stat().st_size or 1
+                    work.begin(f"{step} {self.short_name}", lambda: file.tell() / size)
+                yield gzip.GzipFile(fileobj=file) if self.is_gzipped else file
+        except _DAMAGE as error:
+            raise self.damaged(error) from None
+        except (PermissionError, FileNotFoundError) as error:
+            raise RecpromptError(f"{self}: {error.strerror}.") from None
+
+    @contextmanager
+    def open_text(self, work: Workspace, encoding: str) -> Iterator[io.TextIOWrapper]:
+        try:
+            with self.open(work, "Decoding") as file:
+                yield io.TextIOWrapper(file, encoding)  # type: ignore[arg-type]
+        except UnicodeError:
+            raise RecpromptError(
+                f"{self}: this is not {encoding} text throughout. Give the right --encoding."
+            ) from None
+
+    def find_encoding(self, work: Workspace) -> str:
+        with self.open(work, "Checking") as file:
+            found = work.encoding or find_encoding(file, self, "If that is wrong, give --encoding.")
+        return "utf-8-sig" if found == "utf-8" else found
+
+    def check_is_data(self) -> None:
+        for start, cause in _NOT_DATA.items():
+            if re.match(start, self.head):
+                raise RecpromptError(f"{self}: {cause}")
+
+    def check_growth(self, unpacked: int) -> None:
+        if unpacked > max(_ALWAYS_ALLOWED, _MAX_GROWTH * self.path.stat().st_size):
+            raise RecpromptError(
+                f"{self}: it unpacks to over {_MAX_GROWTH} times its size, which is the limit."
+            )
+
+    def damaged(self, error: object) -> RecpromptError:
+        return RecpromptError(f"{self}: it is cut short or damaged ({error}). {DOWNLOAD_AGAIN}")

@@ -1,0 +1,92 @@
+"""A file as rows of text. It is read anew for each query, so it need not fit in memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import duckdb
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.columns import Column
+from pytest_recprompt.prepare.raw.file import RawFile
+from pytest_recprompt.prepare.raw.workspace import Workspace
+
+_SPACES = " \t\n\N{NO-BREAK SPACE}"
+_UNREADABLE = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+
+
+@dataclass
+class Table:
+    work: Workspace
+    file: RawFile
+    kind: str
+    names: Sequence[str]
+    """The columns as the file names them. In SQL they are c0, c1 and so on."""
+    reading: str
+    """The query that gives them."""
+    other_reading: Callable[[str], str | None] = lambda error: None
+    """Another query to try after DuckDB's complaint, if there is one."""
+    by_people: bool = True
+    """Whether they may have edited it. If not, cells are taken as they are, for speed."""
+
+    def find(self, column: Column) -> str:
+        """The column in SQL, or a null."""
+        place = column.find(self.names, self.file)
+        return "NULL::VARCHAR" if place is None else f"c{place}"
+
+    def select(self, **columns: Column | str) -> "Rows":
+        found = {
+            name: self.find(column) if isinstance(column, Column) else column
+            for name, column in columns.items()
+        }
+        return Rows(self, found)
+
+    def scan(self, columns: Mapping[str, str], query: str) -> None:
+        """Run a statement in which `raw` has these columns of the file's rows."""
+        self.work.begin(f"Reading {self.file.short_name}")
+        picked = ", ".join(f"{column} AS {name}" for name, column in columns.items())
+        complaint = ""
+        while True:
+            try:
+                rows = _trimmed(self.reading) if self.by_people else self.reading
+                view = f"CREATE OR REPLACE VIEW raw AS SELECT {picked} FROM ({rows})"
+                self.work.db.execute(f"{view}; {query}")
+                return
+            except _UNREADABLE as error:
+                if "could not write" in str(error).lower():
+                    raise
+                complaint = complaint or str(error)
+                if not (other := self.other_reading(str(error))):
+                    raise refusal(self.file, self.kind, complaint) from None
+                self.reading = other
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some columns of a table, under the names that the sampler knows."""
+
+    table: Table
+    columns: Mapping[str, str]
+
+    def scan(self, query: str, *optional: str) -> None:
+        self.table.scan(dict.fromkeys(optional, "NULL::VARCHAR") | dict(self.columns), query)
+
+
+def _trimmed(reading: str) -> str:
+    """The same rows without spaces around their cells, as people leave them."""
+    cell = "COLUMNS(*)"
+    # trim() is slow, and seldom needed.
+    is_padded = " OR ".join(
+        f"{end}({cell}, '{space}')" for end in ("prefix", "suffix") for space in _SPACES
+    )
+    return f"SELECT if({is_padded}, trim({cell}, '{_SPACES}\r'), {cell}) AS '\\0' FROM ({reading})"
+
+
+def refusal(file: RawFile, kind: str, complaint: str) -> RecpromptError:
+    if "GZIP" in complaint:
+        return file.damaged("gzip cannot unpack all of it")
+    # The rest of DuckDB's message is about its own options, and our query.
+    for rest in ("Possible", "Try setting", "Try increasing", "LINE "):
+        complaint = complaint.split(rest)[0]
+    cause = complaint.split("Error: ", 1)[-1].replace(str(file.path.absolute()), file.short_name)
+    lines = [line[:200] for line in cause.splitlines() if line.strip()]
+    return RecpromptError("\n  ".join([f"{file}: not valid {kind}.", *lines[:3]]))

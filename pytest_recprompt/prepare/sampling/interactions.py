@@ -1,0 +1,131 @@
+"""The log: first who met what and when, and in the end the reviews of the users drawn."""
+
+from dataclasses import dataclass
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.raw.workspace import Workspace
+from pytest_recprompt.prepare.sampling.times import TimeSpelling, split_time, time_query
+from pytest_recprompt.prepare.source import Source
+
+_OPTIONAL = ("rating", "review")
+
+
+@dataclass(frozen=True)
+class Log:
+    rows: int
+    dropped: dict[str, int]
+    """By cause."""
+    ratings: tuple[float, float] | None
+    """The lowest and the highest."""
+    reviews_query: str
+    """On `raw`: the latest review of each item by each user in `chosen`."""
+
+
+def load_interactions(work: Workspace, source: Source, spelling: TimeSpelling) -> Log:
+    """Make `interactions(user, item, time, rating)` and, with no repeats, `met` (no rating)."""
+    file = source.log.table.file
+    cells = f"""
+        SELECT whole(user) AS user, whole(item) AS id, {split_time(spelling)}, rating, review
+        FROM raw"""
+    source.log.scan(
+        f"""
+        CREATE TABLE log AS
+        SELECT user, item, if(item IS NULL, id, NULL) AS unknown, seconds, spelt, rating
+        FROM ({cells}) LEFT JOIN items USING (id)
+        """,
+        *_OPTIONAL,
+    )
+    work.begin("Reading times and ratings")
+    work.db.execute("""
+        CREATE VIEW timed AS FROM log
+        WHERE user IS NOT NULL AND (item IS NOT NULL OR unknown IS NOT NULL)
+            AND (seconds IS NOT NULL OR spelt IS NOT NULL)
+    """)
+    rows, dropped = _count_rows(work, source)
+    ratings = _load_ratings(work, source)
+    time = time_query(work, spelling, file)
+    work.db.execute(f"""
+        CREATE TABLE interactions AS
+        SELECT user, item, {time} AS time, ratings.rating
+        FROM timed LEFT JOIN ratings ON timed.rating = cell WHERE item IS NOT NULL;
+        DROP VIEW timed; DROP TABLE log
+    """)
+    work.begin("Finding repeats")
+    work.db.execute(
+        "CREATE TABLE met AS SELECT user, item, max(time) AS time FROM interactions GROUP BY ALL"
+    )
+    if repeats := rows - sum(dropped.values()) - work.row("SELECT count(*) FROM met")[0]:
+        dropped["repeat a user and an item (the latest is kept)"] = repeats
+    reviews = f"""
+        SELECT user, item,
+            max(({time}, coalesce(to_number(rating), '-inf'), coalesce(review, '')))[3]
+        FROM ({cells} WHERE whole(raw.user) IN (SELECT user FROM chosen)) JOIN drawn USING (id)
+        WHERE seconds IS NOT NULL OR spelt IS NOT NULL GROUP BY user, item"""
+    return Log(rows, dropped, ratings, reviews)
+
+
+def load_reviews(work: Workspace, source: Source, log: Log) -> dict[tuple[str, int], str]:
+    """A second pass over the file, since all its reviews would not fit in memory."""
+    source.log.scan(f"CREATE TABLE reviews AS {log.reviews_query}", *_OPTIONAL)
+    return {(user, item): text for user, item, text in work.db.execute("FROM reviews").fetchall()}
+
+
+def _count_rows(work: Workspace, source: Source) -> tuple[int, dict[str, int]]:
+    file = source.log.table.file
+    rows, no_user, no_item, no_time, unknown, example, rounded = work.row("""
+        SELECT count(*), count_if(lacks = 'user'), count_if(lacks = 'item'),
+            count_if(lacks = 'time'), count_if(lacks = 'title'),
+            min(unknown) FILTER (lacks = 'title'),
+            coalesce(min(user) FILTER (is_rounded(user)), min(unknown) FILTER (is_rounded(unknown)),
+                (SELECT min(id) FROM items WHERE is_rounded(id)))
+        FROM (SELECT *, CASE
+            WHEN user IS NULL THEN 'user' WHEN item IS NULL AND unknown IS NULL THEN 'item'
+            WHEN seconds IS NULL AND spelt IS NULL THEN 'time'
+            WHEN item IS NULL THEN 'title' END AS lacks FROM log)
+    """)
+    if not rows:
+        raise RecpromptError(f"{file}: there are no rows.")
+    if rounded:
+        raise RecpromptError(
+            f"{file}: the id {rounded!r} was rounded, as by a spreadsheet, so different ids may "
+            "have become one. Export the column again as text."
+        )
+    dropped = {"have no user": no_user, "have no item": no_item, "have no time": no_time}
+    for cause, lacking in dropped.items():
+        if lacking == rows:
+            raise RecpromptError(
+                f"{file}: its rows {cause}. Is this the interactions file, which comes first?"
+            )
+    if unknown:
+        dropped[_unknown_items(work, source, example)] = unknown
+    return rows, {cause: lacking for cause, lacking in dropped.items() if lacking}
+
+
+def _unknown_items(work: Workspace, source: Source, example: str) -> str:
+    cause = f"are of an item that has no title in {source.catalogue.table.file.short_name}"
+    [lookalikes] = work.row("""
+        SELECT min((unknown, id)) FROM (SELECT DISTINCT unknown FROM log)
+        JOIN items ON lower(ltrim(unknown, '0')) = lower(ltrim(id, '0'))
+    """)
+    if lookalikes:
+        unknown, known = (name[:60] for name in lookalikes)
+        return f"{cause}: it has {known!r} but not {unknown!r}, and ids are compared as text"
+    return f"{cause}, such as {example[:60]!r}"
+
+
+def _load_ratings(work: Workspace, source: Source) -> tuple[float, float] | None:
+    work.db.execute("""
+        CREATE TABLE ratings AS SELECT cell, to_number(cell) AS rating
+        FROM (SELECT DISTINCT rating AS cell FROM timed) WHERE NOT is_blank(cell)
+    """)
+    scale = "rating BETWEEN 0 AND 5" if source.five_stars else "true"
+    low, high, misfit = work.row(
+        f"SELECT min(rating), max(rating), min(cell) FILTER (rating IS NULL OR NOT {scale}) "
+        "FROM ratings"
+    )
+    if misfit is not None:
+        remedy = " from 0 to 5." if source.five_stars else ". To use none, give --rating-column ''."
+        raise RecpromptError(
+            f"{source.log.table.file}: the rating {misfit[:60]!r} is no plain number{remedy}"
+        )
+    return None if low is None else (low, high)

@@ -1,0 +1,164 @@
+"""Putting a log's times in order, however they are spelt."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import duckdb
+
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
+
+AS_NUMBERS = "number"
+
+_FORMAT_REMEDY = "Say how it is written with --time-format, as in --time-format '%d %m %Y %H:%M'."
+_ORDERS = {
+    "dmy": ["%d %m %y", "%d %m %Y"],
+    "mdy": ["%m %d %y", "%m %d %Y"],
+    "ymd": ["%y %m %d"],
+}
+_MONTH_NAMED = [
+    f"{day} {year}" for day in ("%d %b", "%d %B", "%b %d", "%B %d") for year in ("%y", "%Y")
+]
+_CLOCK = (
+    r"^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(.*?)"
+    r"(?:[T\s,:]+(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([AP])\.?M\.?)?"
+    r"\s*(?:Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?)?)?$"
+)
+_MACROS = rf"""
+    -- The power of 1,000 that makes it seconds since 1970, if that gives a year from 1973 to 2103.
+    CREATE MACRO unit(n) AS CASE
+        WHEN n BETWEEN 1e8 AND 4.2e9 THEN 1 WHEN n BETWEEN 1e11 AND 4.2e12 THEN 1e3
+        WHEN n BETWEEN 1e14 AND 4.2e15 THEN 1e6 WHEN n BETWEEN 1e17 AND 4.2e18 THEN 1e9 END;
+
+    CREATE MACRO parts(t) AS regexp_extract(upper(replace(t, chr(8239), ' ')), '{_CLOCK}',
+        ['date', 'hour', 'minute', 'second', 'half', 'sign', 'zone_hour', 'zone_minute']);
+    CREATE MACRO part(text) AS coalesce(try_cast(replace(text, ',', '.') AS DOUBLE), 0);
+    CREATE MACRO clock(p) AS CASE
+        WHEN part(p.hour) <= if(p.half = '', 24, 12) AND part(p.minute) < 60 THEN
+        3600 * if(p.half = '', part(p.hour), part(p.hour) % 12 + if(p.half = 'P', 12, 0))
+        + 60 * part(p.minute) + part(p.second)
+        - if(p.sign = '-', -60, 60) * (60 * part(p.zone_hour) + part(p.zone_minute)) END;
+    CREATE MACRO date_words(date) AS trim(regexp_replace(
+        regexp_replace(replace(date, 'SEPT ', 'SEP '), '(\d)(ST|ND|RD|TH)', '\1'),
+        '[-/.,\s年月日]+', ' ', 'g'))
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeSpelling:
+    """The user's own word on it."""
+
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    time_format: str | None = None
+
+
+def split_time(spelling: TimeSpelling) -> str:
+    """SQL for `seconds` if `time` is a plain ISO date, which is read at once, and else `spelt`."""
+    is_iso = "time LIKE '____-__-_____:__:__' OR time LIKE '____-__-__'"
+    return f"""
+        if({"false" if spelling.time_format else is_iso},
+            epoch(try_cast(time AS TIMESTAMP)), NULL) AS seconds,
+        if(seconds IS NOT NULL OR is_blank(time), NULL, time) AS spelt"""
+
+
+def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
+    """SQL for a number that puts rows in order. It suits those in `timed`."""
+    if spelling.time_format:
+        return _by_format(work, spelling.time_format, where)
+    work.db.execute(_MACROS)
+    kinds = work.db.execute("""
+        SELECT if(number IS NULL, 'spelt', coalesce(unit(number), 0)::BIGINT::VARCHAR) AS kind,
+            min(spelt), bool_and(is_rounded(spelt))
+        FROM (SELECT spelt, to_number(spelt) AS number FROM timed WHERE spelt IS NOT NULL)
+        GROUP BY kind
+        UNION ALL SELECT 'iso', to_timestamp(min(seconds))::VARCHAR, false
+        FROM timed HAVING count(seconds) > 0 ORDER BY kind
+    """).fetchall()
+    examples = {kind: example[:60] for kind, example, _ in kinds}
+    if rounded := [example for _, example, is_rounded in kinds if is_rounded]:
+        raise RecpromptError(
+            f"{where}: the time {rounded[0]!r} was rounded, as by a spreadsheet, so the order of "
+            "the rows is lost. Export the column again with all its digits."
+        )
+    units = examples.keys() - {"iso", "spelt"}
+    has_dates = len(units) < len(examples)
+    if not has_dates and len(units - {"0"}) <= 1:
+        return "to_number(spelt)"
+    readings = ["seconds"]
+    if units:
+        readings.append("to_number(spelt) / unit(to_number(spelt))")
+    if "spelt" in examples:
+        readings.append(_spelt_seconds(_date_order(work, spelling.date_order, where)))
+    if "0" in units:
+        other = next(example for kind, example in examples.items() if kind != "0")
+        remedy = "" if has_dates else f" If they are, give --time-format {AS_NUMBERS}."
+        raise RecpromptError(
+            f"{where}: the times {examples['0']!r} and {other!r} do not seem to be in one unit."
+            + remedy
+        )
+    return f"coalesce({', '.join(readings)})"
+
+
+def _by_format(work: Workspace, time_format: str, where: object) -> str:
+    query = f"epoch(try_strptime(spelt, {quoted(time_format)}))"
+    if time_format == AS_NUMBERS:
+        query = "to_number(spelt)"
+    try:
+        [misfit] = work.row(f"SELECT min(spelt) FROM timed WHERE {query} IS NULL")
+    except duckdb.InvalidInputException as error:
+        raise RecpromptError(f"--time-format: {str(error).split('Error: ', 1)[-1]}") from None
+    if misfit is not None:
+        raise RecpromptError(f"{where}: the time {misfit[:60]!r} does not fit --time-format.")
+    return query
+
+
+def _date(words: str, order: str) -> str:
+    return f"""CASE WHEN regexp_matches({words}, '^[0-9]{{4}} ')
+        THEN try_strptime({words}, ['%Y %m %d', '%Y %b %d'])
+        ELSE try_strptime({words}, {[*_ORDERS[order], *_MONTH_NAMED]}) END"""
+
+
+def _spelt_seconds(order: str) -> str:
+    # The list gives the parts a name, so that they are found once.
+    seconds = f"epoch({_date('date_words(p.date)', order)}) + clock(p)"
+    return f"list_transform([parts(spelt)], lambda p: {seconds})[1]"
+
+
+def _date_order(work: Workspace, given: str | None, where: object) -> str:
+    """The one order of day, month and year that reads every date."""
+    work.db.execute("""
+        CREATE TABLE dates AS
+        SELECT date_words(p.date) AS words, min(time) AS time,
+            min(time) FILTER (clock(p) IS NULL) AS bad
+        FROM (SELECT spelt AS time, parts(spelt) AS p FROM timed
+              WHERE spelt IS NOT NULL AND to_number(spelt) IS NULL)
+        GROUP BY p.date
+    """)
+    dates = {order: _date("words", order) for order in ([given] if given else _ORDERS)}
+    [unreadable] = work.row(f"""
+        SELECT min(coalesce(bad, time)) FROM dates
+        WHERE bad IS NOT NULL OR coalesce({", ".join(dates.values())}) IS NULL
+    """)
+    if unreadable is not None:
+        how = f" in the order {given}" if given else ""
+        raise RecpromptError(
+            f"{where}: cannot read the time {unreadable[:60]!r}{how}. {_FORMAT_REMEDY}"
+        )
+    misfits = {
+        order: work.row(f"SELECT min(time) FROM dates WHERE {date} IS NULL")[0]
+        for order, date in dates.items()
+    }
+    orders = [order for order, misfit in misfits.items() if misfit is None]
+    if not orders:
+        raise RecpromptError(
+            f"{where}: no one order of day and month reads both {misfits['dmy']!r} and "
+            f"{misfits['mdy']!r}. Write all the dates in one way."
+        )
+    differ = " OR ".join(f"{dates[order]} != {dates[orders[0]]}" for order in orders)
+    [ambiguous] = work.row(f"SELECT min(time) FROM dates WHERE {differ}")
+    if ambiguous is not None:
+        raise RecpromptError(
+            f"{where}: it is ambiguous which is the day and which the month in {ambiguous!r}. "
+            f"Give {' or '.join(f'--date-order {order}' for order in orders)}."
+        )
+    return orders[0]

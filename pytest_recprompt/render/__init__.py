@@ -1,0 +1,1 @@
+"""Drawing a report: terminal, comment, page, tables and figures. Private."""

@@ -1,0 +1,19 @@
+"""Every table of a report, in the order in which the page shows them."""
+
+from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables import accuracy, costs, failures, published
+from pytest_recprompt.render.tables.table import Table
+
+
+def all_tables(grid: Grid) -> list[Table]:
+    makers = (
+        published.published_tables,
+        accuracy.score_tables,
+        accuracy.gain_table,
+        accuracy.mixed_model_table,
+        costs.cost_tables,
+        failures.failure_tables,
+        costs.token_tables,
+        accuracy.slice_tables,
+    )
+    return [table for make in makers for table in make(grid)] if grid.prompts else []

@@ -1,0 +1,90 @@
+"""What each prompt costs: the paper's Tables 12, 13 and 31 to 35."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from pytest_recprompt.analysis.breakdown import ScoreRow
+from pytest_recprompt.analysis.wording import RANKERS, usd
+from pytest_recprompt.files import path_name
+from pytest_recprompt.render import sentences
+from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.accuracy import score_caption, score_column
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
+from pytest_recprompt.scores.metrics import metric_label
+from pytest_recprompt.scores.results import total_cost
+
+_STATISTICS = ("max", "min", "mean", "std")
+
+
+def cost_tables(grid: Grid) -> Iterator[Table]:
+    report = grid.report
+    shared = list(sentences.shared_costs(report, "The cost"))
+    columns = [
+        [
+            entry._replace(after=f" / {usd(row.cost_per_1000)}")
+            if (row := grid.row(prompt, model) or grid.row(prompt, None))
+            else entry
+            for prompt, entry in zip(grid.prompts, score_column(grid, model, "ndcg"), strict=True)
+        ]
+        for model in grid.hosts
+    ]
+    yield Table(
+        "accuracy-and-cost",
+        f"{metric_label('ndcg', report.k)} / USD per 1,000 users",
+        " ".join([score_caption(grid, columns), *shared]),
+        ["prompt", *(model or RANKERS for model in grid.hosts)],
+        by_rows(grid.prompts, columns),
+    )
+
+    rows = [[grid.row(prompt, model) for prompt in grid.prompts] for model in grid.models]
+    totals = [total_cost(row.cost for row in column if row) for column in rows]
+    sizes = sorted({row.users for column in rows for row in column if row})
+    users = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+    yield Table(
+        "cost",
+        "Cost of the study, in USD",
+        " ".join([f"Users in each entry: {users}. Every attempt is included.", *shared]),
+        ["prompt", *(model or RANKERS for model in grid.models)],
+        by_rows(
+            grid.prompts,
+            [[Entry(usd(row.cost), row.cost) if row else MISSING for row in c] for c in rows],
+        ),
+        footer=[Entry("sum"), *(Entry(usd(total), total) for total in totals)],
+    )
+
+
+def token_tables(grid: Grid) -> Iterator[Table]:
+    """For the paper's two prompts. report.json has these figures for all."""
+    scores = grid.scores
+    types: list[str | None] = [*grid.user_types] or [None]
+    with_tokens = {row.prompt for row in scores.values() if row.model and row.input_tokens}
+    counted = [prompt for prompt in grid.prompts if prompt in with_tokens]
+    for prompt in counted:
+        if prompt not in (counted[0], "summarize_item"):
+            continue
+        rows = [
+            [
+                Entry(model),
+                Entry(dataset),
+                *(e for name in types for e in _tokens(scores.get((prompt, model, dataset, name)))),
+            ]
+            for model, dataset in product(grid.models, grid.datasets)
+            if model and (prompt, model, dataset, None) in scores
+        ]
+        yield Table(
+            f"tokens-{path_name(prompt)}",
+            f"Input tokens for each user: {prompt}",
+            "As the provider counted them, summed over a user's calls and attempts.",
+            ["model", "dataset", *(f"{t or ''} {s}".strip() for t in types for s in _STATISTICS)],
+            rows,
+            labels=2,
+        )
+
+
+def _tokens(row: ScoreRow | None) -> list[Entry]:
+    if row is None or not (spread := row.input_tokens):
+        return [Entry("unknown") if row else MISSING] * len(_STATISTICS)
+    return [
+        *(Entry(f"{value:,}", value) for value in (spread.max, spread.min)),
+        *(MISSING if v is None else Entry(f"{v:,.1f}", v) for v in (spread.mean, spread.std)),
+    ]

@@ -1,0 +1,44 @@
+"""Answers that were not whole rankings: the paper's Tables 10 and 30."""
+
+from collections.abc import Iterator
+
+from pytest_recprompt.analysis.breakdown import ScoreRow
+from pytest_recprompt.analysis.symptoms import MANY
+from pytest_recprompt.analysis.wording import RANKERS
+from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
+
+
+def failure_tables(grid: Grid) -> Iterator[Table]:
+    if all(cell.failure_rate is None for cell in grid.report.cells):
+        return
+    for name, title, rates in [
+        (
+            "failures",
+            f"Failures / answers with {grid.report.k} or fewer candidates",
+            ("failure_rate", "short_rate"),
+        ),
+        (
+            "partial-answers",
+            "Answers with half of the candidates or fewer / with fewer than all",
+            ("half_rate", "incomplete_rate"),
+        ),
+    ]:
+        columns = [[_entry(grid.row(p, m), rates) for p in grid.prompts] for m in grid.models]
+        yield Table(
+            name,
+            title,
+            f"In percent of users, and bold where either is {MANY:.0%} or more. A failure ranks "
+            "nothing, and does not count as a partial answer. A random order completes both.",
+            ["prompt", *(model or RANKERS for model in grid.models)],
+            by_rows(grid.prompts, columns),
+        )
+
+
+def _entry(row: ScoreRow | None, rates: tuple[str, str]) -> Entry:
+    if row is None:
+        return MISSING
+    left, right = (getattr(row, name) for name in rates)
+    if left is None:
+        return Entry("unknown")
+    return Entry(f"{100 * left:.1f} / {100 * right:.1f}", left, high=max(left, right) >= MANY)

@@ -1,0 +1,43 @@
+"""A table as plain text and numbers. Each format escapes the text in its own way."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pytest_recprompt.analysis.wording import BETTER, WORSE
+
+
+class Entry(NamedTuple):
+    text: str
+    value: float | None = None
+    """What the page sorts by."""
+    mark: str = ""
+    after: str = ""
+    best: bool = False
+    """Underlined."""
+    high: bool = False
+    """In bold."""
+
+    @property
+    def tone(self) -> str:
+        return {BETTER: "better", WORSE: "worse"}.get(self.mark[:1], "")
+
+
+MISSING = Entry("-")
+
+
+class Table(NamedTuple):
+    name: str
+    """Of its files."""
+    title: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Entry]]
+    labels: int = 1
+    """How many columns, from the left, hold words and not numbers."""
+    footer: Sequence[Entry] = ()
+    model: str | None = None
+    """For a table that is about one."""
+
+
+def by_rows(names: Sequence[str], columns: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
+    return [[Entry(name), *rest] for name, *rest in zip(names, *columns, strict=True)]

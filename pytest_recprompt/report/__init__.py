@@ -1,1 +1,0 @@
-"""The report object, its files and its renderings. Private."""

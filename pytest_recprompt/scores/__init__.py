@@ -1,0 +1,1 @@
+"""Rows of results, metrics and accepted scores, and their files. Private."""

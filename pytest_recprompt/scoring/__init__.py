@@ -1,1 +1,0 @@
-"""Reading answers, metrics and the run of one cell. Private."""

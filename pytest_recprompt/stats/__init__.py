@@ -1,1 +1,0 @@
-"""Paired tests, the mixed model and the verdicts of gates. Private."""

@@ -1,0 +1,1 @@
+"""A study, its gates and its result. Private."""

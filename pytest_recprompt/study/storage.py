@@ -1,0 +1,38 @@
+"""A study's report folder: results.jsonl, run.json, report.json and the documents."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from pytest_recprompt.analysis.report import Report
+from pytest_recprompt.analysis.run import FORMAT, Run
+from pytest_recprompt.files import json_line, read_lines, read_record, read_text, write_whole
+from pytest_recprompt.render.documents import write_documents
+from pytest_recprompt.scores.results import Result
+
+RESULTS, RUN, REPORT = "results.jsonl", "run.json", "report.json"
+
+
+def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
+    ordered = sorted(rows, key=lambda row: (row.dataset, row.model or "", row.prompt, row.user))
+    lines = (json_line(msgspec.structs.asdict(row) | {"format": FORMAT}) for row in ordered)
+    write_whole(folder / RESULTS, lines)
+    write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])
+    parts = msgspec.structs.asdict(report)
+    del parts["examples"]
+    write_whole(folder / REPORT, [json_line(msgspec.to_builtins(parts), indent=1)])
+    write_documents(folder, report)
+
+
+def read_run(path: Path) -> Run:
+    return read_record(read_text(path), Run, FORMAT, str(path))
+
+
+def read_results(path: Path) -> list[Result]:
+    lines = enumerate(read_lines(path), 1)
+    return [
+        read_record(line, Result, FORMAT, f"{path}:{number}")
+        for number, line in lines
+        if line.strip()
+    ]

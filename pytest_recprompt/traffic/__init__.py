@@ -1,1 +1,0 @@
-"""Rankers, and the recording of their HTTP traffic."""

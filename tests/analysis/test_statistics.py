@@ -1,0 +1,181 @@
+import itertools
+import json
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, stats
+from statsmodels.formula.api import mixedlm
+from statsmodels.stats.multitest import multipletests
+
+from pytest_recprompt import Result
+from pytest_recprompt.analysis.report import make_report
+from pytest_recprompt.analysis.stats.mixed import mixed_model
+from pytest_recprompt.analysis.stats.paired import differences, holm, paired_test, wilcoxon
+from pytest_recprompt.analysis.stats.scores import Scores
+from pytest_recprompt.cli.merging import load_studies
+from pytest_recprompt.scores import metrics
+
+ORACLES = Path(__file__).with_name("oracles")
+
+
+@pytest.fixture(scope="module", params=["balanced", "boundary", "unbalanced"])
+def oracle(request):
+    [(run, rows)] = load_studies([ORACLES / f"{request.param}.csv"], None, None)
+    return json.loads((ORACLES / f"{request.param}.json").read_text()), make_report(run, rows), rows
+
+
+def test_metrics_by_hand():
+    assert [metrics.ndcg(rank, 3) for rank in (1, 2, 3, 4)] == pytest.approx(
+        [1, 0.63093, 0.5, 0], 1e-5
+    )
+    assert [metrics.hit(rank, 3) for rank in (1, 3, 4)] == [1, 1, 0]
+    assert (metrics.ndcg(7, 7), metrics.hit(2, 1)) == (pytest.approx(1 / 3), 0)
+
+
+def test_mixed_model_matches_lme4(oracle):
+    expected, report, _ = oracle
+    fitted = {row.prompt: row for row in report.lmem if row.slice == "all"}
+    assert fitted.keys() == expected["prompts"].keys()
+    for prompt, effect in expected["prompts"].items():
+        assert fitted[prompt].coef == pytest.approx(effect["coef"], abs=1e-6)
+        assert fitted[prompt].se == pytest.approx(effect["se"], rel=1e-4)
+        assert fitted[prompt].p == pytest.approx(effect["p"], rel=1e-3)
+
+
+def test_wilcoxon_matches_r(oracle):
+    expected, report, _ = oracle
+    ours = {
+        (r.prompt, r.model): r for r in report.wilcoxon if (r.slice, r.metric) == ("all", "ndcg")
+    }
+    large = [test for test in expected["wilcoxon_ndcg3"] if test["n_nonzero"] > 25]
+    assert large
+    for test in large:
+        row = ours[test["prompt"], test["model"]]
+        assert (row.p_better, row.p_worse) == pytest.approx(
+            (test["p_greater"], test["p_less"]), 1e-9
+        )
+
+
+def test_paired_test_and_holm_match_a_plain_computation(oracle):
+    _, report, rows = oracle
+    heavy = {(r.prompt, r.model, r.dataset, r.user): r.hit for r in rows if r.user_type == "heavy"}
+    family = [row for row in report.paired if (row.slice, row.metric) == ("heavy", "hit")]
+    assert len(family) >= 4
+    corrected = multipletests([row.p for row in family], method="holm")[1]
+    for row, adjusted in zip(family, corrected, strict=True):
+        by_user = {}
+        for (prompt, model, *user), score in heavy.items():
+            if prompt == row.prompt and ("baseline", model, *user) in heavy:
+                by_user.setdefault(tuple(user), []).append(score - heavy["baseline", model, *user])
+        means = np.array([np.mean(changes) for changes in by_user.values()])
+        test = stats.ttest_1samp(means, 0)
+        assert (row.difference, row.low, row.high, row.p, row.p_holm) == pytest.approx(
+            (means.mean(), *test.confidence_interval(), test.pvalue, adjusted), abs=1e-9
+        )
+        assert (row.wins, row.losses, row.users) == (sum(means > 0), sum(means < 0), len(means))
+
+
+def test_mixed_model_on_one_model_matches_statsmodels():
+    [(_, rows)] = load_studies([ORACLES / "unbalanced.csv"], None, None)
+    rows = [row for row in rows if row.model == "m0" and row.user < "u0030"]
+    table = pandas.DataFrame(
+        {"score": getattr(row, metric), "metric": metric, "prompt": row.prompt, "user": row.user}
+        for row in rows
+        for metric in ("ndcg", "hit")
+    )
+    crossed = {"user": "0 + C(user)", "metric": "0 + C(metric)"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fit = mixedlm("score ~ prompt", table, groups=[0] * len(table), vc_formula=crossed).fit()
+    scores = Scores(rows)
+    effects = mixed_model(scores, "baseline", scores.everyone)
+    assert len(effects) == 5
+    for prompt, effect in effects.items():
+        assert effect.coef == pytest.approx(fit.params[f"prompt[T.{prompt}]"], abs=1e-4)
+        assert effect.se == pytest.approx(fit.bse[f"prompt[T.{prompt}]"], rel=1e-2)
+
+
+def test_mixed_model_with_almost_no_noise_matches_the_textbook_formula():
+    # The optimiser's first step lands on a huge variance ratio, and must find its way back.
+    ranks = np.tile([3, 3, 2, 3, 1], (2, 3, 1))
+    ranks[1, 2, 1] = 1
+    rows = [
+        Result(
+            dataset="d",
+            user=str(user),
+            model=str(model),
+            prompt=str(prompt),
+            rank=rank,
+            ndcg=metrics.ndcg(rank, 3),
+            hit=1,
+        )
+        for (prompt, model, user), rank in np.ndenumerate(ranks)
+    ]
+    y = np.array([[row.ndcg, row.hit] for row in rows]).ravel()
+    prompt, *factors = np.indices((*ranks.shape, 2)).reshape(4, -1)
+    x = np.column_stack([np.ones(len(y)), prompt])
+
+    def reml(deviations):
+        parts = (d**2 * np.equal.outer(f, f) for d, f in zip(deviations, factors, strict=True))
+        precision = np.linalg.inv(np.eye(len(y)) + sum(parts))
+        information = x.T @ precision @ x
+        residual = y - x @ np.linalg.solve(information, x.T @ precision @ y)
+        variance = residual @ precision @ residual / (len(y) - 2)
+        log_dets = np.linalg.slogdet(information)[1] - np.linalg.slogdet(precision)[1]
+        se = math.sqrt(variance * np.linalg.inv(information)[1, 1])
+        return log_dets + (len(y) - 2) * math.log(variance), se
+
+    best = optimize.minimize(lambda point: reml(point)[0], np.ones(3), method="Nelder-Mead")
+    scores = Scores(rows)
+    fitted = mixed_model(scores, "0", scores.everyone)["1"]
+    assert fitted.se == pytest.approx(reml(best.x)[1], rel=1e-4)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([-1, -0.5, -0.37, 0, 0.13, 0.37, 0.5, 1]), max_size=10))
+def test_small_wilcoxon_is_the_share_of_sign_flips(values):
+    nonzero = np.array([value for value in values if value])
+    ranks = stats.rankdata(abs(nonzero))
+    flips = [ranks @ signs for signs in itertools.product([0, 1], repeat=len(ranks))]
+    observed = ranks[nonzero > 0].sum()
+    assert wilcoxon(np.array(values, dtype=float)) == pytest.approx(
+        (np.mean(np.array(flips) >= observed), np.mean(np.array(flips) <= observed))
+    )
+
+
+@given(st.lists(st.integers(-6, 6).filter(bool), min_size=26, max_size=200))
+def test_large_wilcoxon_matches_scipy(values):
+    options = {"method": "asymptotic", "correction": False}
+    tails = [stats.wilcoxon(values, alternative=s, **options).pvalue for s in ("greater", "less")]
+    assert wilcoxon(np.array(values, dtype=float)) == pytest.approx(tails)
+
+
+@pytest.mark.parametrize("ties", [0, 1, 14, 100])
+def test_ties_do_not_count_in_wilcoxon(ties):
+    assert wilcoxon(np.zeros(ties)) == (1, 1)
+    assert wilcoxon(np.array([1.0] * 3 + [0.0] * ties)) == (0.125, 1)
+
+
+def test_a_bias_of_one_ulp_is_a_tie():
+    scores = np.full(200, 0.63)
+    changes = differences(np.nextafter(scores, 1), scores)
+    assert wilcoxon(changes) == (1, 1)
+    assert paired_test(changes).ties == 200
+
+
+def test_differences_without_spread_get_the_exact_chance_and_no_interval():
+    test = paired_test(np.full(6, 1 / math.log2(3)))
+    assert (test.tails, test.interval) == ((1 / 64, 1), None)
+    assert paired_test(np.zeros(6)).p == 1
+    assert paired_test(np.ones(1)).p is None
+
+
+def test_holm_by_hand():
+    adjusted = holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.9, "e": 0.6})
+    assert adjusted == pytest.approx({"b": 0.05, "c": 0.12, "a": 0.12, "e": 1, "d": 1})

@@ -1,0 +1,69 @@
+"""The conversations that a run samples for its report, and --recprompt-show."""
+
+import json
+
+from pytest_recprompt.engine.transcripts import abridged, transcript
+
+MUTE = """
+@prompt
+def mute(chat):
+    chat.ask("Think first.")
+    chat.closing = "Say nothing."
+def reply(messages):
+    return "No \\x1b[31midea" if messages[-1]["content"] == "Say nothing." else answer(messages)
+"""
+
+
+def conversations(project):
+    return json.loads((project.path / "reports/s/run.json").read_bytes())["conversations"]
+
+
+def test_failures_and_the_largest_disagreements_come_with_the_baselines_side(project, workers):
+    project.study(before=MUTE, prompts="[right, mute, baseline]", models="[model(call=reply)]")
+    project.record()
+    project.run(workers)
+    found = {(one["prompt"], one["user"], one["why"]): one for one in conversations(project)}
+    # The baseline ranks in the given order, so it does worst where the positive is the tenth.
+    assert sorted(found) == [
+        *(("baseline", user, "baseline") for user in ("u000", "u001", "u009", "u019")),
+        *(("mute", user, "failure") for user in ("u000", "u001")),
+        *(("right", user, "disagreement") for user in ("u009", "u019")),
+    ]
+    failure = found["mute", "u001", "failure"]
+    assert failure["candidates"][:2] == ["Other A", "Liked"]
+    assert failure["turns"].count(["note", "Asked again."]) == 4
+    assert "Seen 1" in str(failure["turns"])
+
+
+def test_show_prints_one_user_in_the_selected_cells(project, workers):
+    project.study(before=MUTE, prompts="[baseline, mute]", models="[model(call=reply)]")
+    project.record()
+    result = project.run("--recprompt-show=u007", "-k", "mute", workers)
+    result.stdout.fnmatch_lines(
+        [
+            "---- mute-sim-d, user u007 ----",
+            "*Seen 7*",
+            "  Say nothing.",
+            "  No \\x1b[[]31midea",
+            "* [[]8] Liked (at random)  <- the positive",
+        ]
+    )
+    result.stdout.no_fnmatch_line("---- baseline*")
+    result = project.run("--recprompt-show=7", workers)
+    result.stdout.fnmatch_lines(["No selected cell has a user '7' to show. They have 'u000', *"])
+
+
+def said(*texts):
+    roles = ("user", "assistant")
+    return [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+def test_a_transcript_holds_each_message_once_and_marks_a_fork():
+    exchanges = [(said("a"), "b"), (said("a", "b", "c"), "d"), (said("a", "b", "e"), "f")]
+    note = "A new chat, which keeps the first 2 messages."
+    assert [text for _, text in transcript(exchanges)] == ["a", "b", "c", "d", note, "e", "f"]
+
+
+def test_a_long_conversation_says_what_it_lost():
+    turns = abridged([("user", "ab" * 50)] * 100, 8)
+    assert turns[11:13] == [("user", "abab [...] abab"), ("note", "76 messages are left out.")]
