@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_recprompt.data.dataset import Dataset
     from pytest_recprompt.data.problem import Problem
     from pytest_recprompt.engine.ranker import Ranker, ranker
     from pytest_recprompt.errors import RecpromptError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.plugin.study import Study
     from pytest_recprompt.prompts.chat import Chat
     from pytest_recprompt.prompts.prompt import Prompt, prompt
+    from pytest_recprompt.scores.metrics import metric
     from pytest_recprompt.scores.results import CellResult, Result
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "Cell",
     "CellResult",
     "Chat",
+    "Dataset",
     "Model",
     "Problem",
     "Prompt",
@@ -33,6 +36,7 @@ __all__ = [
     "Reply",
     "Result",
     "Study",
+    "metric",
     "parse_numbers",
     "parse_titles",
     "prompt",
@@ -45,6 +49,7 @@ _MODULES = {
     "Cell": "plugin.cell",
     "CellResult": "scores.results",
     "Chat": "prompts.chat",
+    "Dataset": "data.dataset",
     "Model": "llm.model",
     "Problem": "data.problem",
     "Prompt": "prompts.prompt",
@@ -53,6 +58,7 @@ _MODULES = {
     "Reply": "llm.model",
     "Result": "scores.results",
     "Study": "plugin.study",
+    "metric": "scores.metrics",
     "parse_numbers": "parsing.answers",
     "parse_titles": "parsing.answers",
     "prompt": "prompts.prompt",

@@ -22,6 +22,7 @@ _Record = TypeVar("_Record")
 
 MAX_FILE_BYTES = 2**30
 
+_LFS_POINTER = b"version https://git-lfs."
 _PLAIN_NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,79}(?<!\.)")
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
@@ -41,6 +42,8 @@ def read_text(path: Path) -> str:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
         with path.open("rb") as file:
+            refuse_lfs_pointer(path, file.read(len(_LFS_POINTER)))
+            file.seek(0)
             encoding = find_encoding(file, path, "If that is wrong, save it as UTF-8.")
         return path.read_text(encoding)
     except OSError as error:
@@ -48,6 +51,14 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise RecpromptError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def refuse_lfs_pointer(path: Path, content: bytes) -> None:
+    if content.startswith(_LFS_POINTER):
+        raise RecpromptError(
+            f"{path} is a git-LFS pointer, not the file itself. Run `git lfs pull`; on GitHub "
+            "Actions, give actions/checkout `lfs: true`."
+        )
 
 
 def read_lines(path: Path) -> list[str]:

@@ -60,4 +60,5 @@ def find_examples(run: Run, results: Mapping[CellId, Sequence[Result]]) -> Itera
 
 
 def _gap(example: Example) -> int:
-    return abs(example.own.result.rank - example.baseline.result.rank) if example.baseline else 0
+    other = example.baseline or example.own
+    return abs((example.own.result.rank or 0) - (other.result.rank or 0))

@@ -7,9 +7,10 @@ import msgspec
 
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.scores.accepted import AcceptedCell
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import CellId, Conversation
 
-FORMAT = 1
+FORMAT = 2
 MAX_SHARDS = 9999
 
 Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected"]
@@ -25,6 +26,14 @@ class CellRun(msgspec.Struct, kw_only=True):
     status: Status = "unselected"
     users: int = 0
     shared_cost: float | None = 0.0
+    problems: int = 0
+    """Those that have rows. Format 1 leaves it out, and has a problem for each user."""
+    nothing_relevant: int = 0
+    """Problems that have no row, as nothing in them is relevant."""
+    given_order: bool = False
+    """The candidates' order is a retriever's, so it is meant to say something."""
+    chance: dict[Metric, float] = {}
+    """What random rankings score on users' own metrics, which need the problems to be computed."""
 
     @property
     def id(self) -> CellId:
@@ -67,6 +76,10 @@ class Run(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     study: str
     k: int
+    metrics: list[Metric] = msgspec.field(default_factory=lambda: list(PAPER_METRICS))
+    """The first leads the report."""
+    silence: list[str] = []
+    """The kinds of warning that are not given."""
     baseline: str
     cells: list[CellRun]
     """The study's whole grid, in its order."""
@@ -80,7 +93,7 @@ class Run(msgspec.Struct, kw_only=True):
     def add_conversations(self, more: Iterable[Conversation]) -> None:
         """Each once, and in one order however they came."""
         both = {
-            (one.dataset, one.model or "", one.prompt, one.user, one.why): one
+            (one.dataset, one.model or "", one.prompt, one.id, one.why): one
             for one in (*self.conversations, *more)
         }
         self.conversations = [both[name] for name in sorted(both)]

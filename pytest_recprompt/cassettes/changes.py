@@ -24,7 +24,7 @@ def describe(model: Model, user: str, sent: Sent) -> Header:
     turn_settings = [_shown(settings) for _, settings in sent if settings]
     return Header(
         model={"name": model.name, "id": model.id, "revision": model.revision},
-        settings=_shown(model._settings),
+        settings=_shown(model.settings),
         turn_settings=[one for n, one in enumerate(turn_settings) if one not in turn_settings[:n]],
         user=user,
         # Leave out each request that the next one only continues or repeats.

@@ -106,7 +106,7 @@ def _merge_rows(paths: Sequence[Path], k: int) -> list[Result]:
                 fault = "has two different results"
             elif types.setdefault((row.dataset, row.user), row.user_type) != row.user_type:
                 fault = "has another user type elsewhere"
-            elif row.rank < 1 or not _scored_at(row, k):
+            elif not _scored_at(row, k):
                 fault = f"has scores that do not follow from its rank at k={k} (see --k)"
             else:
                 continue
@@ -122,6 +122,8 @@ def _merge_rows(paths: Sequence[Path], k: int) -> list[Result]:
 
 
 def _scored_at(row: Result, k: int) -> bool:
+    if not row.rank or row.rank < 1:
+        return False
     ndcg_fits = math.isclose(row.ndcg, metrics.ndcg(row.rank, k), abs_tol=1e-9)
     return ndcg_fits and row.hit == metrics.hit(row.rank, k)
 

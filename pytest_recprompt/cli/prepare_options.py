@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pytest_recprompt.data.dataset import MAX_CANDIDATES, MIN_CANDIDATES
+from pytest_recprompt.data.lines import MAX_CANDIDATES
 from pytest_recprompt.prepare.sampling.protocol import LIKED, Protocol
 
 ROLES = {
@@ -79,9 +79,7 @@ _OPTIONS = [
         help="Make light users of those in between, by cutting their histories.",
     ),
     _count("--history", Protocol.history, 1, 1000, "The most history items to show."),
-    _count(
-        "--candidates", Protocol.candidates, MIN_CANDIDATES, MAX_CANDIDATES, "With the positive."
-    ),
+    _count("--candidates", Protocol.candidates, 2, MAX_CANDIDATES, "With the positive."),
     click.option(
         "--min-rating",
         type=float,

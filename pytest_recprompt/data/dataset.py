@@ -1,197 +1,183 @@
-"""The dataset file: JSON Lines, an optional header and then a problem a line."""
+"""Datasets: JSON Lines files, with an optional header and then a problem a line, or in memory."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Case, Item, Problem
+from pytest_recprompt.data.lines import (
+    FORMAT_1_KEYS,
+    BadLineError,
+    decode,
+    is_header,
+    read_case,
+    read_header,
+)
+from pytest_recprompt.data.problem import HIDDEN_KEYS, Case, Problem
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import json_line, read_lines, write_whole
 
-FORMAT = 1
-MIN_CANDIDATES, MAX_CANDIDATES = 2, 100
-MAX_DEPTH = 32
-MAX_LINE = 16 * 2**20
+FORMAT = 2
 
-_REQUIRED_KEYS = ("user", "history", "candidates", "positive")
-_PROBLEM_KEYS = (*_REQUIRED_KEYS, "user_type", "context", "meta")
-_HEADER_KEYS = ("format", "item", "domain", "source", "settings", "meta")
-_SPECIAL_ITEM_KEYS = HIDDEN_KEYS | FEEDBACK_KEYS
 _ENOUGH_TO_TELL = 5  # problems; in fewer, a key may be the positive's alone by chance
-_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
-class _BadLineError(Exception):
-    """The cause of a refusal, before its file and line are added."""
+@dataclass(frozen=True)
+class DatasetFile:
+    name: str
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+class Dataset:
+    """Problems in memory, for `Study(datasets=...)`. Each is a mapping like a line of a file:
+
+    Dataset("clicks", [{"user": "u1", "history": [], "candidates": [...], "relevant": ["b2"]}])
+    """
+
+    def __init__(self, name: str, problems: Iterable[Mapping[str, Any]]) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise RecpromptError(f"A dataset's name must be some text, not {name!r}.")
+        self.name = name
+        if isinstance(problems, str | Mapping) or not isinstance(problems, Iterable):
+            raise RecpromptError(f"{self}: its problems must be a list of mappings.")
+        self._cases = _read(name, self, problems, _decode_mapping, ", problem ")
+
+    def __str__(self) -> str:
+        return f"Dataset {self.name!r}"
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r})"
+
+
+def read_cases(dataset: Dataset | DatasetFile) -> list[Case]:
+    """Every problem, also those in which nothing is relevant."""
+    return dataset._cases if isinstance(dataset, Dataset) else read_dataset(dataset.path)
 
 
 def read_dataset(path: Path) -> list[Case]:
-    words: dict[str, str] | None = None
-    cases: list[Case] = []
-    first_lines: dict[str, int] = {}
-    spellings: dict[str, str] = {}
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
+    return _read(path.stem, path, read_lines(path), decode, ":")
+
+
+def write_dataset(
+    path: Path, header: Mapping[str, object], problems: Sequence[Mapping[str, Any]]
+) -> None:
+    """Write the oldest format that can hold these problems."""
+    is_format_1 = all(
+        row.keys() <= set(FORMAT_1_KEYS) and 2 <= len(row["candidates"]) <= 100 for row in problems
+    )
+    write_whole(
+        path, map(json_line, [{"format": 1 if is_format_1 else FORMAT, **header}, *problems])
+    )
+
+
+def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:
+    """All the problems of the first `limit` users of each user type."""
+    taken: dict[str | None, set[str]] = defaultdict(set)
+    for problem in (case.problem for case in cases):
+        if limit is None or len(taken[problem.user_type]) < limit:
+            taken[problem.user_type].add(problem.user)
+    return [case for case in cases if case.problem.user in taken[case.problem.user_type]]
+
+
+def _decode_mapping(problem: object) -> dict[str, Any]:
+    """Through JSON, so that it is printed, checked and digested exactly as a file's line is."""
+
+    def plain(value: Any) -> object:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "tolist"):  # numpy's numbers and arrays
+            return value.tolist()
+        raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+    if not isinstance(problem, Mapping):
+        raise BadLineError('it must be a mapping; for a DataFrame, pass frame.to_dict("records")')
+    try:
+        return decode(json.dumps(problem, default=plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadLineError(error) from None
+
+
+def _read(
+    name: str,
+    source: object,
+    lines: Iterable[Any],
+    decode: Callable[[Any], dict[str, Any]],
+    before_number: str,
+) -> list[Case]:
+    words, cases, earlier = None, [], _EarlierLines()
+    for number, line in enumerate(lines, 1):
+        if isinstance(line, str) and not line.strip():
             continue
+        where = f"{source}{before_number}{number}"
         try:
-            row = _decode(line)
-            if words is None and not row.keys() & _REQUIRED_KEYS:
-                check_format(row.get("format", FORMAT), FORMAT, f"{path}:{number}")
-                words = _header_words(row)
+            row = decode(line)
+            if words is None and is_header(row):
+                check_format(row.get("format", FORMAT), FORMAT, where)
+                words = read_header(row)
                 continue
-            words = words or {}
-            case = _case(row, path.stem, words)
-            user, user_type = case.problem.user, case.problem.user_type
-            if (first := first_lines.setdefault(user, number)) != number:
-                raise _BadLineError(f"user {user!r} is repeated from line {first}")
-            if (
-                user_type
-                and (seen := spellings.setdefault(user_type.lower(), user_type)) != user_type
-            ):
-                raise _BadLineError(f"user type {user_type!r} is spelt {seen!r} on an earlier line")
-            cases.append(case)
-        except _BadLineError as cause:
-            raise RecpromptError(f"{path}:{number}: {cause}.") from None
+            words = words or read_header({})
+            cases.append(case := read_case(row, name, words))
+            earlier.check(case.problem, number)
+        except BadLineError as cause:
+            raise RecpromptError(f"{where}: {cause}.") from None
     if not cases:
-        raise RecpromptError(f"{path}: the dataset has no problems.")
-    if len(cases) >= _ENOUGH_TO_TELL and (key := _giveaway(cases)):
+        raise RecpromptError(f"{source}: the dataset has no problems.")
+    if key := _giveaway(cases):
+        who = "the positive alone has" if cases[0].positive else "the relevant items alone have"
         raise RecpromptError(
-            f"{path}: in every problem the positive alone has the key {key!r}, so a model would "
+            f"{source}: in every problem {who} the key {key!r}, so a model would "
             'see the answer. Remove it, or move it into the item\'s "meta".'
         )
     return cases
 
 
-def write_dataset(
-    path: Path, header: Mapping[str, object], problems: Iterable[Mapping[str, object]]
-) -> None:
-    write_whole(path, map(json_line, [{"format": FORMAT, **header}, *problems]))
+class _EarlierLines:
+    """Holds each problem to what the lines before it said."""
 
+    def __init__(self) -> None:
+        self._lines: dict[str, int] = {}
+        self._types: dict[str, str | None] = {}
+        self._spellings: dict[tuple[str, str], str] = {}
 
-def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:
-    """The first `limit` users of each user type."""
-    taken: Counter[str | None] = Counter()
-    kept = []
-    for case in cases:
-        taken[case.problem.user_type] += 1
-        if limit is None or taken[case.problem.user_type] <= limit:
-            kept.append(case)
-    return kept
+    def check(self, problem: Problem, line: int) -> None:
+        user, user_type = problem.user, problem.user_type
+        if (first := self._lines.setdefault(problem.id, line)) != line:
+            raise BadLineError(
+                f'user {user!r} is repeated from line {first}. Give each problem its own "id"'
+                if problem.id == user
+                else f"the problem {problem.id!r} is repeated from line {first}"
+            )
+        for what, value in [("user type", user_type), *problem.segments.items()]:
+            if (
+                value
+                and (seen := self._spellings.setdefault((what, value.lower()), value)) != value
+            ):
+                raise BadLineError(f"{what} {value!r} is spelt {seen!r} on an earlier line")
+        if (other := self._types.setdefault(user, user_type)) != user_type:
+            raise BadLineError(
+                f"user {user!r} has the type {other!r} on an earlier line. "
+                'What differs between requests belongs in "segments"'
+            )
 
 
 def _giveaway(cases: Sequence[Case]) -> str | None:
-    keys = set(cases[0].problem.candidates[cases[0].positive - 1]) - HIDDEN_KEYS
+    """A shown key that the relevant candidates have, and no other."""
+    keys: set[str] | None = None
+    telling = 0
     for case in cases:
-        for number, item in enumerate(case.problem.candidates, 1):
-            keys = keys & item.keys() if number == case.positive else keys - item.keys()
+        is_relevant = [item["id"] in case.relevant for item in case.problem.candidates]
+        if all(is_relevant) or not any(is_relevant):
+            continue
+        if keys is None:
+            keys = set(case.problem.candidates[is_relevant.index(True)]) - HIDDEN_KEYS
+        for item, relevant in zip(case.problem.candidates, is_relevant, strict=True):
+            keys = keys & item.keys() if relevant else keys - item.keys()
         if not keys:
-            break
-    return min(keys, default=None)
-
-
-def _decode(line: str) -> dict[str, Any]:
-    if len(line) > MAX_LINE:
-        raise _BadLineError("the line is over the limit of 16 MiB")
-    try:
-        row = json.loads(line, object_pairs_hook=_object, parse_constant=_not_a_number)
-    except json.JSONDecodeError as error:
-        raise _BadLineError(
-            f"bad JSON at column {error.colno} ({error.msg}); each line holds one whole object"
-        ) from None
-    except RecursionError:
-        raise _BadLineError(_TOO_DEEP) from None
-    except ValueError:
-        raise _BadLineError("a number has too many digits") from None
-    if not isinstance(row, dict):
-        raise _BadLineError("each line holds one JSON object, with no list around the lines")
-    _check_depth(row.values(), MAX_DEPTH - 1)
-    return row
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = dict(pairs)
-    if len(result) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise _BadLineError(f"the key {key!r} appears twice in one object")
-    return result
-
-
-def _not_a_number(name: str) -> None:
-    raise _BadLineError(f"bad JSON: {name} is no JSON value; write null or leave the key out")
-
-
-def _check_depth(values: Iterable[Any], room: int) -> None:
-    for value in values:
-        if type(value) is dict or type(value) is list:
-            if not room:
-                raise _BadLineError(_TOO_DEEP)
-            _check_depth(value.values() if type(value) is dict else value, room - 1)
-
-
-def _check_keys(row: Mapping[str, Any], known: Sequence[str], what: str) -> None:
-    for key in row:
-        if key not in known:
-            raise _BadLineError(f"unknown key {key!r}; the keys of {what} are {', '.join(known)}")
-
-
-def _header_words(row: Mapping[str, Any]) -> dict[str, str]:
-    _check_keys(row, _HEADER_KEYS, f"a problem are {', '.join(_PROBLEM_KEYS)}; those of a header")
-    item = _name(row.get("item", "item"), '"item"')
-    return {"item": item, "domain": _name(row.get("domain", item), '"domain"')}
-
-
-def _name(value: object, what: str) -> str:
-    if type(value) not in (str, int) or not str(value).strip():
-        raise _BadLineError(f"{what} must be text or a whole number, not {json.dumps(value)[:40]}")
-    return str(value)
-
-
-def _case(row: Mapping[str, Any], dataset: str, words: Mapping[str, str]) -> Case:
-    if "format" in row and not row.keys() & _REQUIRED_KEYS:
-        raise _BadLineError("a header belongs on the first line only")
-    _check_keys(row, _PROBLEM_KEYS, "a problem")
-    for key in _REQUIRED_KEYS:
-        if key not in row:
-            raise _BadLineError(f'the problem has no "{key}"')
-    candidates = _items(row, "candidates")
-    if not MIN_CANDIDATES <= len(candidates) <= MAX_CANDIDATES:
-        raise _BadLineError(
-            f"a problem has {MIN_CANDIDATES} to {MAX_CANDIDATES} candidates, not {len(candidates)}"
-        )
-    numbers: dict[str, int] = {}
-    for number, item in enumerate(candidates, 1):
-        name = _name(item.get("id"), f'the "id" of candidate {number}')
-        if numbers.setdefault(name, number) != number:
-            raise _BadLineError(f"candidate {name!r} is repeated")
-        if item.keys() <= HIDDEN_KEYS:
-            raise _BadLineError(f'candidate {name!r} has nothing to show, such as a "title"')
-    positive = _name(row["positive"], '"positive"')
-    if positive not in numbers:
-        raise _BadLineError(f"the positive {positive!r} is not the id of a candidate")
-    user_type = row.get("user_type")
-    problem = Problem(
-        user=_name(row["user"], '"user"'),
-        user_type=None if user_type in (None, "") else _name(user_type, '"user_type"').strip(),
-        history=_items(row, "history"),
-        candidates=candidates,
-        context=row.get("context"),
-        **words,
-    )
-    return Case(dataset, problem, numbers[positive])
-
-
-def _items(row: Mapping[str, Any], part: str) -> list[Item]:
-    items = row[part]
-    if type(items) is not list or any(type(item) is not dict for item in items):
-        raise _BadLineError(
-            f'"{part}" must be a list of objects, like {{"id": "b7", "title": "Dune"}}'
-        )
-    # "Popularity" or "ID" would be shown to the model, unlike the key that was meant.
-    for key in sorted(set().union(*items) - _SPECIAL_ITEM_KEYS):
-        if (meant := key.strip().lower()) in _SPECIAL_ITEM_KEYS:
-            raise _BadLineError(
-                f"an item has the key {key!r}; write {meant!r}, or name it otherwise"
-            )
-    return items
+            return None
+        telling += 1
+    return min(keys) if keys and telling >= _ENOUGH_TO_TELL else None

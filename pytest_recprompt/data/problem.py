@@ -1,10 +1,10 @@
-"""Problems and datasets."""
+"""Problems: what a prompt or a ranker sees of one request, and what only scoring may know."""
 
 import hashlib
 import json
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ FEEDBACK_KEYS = frozenset({"rating", "review"})
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """One user's history, oldest first, and candidates. It never holds the positive."""
+    """One request to rank: a user's history, oldest first, and the candidates."""
 
     user: str
     history: list[Item]
@@ -27,6 +27,15 @@ class Problem:
     item: str = "item"
     """The dataset's word for one item: "product", "movie"."""
     domain: str = "item"
+    id: str = ""
+    """The problem's name in its dataset; by default its user."""
+    segments: Mapping[str, str] = field(default_factory=dict)
+    relevant: Mapping[ItemId, int] | None = None
+    """Grades by item id. Only a metric gets them: for prompts and rankers this is None."""
+
+    def __post_init__(self) -> None:
+        if not self.id:
+            object.__setattr__(self, "id", self.user)
 
     def copy(self) -> Self:
         """A deep copy: cells share a dataset, so users' code only ever gets copies."""
@@ -37,27 +46,36 @@ class Problem:
 
 @dataclass(frozen=True)
 class Case:
-    """A problem with what only the scoring may know."""
+    """A problem with its answer."""
 
     dataset: str
     problem: Problem
-    positive: int
-    """The positive's candidate number, from 1."""
+    relevant: Mapping[ItemId, int]
+    """Grades above 0, by item id. An id need not be a candidate's."""
 
     @cached_property
     def numbers(self) -> dict[ItemId, int]:
+        """Each candidate's number, from 1, by its id."""
         return {item["id"]: number for number, item in enumerate(self.problem.candidates, 1)}
 
     @cached_property
+    def positive(self) -> int | None:
+        """The number of the one relevant item. None if there are several, or it is no candidate."""
+        return self.numbers.get(next(iter(self.relevant))) if len(self.relevant) == 1 else None
+
+    @cached_property
     def digest(self) -> str:
-        """Accepted scores name their problems by this, so it may never change."""
+        """Accepted scores tell an edited problem by this, so it may never change."""
         problem = self.problem
-        parts = [problem.history, problem.candidates, self.positive, problem.context]
+        answer: object = self.positive
+        if not answer or set(self.relevant.values()) != {1}:
+            answer = {str(item): grade for item, grade in self.relevant.items()}
+        parts = [problem.history, problem.candidates, answer, problem.context]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
     @cached_property
     def shuffle(self) -> list[int]:
         """The problem's one random order of candidate numbers, the same on every machine."""
-        seed = f"{self.dataset}\0{self.problem.user}".encode("utf-8", "surrogatepass")
+        seed = f"{self.dataset}\0{self.problem.id}".encode("utf-8", "surrogatepass")
         noise = hashlib.shake_128(seed).digest(8 * len(self.numbers))
         return sorted(self.numbers.values(), key=lambda n: noise[8 * n - 8 : 8 * n])

@@ -81,7 +81,7 @@ class Buyer:
 
         def gives_up(state: tenacity.RetryCallState) -> bool:
             answers_at_failures.append(answers := self._dispatcher.answers(lane))
-            retries = self._model._max_retries
+            retries = self._model.max_retries
             if retries is None:
                 retries = _RETRIES if answers else _RETRIES_BEFORE_ANY_ANSWER
             return state.attempt_number > retries
@@ -105,14 +105,14 @@ class Buyer:
         model = self._model
         price = budget_price(model)
         # Before the ticket: held for the seconds that litellm takes to load, it stalls the others.
-        complete = _complete_by_litellm() if model._call is None else _complete_by_function
+        complete = _complete_by_litellm() if model.call is None else _complete_by_function
         with self._tickets.one(cost_of(*self._estimator.tokens(request), price)) as charge:
             try:
                 reply, listed, latency = complete(model, request.messages, request.settings)
             except FatalError as error:
                 raise self._stopping_the_model(error) from None
             except OutageError as error:
-                charge.usd = None if error.timed_out else 0.0
+                charge.usd = None if error.billed else 0.0
                 self._dispatcher.pause(self._tickets.lane, error.retry_after or 0.0)
                 raise
             except BaseException:
@@ -143,10 +143,10 @@ def _complete_by_litellm() -> Complete:
 def _complete_by_function(
     model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
 ) -> tuple[Reply, Price | None, float]:
-    assert model._call is not None
+    assert model.call is not None
     started = time.perf_counter()
     try:
-        reply = model._call([dict(message) for message in messages])
+        reply = model.call([dict(message) for message in messages])
     except Exception as error:
         said = printable(redact(f"{type(error).__name__}: {error}", settings)[:600])
         raise ModelError(f"Model {model.name!r} failed: {said}") from None

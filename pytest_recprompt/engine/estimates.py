@@ -83,7 +83,7 @@ class Estimator:
     def _measured(self, recording: Recording) -> Iterator[tuple[int, int]]:
         """The bytes and the tokens of the requests that a cassette keeps in full."""
         model = self._model
-        digest = model_digest(model.name, model.id, model.revision, model._settings)
+        digest = model_digest(model.name, model.id, model.revision, model.settings)
         sizes = {
             call_key(request_digest(digest, messages), 1, 1): _size(messages)
             for messages in recording.header.requests

@@ -47,7 +47,7 @@ class ProblemRun:
             ranked = []
         except Exception as error:
             who, user = f"Prompt {self._prompt.name!r}", self._case.problem.user
-            raise self._fault or explained(who, user, error, model._settings) from None
+            raise self._fault or explained(who, user, error, model.settings) from None
         # A prompt's own `except` must not turn an outage or a missing recording into a ranking.
         if self._fault:
             raise self._fault
@@ -127,6 +127,6 @@ class ProblemRun:
     def _read(self, shown: Problem, call: Call) -> list[int]:
         if call.finish_reason in _TURNED_DOWN:
             return []
-        parse = self._prompt._parse
+        parse = self._prompt.parse
         ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
         return [] if ids is None else candidate_numbers(self._case, ids, "The parser")

@@ -67,10 +67,10 @@ class Recorder:
         # Users who need the same call, such as one item's summary, wait for a single purchase.
         with self._supplying.setdefault(key, threading.Lock()):
             if key not in self.cassette:
-                settings = {**self.model._settings, **settings}
+                settings = {**self.model.settings, **settings}
                 self._supplier.supply(Request(key, messages, settings, bool(is_last)), store)
         return self.cassette.play_response(key)
 
     def _model_digest(self, settings: Mapping[str, Any]) -> bytes:
         model = self.model
-        return model_digest(model.name, model.id, model.revision, {**model._settings, **settings})
+        return model_digest(model.name, model.id, model.revision, {**model.settings, **settings})

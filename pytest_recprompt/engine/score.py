@@ -44,7 +44,7 @@ def score(
 ) -> Result:
     whole = len(ranked) == len(case.numbers)
     ranking = ranked if whole else list(dict.fromkeys(ranked + case.shuffle))
-    rank = ranking.index(case.positive) + 1
+    rank = ranking.index(case.positive or 0) + 1
     # Code that calls nothing can be told from its earlier self by its ranking alone.
     made = "".join(sorted([call.key for call in calls])) or str(ranked)
     return Result(

@@ -50,7 +50,7 @@ def model_error(error: Exception, model: Model, settings: Mapping[str, Any]) -> 
         return FatalError(f"{said}The provider asks for a wait of {retry_after / 60:,.0f} minutes.")
     if status in (408, 429) or status >= 500 or THROTTLED.search(text):
         advice = "Check that the model can be reached."
-        return OutageError(said + advice, retry_after, timed_out=status == 408)
+        return OutageError(said + advice, retry_after, billed=status == 408)
     return ModelError(f"{said}Check the Model's settings; temperature=None sends no temperature.")
 
 

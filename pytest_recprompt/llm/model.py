@@ -26,9 +26,20 @@ class FatalError(ModelError):
 class OutageError(ModelError):
     """The same call may well work later."""
 
-    def __init__(self, message: str, retry_after: float | None, *, timed_out: bool) -> None:
+    def __init__(
+        self,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        billed: bool = False,
+        tokens: tuple[int, int] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.retry_after, self.timed_out = retry_after, timed_out
+        self.retry_after = retry_after
+        self.billed = billed
+        """The provider may charge for the call all the same: it timed out, or broke off."""
+        self.tokens = tokens
+        """The input and output tokens that it charges for, if it said so."""
 
 
 @dataclass(frozen=True)
@@ -98,16 +109,16 @@ class Model:
         self.concurrency = concurrency
         self.requests_per_minute = requests_per_minute
         self.revision = None if revision is None else str(revision)
-        self._call = call
-        self._max_retries = max_retries
-        self._settings = {"temperature": temperature, **settings}
-        generation_settings(self._settings)  # so that a bad one is refused where it is written
+        self.call = call
+        self.max_retries = max_retries
+        self.settings = {"temperature": temperature, **settings}
+        generation_settings(self.settings)  # so that a bad one is refused where it is written
 
     def replace(self, **changes: Any) -> "Model":
         """A copy with other arguments, such as another `name`, `api_base` or `concurrency`."""
         own = ("name", "id", "price", "concurrency", "requests_per_minute", "revision")
         arguments = {name: getattr(self, name) for name in own}
-        arguments |= {"call": self._call, "max_retries": self._max_retries, **self._settings}
+        arguments |= {"call": self.call, "max_retries": self.max_retries, **self.settings}
         return Model(**arguments | changes)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from pytest_recprompt.llm.model import Model, Price
 
 def budget_price(model: Model) -> Price | None:
     """The declared price, or today's where that is higher. A free model is taken at its word."""
-    if model._call or model.price == (0, 0):
+    if model.call or model.price == (0, 0):
         return model.price
     return higher(model.price, listed_price(model.id))
 

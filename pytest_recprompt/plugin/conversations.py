@@ -49,7 +49,7 @@ class Sampler:
 
         def gap(row: Result) -> tuple[float, int]:
             other = theirs.get(row.user, row)
-            return abs(row.ndcg - other.ndcg), abs(row.rank - other.rank)
+            return abs(row.ndcg - other.ndcg), abs((row.rank or 0) - (other.rank or 0))
 
         failures = [row for row in rows if row.ranked == 0][:most]
         differing = [row for row in rows if row.ranked and gap(row)[1]]

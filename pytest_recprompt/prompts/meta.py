@@ -20,7 +20,7 @@ def self_refine(base: Prompt) -> Prompt:
             "feedback so that more accurate predictions can be made in the future."
         )
 
-    return Prompt(f"self_refine_{base.name}", refine, base._parse)
+    return Prompt(f"self_refine_{base.name}", refine, base.parse, base.attempts, base.fallback)
 
 
 def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
@@ -43,7 +43,9 @@ def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
             f"# Collected answers:\n{answers}",
         )
 
-    return Prompt(f"self_consistency_{base.name}", collect, base._parse)
+    return Prompt(
+        f"self_consistency_{base.name}", collect, base.parse, base.attempts, base.fallback
+    )
 
 
 def _answer(base: Prompt, chat: Chat) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol, overload
+from typing import Literal, Protocol, get_args, overload
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.errors import RecpromptError
@@ -12,6 +12,9 @@ from pytest_recprompt.prompts.chat import Chat
 
 Conduct = Callable[[Chat], Iterable[ItemId] | None]
 Parser = Callable[[str, Problem], Iterable[ItemId] | None]
+Fallback = Literal["random", "given"]
+
+ATTEMPTS = 5
 
 
 class Named(Protocol):
@@ -25,11 +28,18 @@ class Prompt:
 
     name: str
     _conduct: Conduct = field(repr=False)
-    _parse: Parser | None = field(default=None, repr=False)
+    parse: Parser | None = field(default=None, repr=False)
+    attempts: int = field(default=ATTEMPTS, repr=False)
+    fallback: Fallback = field(default="random", repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise RecpromptError(f"A prompt's name must be some text, not {self.name!r}.")
+        if type(self.attempts) is not int or self.attempts < 1:
+            raise RecpromptError(
+                f"Prompt {self.name!r}: attempts= is a whole number from 1, not {self.attempts!r}."
+            )
+        check_fallback(f"Prompt {self.name!r}", self.fallback)
 
     def __call__(self, chat: Chat) -> Iterable[ItemId] | None:
         return self._conduct(chat)
@@ -42,7 +52,13 @@ class Prompt:
             lead_in(self, chat)
             return other(chat)
 
-        return Prompt(f"{self.name}_then_{other.name}", both, other._parse or self._parse)
+        return Prompt(
+            f"{self.name}_then_{other.name}",
+            both,
+            other.parse or self.parse,
+            self.attempts if other.attempts == ATTEMPTS else other.attempts,
+            self.fallback if other.fallback == "random" else other.fallback,
+        )
 
     def named(self, name: str) -> "Prompt":
         return dataclasses.replace(self, name=name)
@@ -58,26 +74,58 @@ class PromptOnModel:
     model: str
 
 
-@overload
-def prompt(function: Conduct, /, *, parse: Parser | None = None) -> Prompt: ...
-@overload
-def prompt(*, parse: Parser | None = None) -> Callable[[Conduct], Prompt]: ...
-def prompt(
-    function: Conduct | None = None, /, *, parse: Parser | None = None
-) -> Prompt | Callable[[Conduct], Prompt]:
-    """Turn a function of a chat into a prompt, named after the function.
+class _PromptDecorator:
+    @overload
+    def __call__(
+        self,
+        function: Conduct,
+        /,
+        *,
+        parse: Parser | None = None,
+        attempts: int = ATTEMPTS,
+        fallback: Fallback = "random",
+    ) -> Prompt: ...
+    @overload
+    def __call__(
+        self,
+        /,
+        *,
+        parse: Parser | None = None,
+        attempts: int = ATTEMPTS,
+        fallback: Fallback = "random",
+    ) -> Callable[[Conduct], Prompt]: ...
+    def __call__(
+        self,
+        function: Conduct | None = None,
+        /,
+        *,
+        parse: Parser | None = None,
+        attempts: int = ATTEMPTS,
+        fallback: Fallback = "random",
+    ) -> Prompt | Callable[[Conduct], Prompt]:
+        """Turn a function of a chat into a prompt, named after the function.
 
-    If the function returns nothing, `chat.closing` is sent and `parse(reply, problem)` reads
-    candidate ids from the reply. A function that ranks by itself returns the ids, best first.
-    """
-    if function is None:
-        return lambda function: prompt(function, parse=parse)
-    if not callable(function) or not (parse is None or callable(parse)):
-        raise RecpromptError("Write @prompt, or @prompt(parse=a_function), above a function.")
-    name = getattr(function, "__name__", "prompt")
-    if inspect.iscoroutinefunction(function):
-        raise RecpromptError(f"The prompt {name!r} is async. Write it as a plain function.")
-    return Prompt(name, function, parse)
+        If the function returns nothing, `chat.closing` is sent and `parse(reply, problem)` reads
+        candidate ids from the reply, in up to `attempts` tries. A function that ranks by itself
+        returns the ids, best first. `fallback` orders the candidates that are left: at "random",
+        or as "given" in the dataset.
+        """
+        if function is None:
+            return lambda one: self(one, parse=parse, attempts=attempts, fallback=fallback)
+        if not callable(function) or not (parse is None or callable(parse)):
+            raise RecpromptError("Write @prompt, or @prompt(parse=a_function), above a function.")
+        name = getattr(function, "__name__", "prompt")
+        if inspect.iscoroutinefunction(function):
+            raise RecpromptError(f"The prompt {name!r} is async. Write it as a plain function.")
+        return Prompt(name, function, parse, attempts, fallback)
+
+
+prompt = _PromptDecorator()
+
+
+def check_fallback(who: str, fallback: object) -> None:
+    if fallback not in get_args(Fallback):
+        raise RecpromptError(f'{who}: fallback= is "random" or "given", not {fallback!r}.')
 
 
 def check_prompt(value: object) -> None:

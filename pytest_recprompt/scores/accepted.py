@@ -1,13 +1,13 @@
 """accepted.json: the scores of a study's cells that later runs are held to."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 import msgspec
 
-from pytest_recprompt.files import json_line, read_record, read_text, write_whole
+from pytest_recprompt.files import file_lock, json_line, read_record, read_text, write_whole
 from pytest_recprompt.scores import metrics
 from pytest_recprompt.scores.results import CellId, CellResult, Result, in_order
 
@@ -92,3 +92,16 @@ def _lines(cell: AcceptedCell) -> Iterator[bytes]:
     yield json_line(msgspec.structs.asdict(cell) | {"users": []}).removesuffix(b"]}\n")
     yield b",\n".join(b" " + json_line(user).rstrip() for user in cell.users)
     yield b"]}"
+
+
+def accept(
+    path: Path, results: Mapping[CellId, tuple[CellResult, Collection[str]]], k: int
+) -> dict[CellId, str]:
+    """Store cells' scores beside the other cells'. Returns those it refused, each with why.
+
+    Each cell comes with the ids of its dataset's problems that `users=` left out of the run.
+    """
+    new = {cell: AcceptedCell.of(cell, result, k) for cell, (result, _) in results.items()}
+    with file_lock(path):
+        write_accepted(path, (read_accepted(path) | new).values())
+    return {}

@@ -1,12 +1,16 @@
-"""What a cell's run yields."""
+"""Rows of results, and a cell's means and totals."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import force_setattr
+
+from pytest_recprompt.scores.metrics import Grades, Metric, built_in
 
 _Number = TypeVar("_Number", int, float)
 
@@ -29,20 +33,22 @@ def in_order(names: Iterable[str | None]) -> list[str]:
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """One user in one cell: a row of results.jsonl. None stands for unknown."""
+    """One problem in one cell: a row of results.jsonl. None stands for unknown."""
 
     dataset: str
     user: str
     user_type: str | None = None
     model: str | None
     prompt: str
-    rank: int
-    """The positive's place, from 1."""
+    rank: int | None
+    """The place of the first relevant candidate, from 1."""
     ndcg: float
     hit: float
+    """Both at the study's k, whatever its metrics."""
     ranking: list[int] | None = None
     """All the candidate numbers, best first."""
     positive: int | None = None
+    """The number of the one relevant candidate, where the problem has just one relevant item."""
     ranked: int | None = None
     """How many candidates the model itself ranked; 0 is a failure."""
     attempts: int | None = None
@@ -54,10 +60,40 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     problem: str | None = None
     calls: str | None = None
     """Digests of the problem and of the calls' keys: they tell what has changed since."""
+    id: str = ""
+    """The problem's; by default its user."""
+    repeat: int = 1
+    segments: Mapping[str, str] = {}
+    grades: Grades = ()
+    """Each relevant item's place in `ranking`, and its grade; by default one item at `rank`."""
+    scores: dict[Metric, float] = {}
+    """By the names of the study's metrics; by default `ndcg` and `hit`."""
+    unreadable: int = 0
+    cut_off: int = 0
+    """Of the replies that a prompt or ranker read by itself: those with no ranking in them, and
+    those that ended at the token limit."""
+    unknown_ids: int = 0
+    """Ids in the answer that are no candidate's, and were dropped."""
+
+    def __post_init__(self) -> None:
+        # Rows of format 1, and rows made from a rank alone, have none of these.
+        if not self.id:
+            force_setattr(self, "id", self.user)
+        if not self.grades:
+            force_setattr(self, "grades", ((self.rank, 1),))
+        if not self.scores:
+            force_setattr(self, "scores", {"ndcg": self.ndcg, "hit": self.hit})
+
+
+def score_of(row: Result, metric: Metric, k: int) -> float | None:
+    """A row's score. A built-in metric follows from the grades; another may be unknown."""
+    if (score := row.scores.get(metric)) is None and (known := built_in(metric, k)):
+        return known.score(row.grades)
+    return score
 
 
 class Conversation(msgspec.Struct, frozen=True, kw_only=True):
-    """What was said about one user in one cell. Long texts have lost their middle."""
+    """What was said about one problem in one cell. Long texts have lost their middle."""
 
     prompt: str
     model: str | None
@@ -69,41 +105,84 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
     """Their titles, in the order of their numbers."""
     turns: list[tuple[str, str]]
     """Each has a role (system, user or assistant) and a text."""
+    id: str = ""
+    """The problem's; by default its user."""
+
+    def __post_init__(self) -> None:
+        if not self.id:
+            force_setattr(self, "id", self.user)
 
 
 @dataclass(frozen=True, repr=False)
 class CellResult:
-    """A cell's rows, and their means and totals."""
+    """A cell's rows, and their means and totals. A user's problems are averaged first."""
 
     rows: Sequence[Result]
     shared_cost: float | None = 0.0
     """USD for the calls of `chat.ask_once`, which `cost` leaves out."""
 
     @property
+    def prompt(self) -> str:
+        return self.rows[0].prompt
+
+    @property
+    def model(self) -> str | None:
+        """None for a ranker."""
+        return self.rows[0].model
+
+    @property
+    def dataset(self) -> str:
+        return self.rows[0].dataset
+
+    @property
     def users(self) -> int:
-        return len(self.rows)
+        return len({row.user for row in self.rows})
+
+    @property
+    def problems(self) -> int:
+        return len({row.id for row in self.rows})
 
     @property
     def ndcg(self) -> float:
-        return fmean(row.ndcg for row in self.rows)
+        return self._mean_over_users([row.ndcg for row in self.rows])
 
     @property
     def hit(self) -> float:
-        return fmean(row.hit for row in self.rows)
+        return self._mean_over_users([row.hit for row in self.rows])
+
+    @property
+    def scores(self) -> dict[Metric, float]:
+        """Each metric's mean over users."""
+        return {name: self._mean_over_users(values) for name, values in self._columns().items()}
+
+    @property
+    def scores_by_problem(self) -> dict[Metric, float]:
+        """Each metric's mean over problems, as trec_eval averages."""
+        return {name: fmean(values) for name, values in self._columns().items()}
 
     @property
     def cost(self) -> float | None:
-        """USD for all the users; None if a price or a token count is unknown."""
+        """USD for all the problems; None if a price or a token count is unknown."""
         return total_cost(row.cost for row in self.rows)
 
     @property
     def failure_rate(self) -> float:
-        """The share of users for whom the model ranked nothing."""
+        """The share of problems for which the model ranked nothing."""
         return fmean(row.ranked == 0 for row in self.rows)
 
+    def _columns(self) -> dict[Metric, list[float]]:
+        return {name: [row.scores[name] for row in self.rows] for name in self.rows[0].scores}
+
+    def _mean_over_users(self, values: Sequence[float]) -> float:
+        by_user: dict[str, list[float]] = defaultdict(list)
+        for row, value in zip(self.rows, values, strict=True):
+            by_user[row.user].append(value)
+        return fmean([math.fsum(own) / len(own) for own in by_user.values()])
+
     def __repr__(self) -> str:
+        scores = "".join(f"{name}={score:.3f}, " for name, score in self.scores.items())
         return (
-            f"CellResult(users={self.users}, ndcg={self.ndcg:.3f}, hit={self.hit:.3f}, "
+            f"CellResult(users={self.users}, {scores}"
             f"failure_rate={self.failure_rate:.3f}, cost={self.cost})"
         )
 

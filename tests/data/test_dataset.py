@@ -1,11 +1,12 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from project import problem
 
-from pytest_recprompt import RecpromptError
-from pytest_recprompt.data.dataset import read_dataset
+from pytest_recprompt import Dataset, RecpromptError
+from pytest_recprompt.data.dataset import first_users, read_cases, read_dataset, write_dataset
 from pytest_recprompt.errors import RecpromptWarning
 
 HEADER = '{"format": 1, "item": "product", "domain": "movie"}'
@@ -36,6 +37,9 @@ def test_a_problem(read):
         "context": "query",
         "item": "product",
         "domain": "movie",
+        "id": "u001",
+        "segments": {},
+        "relevant": None,
     }
 
 
@@ -73,8 +77,18 @@ def test_a_windows_encoding_is_read_with_a_warning(read):
         (line(user=None), '"user" must be text'),
         (line(user_type="Light"), "user type 'Light' is spelt 'light'"),
         (line(candidates=[*CANDIDATES, CANDIDATES[3]]), "candidate 'c3' is repeated"),
-        (line(candidates=CANDIDATES[1:2]), "a problem has 2 to 100 candidates, not 1"),
-        (line(candidates=CANDIDATES * 11), "a problem has 2 to 100 candidates, not 110"),
+        (line(candidates=[]), "a problem has 1 to 1,000 candidates, not 0"),
+        (line(candidates=CANDIDATES * 101), "a problem has 1 to 1,000 candidates, not 1,010"),
+        (line(id="u000"), "the problem 'u000' is repeated from line 2"),
+        (line(id="r1", user="u000"), "user 'u000' has the type 'light' on an earlier line"),
+        (line(relevant=["c1"]), 'give "positive" or "relevant", not both'),
+        (line(positive=...), 'the problem has no "relevant"'),
+        (line(positive=..., relevant="c1"), '"relevant" must be a list of ids, or ids with'),
+        (line(positive=..., relevant={"c1": 0.5}), "the grade of 'c1' must be a whole number"),
+        (line(positive=..., relevant={"c1": -1}), "the grade of 'c1' must be a whole number"),
+        (line(segments=["JP"]), '"segments" must be an object'),
+        (line(segments={"a=b": "c"}), "a segment's name cannot be empty or hold '='"),
+        (line(segments={"country": ["JP"]}), "the segment 'country' must be text"),
         (line(candidates=["c0", "c1"]), '"candidates" must be a list of objects'),
         (line(candidates=[{"title": "x"}, *CANDIDATES]), 'the "id" of candidate 1 must be'),
         (line(candidates=[{"id": "x"}, *CANDIDATES]), "candidate 'x' has nothing to show"),
@@ -102,9 +116,9 @@ def test_a_bad_line_is_refused_with_its_file_line_and_cause(read, bad, cause):
     [
         ("", ": the dataset has no problems"),
         (HEADER, ": the dataset has no problems"),
-        ('{"format": 2}', ":1: format 2 is newer"),
+        ('{"format": 3}', ":1: format 3 is newer"),
         ('{"User": "u1"}', ":1: unknown key 'User'; the keys of a problem are user, history"),
-        ("version https://git-lfs.github.com/spec/v1", ":1: bad JSON"),
+        ("version https://git-lfs.github.com/spec/v1\noid", " is a git-LFS pointer"),
     ],
 )
 def test_a_bad_file(read, text, cause):
@@ -131,3 +145,65 @@ def test_a_bad_dataset_fails_its_cells_before_any_call(project):
         ["d.jsonl:2: user 'u000' is repeated*", "absent.jsonl: No such file*"]
     )
     assert project.calls() == 0
+
+
+@pytest.mark.parametrize(
+    ("relevant", "grades", "positive"),
+    [
+        (["c1"], {"c1": 1}, 2),
+        (["c1", "c2", "c1"], {"c1": 1, "c2": 1}, None),
+        ({"c1": 3.0, "c2": 0}, {"c1": 3}, 2),
+        ({"c1": 3, "unseen": 1}, {"c1": 3, "unseen": 1}, None),
+        (["unseen"], {"unseen": 1}, None),
+        ([], {}, None),
+    ],
+)
+def test_relevant_items_and_their_grades(read, relevant, grades, positive):
+    [case] = read(line(positive=..., relevant=relevant))
+    assert (case.relevant, case.positive) == (grades, positive)
+    assert (case.digest == read(line())[0].digest) == (grades == {"c1": 1})
+
+
+def test_grades_of_numeric_ids_find_their_candidates(read):
+    candidates = [{"id": 7, "title": "a"}, {"id": 8, "title": "b"}]
+    [case] = read(line(candidates=candidates, positive=..., relevant={"8": 2, "9": 1}))
+    assert case.relevant == {8: 2, "9": 1}
+
+
+def test_segments_are_text_and_one_spelling_each(read):
+    [case] = read(line(segments={"country": " JP", "tier": 2, "new": True, "app": None}))
+    assert case.problem.segments == {"country": "JP", "new": "true", "tier": "2"}
+    both = [line(id=value, segments={"country": value}) for value in ("JP", "jp")]
+    with pytest.raises(RecpromptError, match="country 'jp' is spelt 'JP' on an earlier line"):
+        read("\n".join(both))
+
+
+def test_the_first_users_come_with_all_their_problems(read):
+    users = ["a", "b", "a", "c", "b"]
+    cases = read("\n".join(line(id=f"r{n}", user=user) for n, user in enumerate(users)))
+    assert [case.problem.id for case in first_users(cases, 2)] == ["r0", "r1", "r2", "r4"]
+
+
+def test_a_key_that_gives_the_relevant_items_away_is_refused(read):
+    problems = [json.loads(line(id=n, positive=..., relevant=["c1", "c4"])) for n in range(6)]
+    for item in (row["candidates"][place] for row in problems for place in (1, 4)):
+        item["clicked_at"] = "noon"
+    with pytest.raises(RecpromptError, match="alone have the key 'clicked_at'"):
+        read("\n".join(map(json.dumps, problems)))
+
+
+def test_a_dataset_in_memory_is_the_same_as_its_file(read):
+    given = problem(1) | {"context": np.int64(7), "candidates": tuple(CANDIDATES)}
+    assert read_cases(Dataset("d", [given])) == read(line(context=7))
+    with pytest.raises(RecpromptError, match="Dataset 'd', problem 2: user 'u001' is repeated"):
+        Dataset("d", [given, given])
+    with pytest.raises(RecpromptError, match="problem 1: a set cannot be written as JSON"):
+        Dataset("d", [given | {"context": {1}}])
+
+
+@pytest.mark.parametrize(
+    ("changes", "format"), [({}, 1), ({"id": "r1"}, 2), ({"candidates": CANDIDATES[1:2]}, 2)]
+)
+def test_format_1_is_written_where_it_says_everything(tmp_path, changes, format):
+    write_dataset(tmp_path / "d.jsonl", {}, [problem(1) | changes])
+    assert json.loads((tmp_path / "d.jsonl").read_text().split("\n")[0]) == {"format": format}

@@ -66,7 +66,15 @@ def test_a_row(project):
         "input_tokens": 2000,
         "output_tokens": 20,
         "cost": 0.00204,
-        "format": 1,
+        "id": "u001",
+        "repeat": 1,
+        "segments": {},
+        "grades": [[2, 1]],
+        "scores": {"ndcg": pytest.approx(0.6309297535714575), "hit": 1},
+        "unreadable": 0,
+        "cut_off": 0,
+        "unknown_ids": 0,
+        "format": 2,
     }
 
 

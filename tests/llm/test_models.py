@@ -90,7 +90,7 @@ def test_thinking_in_anthropics_format(sent):
 
 
 def test_their_part_of_the_cassette_key_never_changes():
-    digests = (model_digest(one.name, one.id, one.revision, one._settings) for one in models.PAPER)
+    digests = (model_digest(one.name, one.id, one.revision, one.settings) for one in models.PAPER)
     assert (
         " ".join(digest.hex()[:4] for digest in digests)
         == "9cbb c189 b98a 047b 8ac9 2a21 216c e35b e92a 0029 5695 4f22"

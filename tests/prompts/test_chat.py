@@ -55,7 +55,7 @@ class Always(NamedTuple):
 
 def run(prompt, reply, cases=None):
     """The rows of a simulated model that always gives this reply."""
-    cases = cases or [Case("d", PROBLEM, 2)]
+    cases = cases or [Case("d", PROBLEM, {"b2": 1})]
     model = Model("simulated")
     cassette = Unsaved(Path("unsaved"), RecordMode.NEW_EPISODES)
     problems = [(case, Phrases(case.problem)) for case in cases]
@@ -64,7 +64,8 @@ def run(prompt, reply, cases=None):
 
 def case(user, positive, size=10):
     candidates = [{"id": f"c{number}", "title": "x"} for number in range(size)]
-    return Case("d", Problem(user=user, history=[], candidates=candidates), positive)
+    problem = Problem(user=user, history=[], candidates=candidates)
+    return Case("d", problem, {candidates[positive - 1]["id"]: 1})
 
 
 def texts(prompt):

@@ -1,12 +1,13 @@
-"""Results as arrays, with one place for each user."""
+"""Results as arrays, with one place for each user of each dataset."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_recprompt.scores.metrics import METRICS, Metric
-from pytest_recprompt.scores.results import Result, in_order
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
+from pytest_recprompt.scores.results import Result, in_order, score_of
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -15,17 +16,26 @@ Arm = tuple[str, str | None]
 
 
 class Scores:
-    def __init__(self, rows: Sequence[Result]) -> None:
+    """Each user's mean score over their problems, for every arm and metric."""
+
+    def __init__(self, rows: Sequence[Result], metrics: Sequence[Metric] = (), k: int = 3) -> None:
         types = {(row.dataset, row.user): row.user_type for row in rows}
         # Sorted, so that sums run in one order however the rows arrived.
         users = sorted(types)
         places = {user: place for place, user in enumerate(users)}
-        self._values: dict[Arm, Floats] = {}
+        by_arm: dict[Arm, list[Result]] = defaultdict(list)
         for row in rows:
-            if (values := self._values.get((row.prompt, row.model))) is None:
-                values = self._values[row.prompt, row.model] = np.full((2, len(users)), np.nan)
-            place = places[row.dataset, row.user]
-            values[0, place], values[1, place] = row.ndcg, row.hit
+            by_arm[row.prompt, row.model].append(row)
+        self._values: dict[Arm, dict[Metric, Floats]] = {}
+        for arm, own in by_arm.items():
+            own.sort(key=lambda row: row.id)
+            whose = np.array([places[row.dataset, row.user] for row in own])
+            self._values[arm] = {
+                metric: _means(whose, [score_of(row, metric, k) for row in own], len(users))
+                for metric in dict.fromkeys([*PAPER_METRICS, *metrics])
+            }
+        ids = {name: place for place, name in enumerate(sorted({name for _, name in users}))}
+        self._ids = np.array([ids[name] for _, name in users], dtype=int)
         self.arms = sorted(self._values, key=in_order)
         self.everyone: Mask = np.ones(len(users), dtype=bool)
         self.slices = {"all": self.everyone}
@@ -38,18 +48,30 @@ class Scores:
 
     def of(self, arm: Arm, metric: Metric) -> Floats:
         """NaN for a user who has no result."""
-        values: Floats = self._values[arm][list(METRICS).index(metric)]
-        return values
+        return self._values[arm][metric]
 
     def paired(
-        self, pairs: Sequence[tuple[Arm, Arm]], metric: Metric, users: Mask
+        self, pairs: Sequence[tuple[Arm, Arm]], metric: Metric, users: Mask, *, by_id: bool = False
     ) -> tuple[Floats, Floats]:
-        """Each user's score on either side, averaged over the pairs in which they have both."""
+        """Each user's score on either side, averaged over the pairs in which they have both.
+
+        With `by_id`, as in the paired test, one id in several datasets is one user.
+        """
         sides = np.array(
             [[self.of(arm, metric)[users] for arm in pair] for pair in pairs], dtype=float
         ).reshape(len(pairs), 2, users.sum())
         both = ~np.isnan(sides).any(axis=1, keepdims=True)
         counts = both.sum(axis=(0, 1))
         totals = np.where(both, sides, 0).sum(axis=0)
+        if by_id:
+            counts = np.bincount(self._ids[users], counts)
+            totals = np.array([np.bincount(self._ids[users], side) for side in totals])
         scores, references = totals[:, counts > 0] / counts[counts > 0]
         return scores, references
+
+
+def _means(places: NDArray[np.int_], values: Sequence[float | None], size: int) -> Floats:
+    """The mean of the values at each place; NaN where there is none, or one is unknown."""
+    counts = np.bincount(places, minlength=size)
+    totals = np.bincount(places, np.array(values, dtype=float), minlength=size)
+    return totals / np.where(counts, counts, np.nan)

@@ -1,0 +1,183 @@
+"""One line of a dataset file: the header, or a problem."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Case, Item, ItemId, Problem
+
+MAX_CANDIDATES = 1000
+MAX_DEPTH = 32
+MAX_LINE = 16 * 2**20
+MAX_GRADE = 2**31 - 1
+
+_REQUIRED_KEYS = ("user", "history", "candidates")
+FORMAT_1_KEYS = (*_REQUIRED_KEYS, "positive", "user_type", "context", "meta")
+_PROBLEM_KEYS = (*FORMAT_1_KEYS, "relevant", "id", "segments")
+_HEADER_KEYS = ("format", "item", "domain", "source", "settings", "meta")
+_SPECIAL_ITEM_KEYS = HIDDEN_KEYS | FEEDBACK_KEYS
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+
+
+class BadLineError(Exception):
+    """The cause of a refusal, before its file and line are added."""
+
+
+def is_header(row: Mapping[str, Any]) -> bool:
+    return not row.keys() & {*_REQUIRED_KEYS, "positive", "relevant"}
+
+
+def decode(line: str) -> dict[str, Any]:
+    if len(line) > MAX_LINE:
+        raise BadLineError("the line is over the limit of 16 MiB")
+    try:
+        row = json.loads(line, object_pairs_hook=_object, parse_constant=_not_a_number)
+    except json.JSONDecodeError as error:
+        raise BadLineError(
+            f"bad JSON at column {error.colno} ({error.msg}); each line holds one whole object"
+        ) from None
+    except RecursionError:
+        raise BadLineError(_TOO_DEEP) from None
+    except ValueError:
+        raise BadLineError("a number has too many digits") from None
+    if not isinstance(row, dict):
+        raise BadLineError("each line holds one JSON object, with no list around the lines")
+    _check_depth(row.values(), MAX_DEPTH - 1)
+    return row
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise BadLineError(f"the key {key!r} appears twice in one object")
+    return result
+
+
+def _not_a_number(name: str) -> None:
+    raise BadLineError(f"bad JSON: {name} is no JSON value; write null or leave the key out")
+
+
+def _check_depth(values: Iterable[Any], room: int) -> None:
+    for value in values:
+        if type(value) is dict or type(value) is list:
+            if not room:
+                raise BadLineError(_TOO_DEEP)
+            _check_depth(value.values() if type(value) is dict else value, room - 1)
+
+
+def _check_keys(row: Mapping[str, Any], known: Sequence[str], what: str) -> None:
+    for key in row:
+        if key not in known:
+            raise BadLineError(f"unknown key {key!r}; the keys of {what} are {', '.join(known)}")
+
+
+def read_header(row: Mapping[str, Any]) -> dict[str, str]:
+    """The dataset's words for an item and for its domain."""
+    _check_keys(row, _HEADER_KEYS, f"a problem are {', '.join(_PROBLEM_KEYS)}; those of a header")
+    item = _name(row.get("item", "item"), '"item"')
+    return {"item": item, "domain": _name(row.get("domain", item), '"domain"')}
+
+
+def _name(value: object, what: str) -> str:
+    if type(value) not in (str, int) or not str(value).strip():
+        raise BadLineError(f"{what} must be text or a whole number, not {json.dumps(value)[:40]}")
+    return str(value)
+
+
+def read_case(row: Mapping[str, Any], dataset: str, words: Mapping[str, str]) -> Case:
+    if "format" in row and is_header(row):
+        raise BadLineError("a header belongs on the first line only")
+    _check_keys(row, _PROBLEM_KEYS, "a problem")
+    for key in _REQUIRED_KEYS:
+        if key not in row:
+            raise BadLineError(f'the problem has no "{key}"')
+    candidates = _items(row, "candidates")
+    ids = _candidate_ids(candidates)
+    user_type = row.get("user_type")
+    problem = Problem(
+        user=_name(row["user"], '"user"'),
+        id="" if row.get("id") is None else _name(row["id"], '"id"'),
+        user_type=None if user_type in (None, "") else _name(user_type, '"user_type"').strip(),
+        history=_items(row, "history"),
+        candidates=candidates,
+        context=row.get("context"),
+        segments=_segments(row.get("segments")),
+        item=words["item"],
+        domain=words["domain"],
+    )
+    grades = _grades(row, ids).items()
+    return Case(dataset, problem, {ids.get(name, name): grade for name, grade in grades if grade})
+
+
+def _candidate_ids(candidates: Sequence[Item]) -> dict[str, ItemId]:
+    """Each id by its text: 7 and "7" are one item."""
+    if not 1 <= len(candidates) <= MAX_CANDIDATES:
+        raise BadLineError(
+            f"a problem has 1 to {MAX_CANDIDATES:,} candidates, not {len(candidates):,}"
+        )
+    ids: dict[str, ItemId] = {}
+    for number, item in enumerate(candidates, 1):
+        name = _name(item.get("id"), f'the "id" of candidate {number}')
+        if name in ids:
+            raise BadLineError(f"candidate {name!r} is repeated")
+        if item.keys() <= HIDDEN_KEYS:
+            raise BadLineError(f'candidate {name!r} has nothing to show, such as a "title"')
+        ids[name] = item["id"]
+    return ids
+
+
+def _grades(row: Mapping[str, Any], ids: Mapping[str, ItemId]) -> dict[str, int]:
+    match row:
+        case {"positive": _, "relevant": _}:
+            raise BadLineError('give "positive" or "relevant", not both')
+        case {"positive": positive}:
+            if (name := _name(positive, '"positive"')) not in ids:
+                raise BadLineError(f"the positive {name!r} is not the id of a candidate")
+            return {name: 1}
+        case {"relevant": list(items)}:
+            return {_name(item, "a relevant id"): 1 for item in items}
+        case {"relevant": dict(grades)}:
+            return {name: _grade(name, grade) for name, grade in grades.items()}
+        case {"relevant": _}:
+            raise BadLineError(
+                '"relevant" must be a list of ids, or ids with their grades, like {"b2": 3}'
+            )
+    raise BadLineError('the problem has no "relevant", and no "positive"')
+
+
+def _grade(name: str, grade: Any) -> int:
+    if type(grade) not in (int, float) or not 0 <= grade <= MAX_GRADE or grade % 1:
+        raise BadLineError(
+            f"the grade of {name!r} must be a whole number from 0, not {json.dumps(grade)[:40]}"
+        )
+    return int(grade)
+
+
+def _segments(given: Any) -> dict[str, str]:
+    if not isinstance(given, dict | None):
+        raise BadLineError('"segments" must be an object, like {"country": "JP"}')
+    segments = {}
+    for name, value in sorted((given or {}).items()):
+        if not name.strip() or "=" in name:
+            raise BadLineError(f"a segment's name cannot be empty or hold '=', as {name!r} does")
+        if value not in (None, ""):
+            value = json.dumps(value) if type(value) is bool else value
+            segments[name] = _name(value, f"the segment {name!r}").strip()
+    return segments
+
+
+def _items(row: Mapping[str, Any], part: str) -> list[Item]:
+    items = row[part]
+    if type(items) is not list or any(type(item) is not dict for item in items):
+        raise BadLineError(
+            f'"{part}" must be a list of objects, like {{"id": "b7", "title": "Dune"}}'
+        )
+    # "Popularity" or "ID" would be shown to the model, unlike the key that was meant.
+    for key in sorted(set().union(*items) - _SPECIAL_ITEM_KEYS):
+        if (meant := key.strip().lower()) in _SPECIAL_ITEM_KEYS:
+            raise BadLineError(
+                f"an item has the key {key!r}; write {meant!r}, or name it otherwise"
+            )
+    return items
