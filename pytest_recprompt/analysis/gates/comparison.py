@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis.gates.claims import Claim
@@ -17,6 +18,23 @@ LEFT_OUT = "left out, as the other side lacks them"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Results = Mapping[CellId, Sequence[Result]]
+
+
+class ProblemCounts(msgspec.Struct, frozen=True):
+    """How a run's problems differ from the accepted ones."""
+
+    edited: int = 0
+    gone: int = 0
+    added: int = 0
+
+    def __bool__(self) -> bool:
+        return any((self.edited, self.gone, self.added))
+
+    def __str__(self) -> str:
+        return (
+            f"Problems since the scores were accepted: {self.edited:,} edited, "
+            f"{self.gone:,} gone, {self.added:,} added."
+        )
 
 
 class Judgement(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from pytest_recprompt.analysis.gates.comparison import Verdict
+from pytest_recprompt.analysis.gates.comparison import ProblemCounts, Verdict
 from pytest_recprompt.analysis.gates.verdicts import judge
 from pytest_recprompt.analysis.run import GateRun, Run, Status
 from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
@@ -28,6 +28,8 @@ class GateVerdict(msgspec.Struct, frozen=True):
     outcome: Outcome
     """Of the gate as a test, once an xfail mark is applied."""
     message: str
+    problems: ProblemCounts | None = None
+    """Of a gate against ACCEPTED; false when all three are 0. The message states them too."""
 
 
 def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result]]) -> GateVerdict:
