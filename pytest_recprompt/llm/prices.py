@@ -1,6 +1,7 @@
-"""Prices before a call is made, from the list that comes with litellm."""
+"""Prices and retirement dates, from the list of models that comes with litellm."""
 
 import json
+from datetime import date
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -8,30 +9,54 @@ from typing import Any
 
 from pytest_recprompt.llm.model import Model, Price
 
+_NOTICE_DAYS = 90
+
 
 def budget_price(model: Model) -> Price | None:
-    """The declared price, or today's where that is higher. A free model is taken at its word."""
+    """Return the higher of the declared and the listed price. A declared (0, 0) stands."""
     if model.call or model.price == (0, 0):
         return model.price
     return higher(model.price, listed_price(model.id))
 
 
 def higher(one: Price | None, other: Price | None) -> Price | None:
+    """Return the higher input rate and the higher output rate of the prices that are known."""
     return (max(one[0], other[0]), max(one[1], other[1])) if one and other else one or other
 
 
 @cache
 def listed_price(id: str) -> Price | None:
-    provider, _, name = id.partition("/")
-    entry = _price_list().get(id) or {}
-    unprefixed = _price_list().get(name.removeprefix("converse/"), {})
-    # Another host's price for a model of the same name says nothing.
-    if not entry and unprefixed.get("litellm_provider", "").startswith(provider):
-        entry = unprefixed
+    """Return the price that litellm lists for a model id."""
+    entry = _entry(id)
     rates = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
     if not rates[0] or rates[1] is None:  # it has zeros for prices that it does not know
         return None
     return round(1e6 * rates[0], 8), round(1e6 * rates[1], 8)
+
+
+def retirement_notice(model: Model, today: date) -> str | None:
+    """Return a sentence for a model that litellm lists as shut down, or as ending soon."""
+    listed = None if model.call else _entry(model.id).get("deprecation_date")
+    try:
+        end = date.fromisoformat(listed or "")
+    except ValueError:
+        return None
+    if (end - today).days > _NOTICE_DAYS:
+        return None
+    subject = f"Model {model.name!r}: litellm lists {model.id} as"
+    if end <= today:
+        return f"{subject} shut down on {end}, so recording it will probably fail."
+    return f"{subject} ending on {end}, after which it can be replayed but not recorded."
+
+
+def _entry(id: str) -> dict[str, Any]:
+    """Return what litellm lists for an id, with its provider's prefix or without."""
+    provider, _, name = id.partition("/")
+    unprefixed = _price_list().get(name.removeprefix("converse/"), {})
+    # Another host's entry for a model of the same name says nothing.
+    if not unprefixed.get("litellm_provider", "").startswith(provider):
+        unprefixed = {}
+    return unprefixed | _price_list().get(id, {})
 
 
 @cache
