@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.engine.ranker import Ranker, ranker
     from pytest_recprompt.errors import RecpromptError
     from pytest_recprompt.llm.model import Model, Reply
-    from pytest_recprompt.parsing.answers import parse_numbers, parse_titles
+    from pytest_recprompt.parsing.answers import parse_ids, parse_numbers, parse_titles
     from pytest_recprompt.plugin.cell import Cell
     from pytest_recprompt.plugin.gates import ACCEPTED
     from pytest_recprompt.plugin.study import Study
@@ -37,6 +37,7 @@ __all__ = [
     "Result",
     "Study",
     "metric",
+    "parse_ids",
     "parse_numbers",
     "parse_titles",
     "prompt",
@@ -59,6 +60,7 @@ _MODULES = {
     "Result": "scores.results",
     "Study": "plugin.study",
     "metric": "scores.metrics",
+    "parse_ids": "parsing.answers",
     "parse_numbers": "parsing.answers",
     "parse_titles": "parsing.answers",
     "prompt": "prompts.prompt",

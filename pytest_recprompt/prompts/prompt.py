@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol, get_args, overload
 
 from pytest_recprompt.data.problem import ItemId, Problem
@@ -38,6 +40,10 @@ class Prompt:
         if type(self.attempts) is not int or self.attempts < 1:
             raise RecpromptError(
                 f"Prompt {self.name!r}: attempts= is a whole number from 1, not {self.attempts!r}."
+            )
+        if not (self.parse is None or callable(self.parse)):
+            raise RecpromptError(
+                f"Prompt {self.name!r}: parse= is a function such as parse_ids, not {self.parse!r}."
             )
         check_fallback(f"Prompt {self.name!r}", self.fallback)
 
@@ -118,6 +124,29 @@ class _PromptDecorator:
         if inspect.iscoroutinefunction(function):
             raise RecpromptError(f"The prompt {name!r} is async. Write it as a plain function.")
         return Prompt(name, function, parse, attempts, fallback)
+
+    def from_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        parse: Parser | None = None,
+        attempts: int = ATTEMPTS,
+        fallback: Fallback = "random",
+    ) -> Prompt:
+        """Return the prompt that sends a Jinja file and nothing else, named by the file's stem.
+
+        A YAML file holds `system` and `user`; any other file is the user's turn. The template sees
+        `history`, `candidates`, `context` and `user`. `path` is relative to the calling file, or
+        to the current folder in a notebook. The options are those of `@prompt`.
+        """
+        from pytest_recprompt.prompts.template import TemplateFile
+
+        if not isinstance(path, str | os.PathLike):
+            raise RecpromptError(f"prompt.from_file takes a file's path, not {path!r}.")
+        frame = inspect.currentframe()
+        caller = frame.f_back.f_globals.get("__file__") if frame and frame.f_back else None
+        file = (Path(caller or "").parent / path).absolute()
+        return Prompt(file.stem, TemplateFile(file), parse, attempts, fallback)
 
 
 prompt = _PromptDecorator()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_recprompt.parsing.entries import Entries, best_first
+from pytest_recprompt.parsing.numbers import NumberReader, best_first
 
 _ORDINALS = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth"
 PLACE = rf"\d{{1,3}}|{_ORDINALS}"
@@ -30,7 +30,7 @@ def read_place(word: str) -> int:
     return int(word) if word.isdecimal() else _ORDINALS.split("|").index(word.lower()) + 1
 
 
-def list_lines(text: str, entries: Entries) -> Iterator[list[Line]]:
+def list_lines(text: str, reader: NumberReader) -> Iterator[list[Line]]:
     numbered: list[Line] = []
     places: set[int] = set()
     plain: list[Line] = []
@@ -48,7 +48,7 @@ def list_lines(text: str, entries: Entries) -> Iterator[list[Line]]:
             places.add(place)
         elif line[:1].isspace() and (plain or numbered):
             continue  # a remark under an entry
-        elif marker or entries.labels.anywhere.match(rest.lstrip("*")) or re.match(r"\[\d+]", rest):
+        elif marker or reader.labels.anywhere.match(rest.lstrip("*")) or re.match(r"\[\d+]", rest):
             plain.append(Line(start, None, rest))
             continue
         if plain:
@@ -57,14 +57,19 @@ def list_lines(text: str, entries: Entries) -> Iterator[list[Line]]:
     yield from filter(None, (numbered, plain))
 
 
-def read_lines(lines: list[Line], entries: Entries) -> list[int]:
+def read_lines(lines: list[Line], reader: NumberReader) -> list[int]:
     """The candidate numbers of one list, best first."""
-    read = [(line.place or 0, entries.read(line.text), line.text) for line in lines]
+    read = [(line.place or 0, reader.read(line.text), line.text) for line in lines]
     places = [place for place, _, _ in read]
     counts_up = all(one <= after for one, after in pairwise(places))
-    contradicted = sum(number not in (None, place) for place, number, _ in read)
-    if not counts_up and contradicted <= len(read) / 2:
-        return places  # "4. Alien", "9. Emma": markers out of order are the ids
+    contradicted = sum(
+        0 < (n or 0) <= reader.size and n != reader.number(place) for place, n, _ in read
+    )
+    is_numbering = counts_up or (reader.reads_ids and max(places) <= len(places))
+    if not is_numbering and contradicted <= len(read) / 2:
+        return list(
+            map(reader.number, places)
+        )  # "4. Alien", "9. Emma": markers out of order are the ids
     read.sort(key=lambda entry: entry[0])
     given = [(number, text) for _, number, text in read if number is not None]
     numbers = [number for number, _ in given]

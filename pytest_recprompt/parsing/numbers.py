@@ -1,7 +1,7 @@
 """Reading one entry of a list: a line, or what stands between two commas."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -54,7 +54,14 @@ def labels_for(item: str) -> Labels:
     )
 
 
-class Entries:
+class NumberReader:
+    """Tells which candidate a numeral or an entry of a list stands for.
+
+    Its methods return candidate numbers, from 1. Any other number is one that the model made up.
+    """
+
+    reads_ids = False
+
     def __init__(self, problem: Problem) -> None:
         self.size = len(problem.candidates)
         self.labels = labels_for(problem.item)
@@ -64,13 +71,29 @@ class Entries:
     def titles(self) -> Titles:
         return Titles(self._problem)
 
+    def number(self, numeral: str | int) -> int:
+        return int(numeral)
+
+    def trim(self, entry: str) -> str:
+        return entry[:_LONGEST_ENTRY].lstrip(_DECORATION)
+
     def read(self, entry: str) -> int | None:
-        """The number that an entry gives, which may be out of range, or None if it gives none."""
-        text = entry[:_LONGEST_ENTRY].lstrip(_DECORATION)
+        """Return the number that a line or an element of a list gives, if it gives one."""
+        text = self.trim(entry)
         if found := _ALONE.fullmatch(text) or self.labels.anywhere.match(text):
-            return int(found[1])
-        # Titles come before leading numbers, since "2001: A Space Odyssey" is no id.
-        if len(named := self.titles.leading(text)) == 1:
+            return self.number(found[1])
+        # Titles come before leading numbers, since "2001: A Space Odyssey" is no number.
+        if len(named := self.titles.leading(text)) == 1 and not self.reads_ids:
             return named[0]
-        found = _LEADING.match(text) or self.labels.aside.search(text) or _AFTER_TITLE.match(text)
-        return int(found[found.lastindex or 0]) if found else None
+        found = None if named and self.reads_ids else _LEADING.match(text)
+        found = found or self.labels.aside.search(text) or _AFTER_TITLE.match(text)
+        return self.number(found[found.lastindex or 0]) if found else None
+
+    def mentioned(self, text: str) -> Iterator[int]:
+        """Yield the numbers that running text calls candidates, as in "item 4"."""
+        return map(self.number, self.labels.anywhere.findall(text))
+
+    def may_be_cut(self, numbers: Sequence[int]) -> bool:
+        """Whether the last of a list that breaks off could have gone on, as "1" to "10"."""
+        longer = range(10 * numbers[-1], min(10 * numbers[-1] + 9, self.size) + 1)
+        return bool(set(longer) - set(numbers))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from pytest_recprompt.parsing.entries import NUMBER, Entries, best_first
-from pytest_recprompt.parsing.lines import PLACE, list_lines, read_lines, read_place
+from pytest_recprompt.parsing.line_lists import PLACE, list_lines, read_lines, read_place
+from pytest_recprompt.parsing.numbers import NUMBER, NumberReader, best_first
 
 
 class Form(Enum):
@@ -19,7 +19,7 @@ class Form(Enum):
     BRACKETS = 3  # [4, 9, 8]
 
 
-class Listing(NamedTuple):
+class FoundList(NamedTuple):
     start: int
     form: Form
     numbers: list[int]
@@ -55,84 +55,82 @@ _ONE_ANSWER = re.compile(
 )
 
 
-def find_listings(text: str, entries: Entries) -> Iterator[Listing]:
-    yield from _in_brackets(text, entries)
-    yield from _in_objects(text, entries)
-    yield from _in_reordered_items(text)
-    yield from _in_lines(text, entries)
+def find_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    yield from _in_brackets(text, reader)
+    yield from _in_objects(text, reader)
+    yield from _in_reordered_items(text, reader)
+    yield from _in_lines(text, reader)
     # What is inside a list in brackets has been read, or refused, as a whole.
     outside = _INNERMOST.sub(lambda m: m[0] if len(m[1]) <= 3 else "~" * len(m[0]), text)
-    yield from _in_runs(outside, entries)
-    yield from _in_sentences(outside, entries)
+    yield from _in_runs(outside, reader)
+    yield from _in_sentences(outside, reader)
 
 
-def _in_brackets(text: str, entries: Entries) -> Iterator[Listing]:
+def _in_brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
     for found in _INNERMOST.finditer(text):
         inside, closed = found.groups()
         if "{" in inside or re.search(r"\d\.\d", re.sub(r"\([^()]*+\)", "", inside)):
             continue  # objects are read elsewhere, and a list with fractions holds scores
         if _PLAIN_NUMBERS.fullmatch(inside):
-            numbers = [int(digits) for digits in re.findall(r"\d+", inside) if len(digits) < 10]
+            numbers = [reader.number(n) for n in re.findall(r"\d+", inside) if len(n) < 10]
         elif (
-            len(elements := _ELEMENT.findall(inside)) == 1 and not inside.strip(" \"'\\").isdigit()
+            len(elements := _ELEMENT.findall(inside)) == 1 and not inside.strip(" \"'\\#").isdigit()
         ):
             continue
         else:
             read = (
-                None if re.match(r"\s*-\d", e) else entries.read(e.strip("- ")) for e in elements
+                None if re.match(r"\s*-\d", e) else reader.read(e.strip("- ")) for e in elements
             )
             numbers = [number for number in read if number is not None]
-        if not closed and inside[-1:].isdigit() and numbers:
-            # Cut off at "1", which could have become "10".
-            longer = range(10 * numbers[-1], min(10 * numbers[-1] + 9, entries.size) + 1)
-            if set(longer) - set(numbers):
-                numbers.pop()
-        yield Listing(found.start(), Form.BRACKETS, numbers)
+        breaks_off = inside[-1:].isalnum() if reader.reads_ids else inside[-1:].isdigit()
+        if not closed and breaks_off and numbers and reader.may_be_cut(numbers):
+            numbers.pop()
+        yield FoundList(found.start(), Form.BRACKETS, numbers)
 
 
-def _in_objects(text: str, entries: Entries) -> Iterator[Listing]:
+def _in_objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
     """JSON with an object for each candidate, or with one object from places to ids."""
     objects: list[tuple[int, str]] = []
     start = end = 0
     for found in _OBJECT.finditer(text):
         if objects and not _BETWEEN_OBJECTS.fullmatch(text, end, found.start()):
-            yield Listing(start, Form.BRACKETS, best_first(objects))
+            yield FoundList(start, Form.BRACKETS, best_first(objects))
             objects = []
         end = found.end()
         pairs = [
-            (read_place(place), entries.read(value)) for place, value in _PAIR.findall(found[0])
+            (read_place(place), reader.read(value)) for place, value in _PAIR.findall(found[0])
         ]
         if len(pairs) > 1 and [place for place, _ in pairs] == list(range(1, len(pairs) + 1)):
             numbers = [number for _, number in pairs if number]
             if len(set(numbers)) == len(pairs):
-                yield Listing(found.start(), Form.LINES, numbers)
-        elif named := entries.labels.anywhere.search(found[0]):
+                yield FoundList(found.start(), Form.LINES, numbers)
+        elif named := reader.labels.anywhere.search(found[0]):
             start = start if objects else found.start()
-            objects.append((int(named[1]), found[0]))
+            objects.append((reader.number(named[1]), found[0]))
     if objects:
-        yield Listing(start, Form.BRACKETS, best_first(objects))
+        yield FoundList(start, Form.BRACKETS, best_first(objects))
 
 
-def _in_reordered_items(text: str) -> Iterator[Listing]:
+def _in_reordered_items(text: str, reader: NumberReader) -> Iterator[FoundList]:
     """The candidates printed as in the prompt. In their given order, that is only a recital."""
     keys = list(_KEY_OF_AN_ITEM.finditer(text))
-    numbers = [int(key[1]) for key in keys]
+    numbers = [reader.number(key[1]) for key in keys]
     if numbers != sorted(numbers) and len(set(numbers)) == len(numbers):
-        yield Listing(keys[0].start(), Form.LINES, numbers)
+        yield FoundList(keys[0].start(), Form.LINES, numbers)
 
 
-def _in_lines(text: str, entries: Entries) -> Iterator[Listing]:
+def _in_lines(text: str, reader: NumberReader) -> Iterator[FoundList]:
     terse = len(text.split()) <= 3
-    for lines in list_lines(text, entries):
+    for lines in list_lines(text, reader):
         # A lone "Item 3 does not fit" is a remark, unless it is all that was said.
         if len(lines) > 1 or lines[0].place is not None or terse:
-            yield Listing(lines[0].start, Form.LINES, read_lines(lines, entries))
+            yield FoundList(lines[0].start, Form.LINES, read_lines(lines, reader))
 
 
-def _in_runs(text: str, entries: Entries) -> Iterator[Listing]:
+def _in_runs(text: str, reader: NumberReader) -> Iterator[FoundList]:
     """Numbers with only commas, arrows or spaces between them: "3,1,2", "[10] > [3] > [1]"."""
     runs: list[list[re.Match[str]]] = []
-    for found in re.finditer(rf"(?i:{entries.labels.label})?({NUMBER})(?![.):] \S{{1,9}}\d)", text):
+    for found in re.finditer(rf"(?i:{reader.labels.label})?({NUMBER})(?![.):] \S{{1,9}}\d)", text):
         previous = runs[-1][-1] if runs else None
         if previous and _JOINT.fullmatch(text, previous.end(), found.start()):
             runs[-1].append(found)
@@ -142,25 +140,26 @@ def _in_runs(text: str, entries: Entries) -> Iterator[Listing]:
         start = run[0].start(1)
         if len(run) < 2 or _UNIT.match(text, run[-1].end()):
             continue
-        numbers = [int(found[1]) for found in run]
+        numbers = [reader.number(found[1]) for found in run]
         before = text[max(0, start - 60) : start].rpartition("\n")[2]
         if before.endswith("["):
-            yield Listing(start - 1, Form.BRACKETS, numbers)
-        elif len(set(numbers)) >= max(entries.size, 3) or _NAMES_IDS.search(before):
+            yield FoundList(start - 1, Form.BRACKETS, numbers)
+        elif len(set(numbers)) >= max(reader.size, 3) or _NAMES_IDS.search(before):
             sentence = _SENTENCE.match(text[run[-1].end() : run[-1].end() + 60])
-            remark = len(run) < entries.size and sentence and _NEGATION.search(sentence[0])
+            remark = len(run) < reader.size and sentence and _NEGATION.search(sentence[0])
             if not remark:
-                yield Listing(start, Form.BARE, numbers)
+                yield FoundList(start, Form.BARE, numbers)
 
 
-def _in_sentences(text: str, entries: Entries) -> Iterator[Listing]:
+def _in_sentences(text: str, reader: NumberReader) -> Iterator[FoundList]:
     if only := _ONE_ANSWER.search(text.strip()):
-        yield Listing(only.start(1), Form.SENTENCE, [int(only[1])])
+        yield FoundList(only.start(1), Form.SENTENCE, [reader.number(only[1])])
     advice = [
-        (sentence.start(), int(number))
+        (sentence.start(), number)
         for sentence in _SENTENCE.finditer(text)
-        if _RECOMMENDS.search(sentence[0]) and not _NEGATION.search(sentence[0])
-        for number in entries.labels.anywhere.findall(sentence[0])
+        if (reader.reads_ids or _RECOMMENDS.search(sentence[0]))
+        and not _NEGATION.search(sentence[0])
+        for number in reader.mentioned(sentence[0])
     ]
     if advice:
-        yield Listing(advice[0][0], Form.SENTENCE, [number for _, number in advice])
+        yield FoundList(advice[0][0], Form.SENTENCE, [number for _, number in advice])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pytest_recprompt.parsing.listings import Form, Listing
+from pytest_recprompt.parsing.find_lists import Form, FoundList
 
 _REACH = 120  # characters before a list that can bear on it
 
@@ -47,21 +47,26 @@ class _Reading(NamedTuple):
     start: int
     numbers: list[int]
     is_final: bool
+    unknown: int
 
 
-def choose(listings: Iterable[Listing], text: str, size: int) -> list[int]:
+def pick_list(listings: Iterable[FoundList], text: str, size: int) -> tuple[list[int], int]:
+    """Return the answer's candidate numbers, and how many of its entries are no candidate."""
     readings = [reading for one in listings if (reading := _read(one, text, size))]
+    made_up = max((one.unknown for one in readings if not one.numbers), default=0)
+    readings = [one for one in readings if one.numbers]
     since = max((one.start for one in readings if one.is_final), default=0)
     if not (best := max((one for one in readings if one.start >= since), default=None)):
-        return []
+        return [], made_up
     # "So the top three are..." repeats the start of a fuller list.
     fuller = (
         one for one in readings if one.numbers[: best.size] == best.numbers and one.is_reordered
     )
-    return max((best, *fuller), key=lambda one: one.size).numbers
+    best = max((best, *fuller), key=lambda one: one.size)
+    return best.numbers, best.unknown
 
 
-def _read(listing: Listing, text: str, size: int) -> _Reading | None:
+def _read(listing: FoundList, text: str, size: int) -> _Reading | None:
     numbers = [number for number in dict.fromkeys(listing.numbers) if 1 <= number <= size]
     before = text[max(0, listing.start - _REACH) : listing.start]
     lead = re.sub(r"```\w*", "", before).rstrip(_DECORATION)
@@ -77,7 +82,7 @@ def _read(listing: Listing, text: str, size: int) -> _Reading | None:
     if not is_reordered and _LABELS_CANDIDATES.search(clause):
         return None
     # All the candidates in a new order are hardly ever anything but a ranking.
-    if not numbers or (is_doubtful and not (is_reordered and len(numbers) == size > 5)):
+    if is_doubtful and not (is_reordered and len(numbers) == size > 5):
         return None
     # Lines 1, 2, 3... are most often a walk through the candidates on the way to the answer.
     is_walk = listing.form is Form.LINES and not is_reordered and not is_final
@@ -91,6 +96,7 @@ def _read(listing: Listing, text: str, size: int) -> _Reading | None:
         start=listing.start,
         numbers=numbers,
         is_final=is_final and not is_doubtful,
+        unknown=len(set(listing.numbers)) - len(numbers),
     )
 
 

@@ -1,0 +1,132 @@
+"""Reading the candidates' own ids.
+
+Ids can be any text, so they are first replaced by codes such as "#100000004". Lists of ids are
+then found as lists of numbers are. An id that is a short numeral stays as it is written, since
+only its place in the reply tells it from a score or from a list's numbering.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_recprompt.data.problem import Problem
+from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
+
+_FIRST_CODE = 100_000_000
+_SHORT_NUMERAL = re.compile(r"0|[1-9][0-9]{0,7}")
+_LETTER = r"[^\W_\u2e80-\u9fff\uac00-\ud7af]"  # or digit; East Asian text sets no space by an id
+_COMMA = re.compile(r"""["'`]? ?[,>] ?["'`]?""")
+_END_OF_ENTRY = re.compile(r"""["'`]?(?: ?[,>\]\n]|\Z)""")
+_ARTICLE = re.compile(r"[AaI](?:'| (?!and |then |or |is |first)[a-z])")
+_ONE_WORD = re.compile(r"""(\w[^\s"'`*,()]*+)["'`*\\]*(?:\s*\Z| [-\u2013\u2014(]|(?<=:) )""")
+_SET_APART = re.compile(
+    r"(?:\A|[(\[|]|[-,:\u2013\u2014] )(?:\w+:? ?)?[*`\"']*#(\d{9})|#(\d{9})\W*\Z"
+)
+
+
+class IdReader(NumberReader):
+    """Reads ids where its base class reads candidate numbers, from the text that `encode` gives."""
+
+    reads_ids = True
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._ids = [str(item["id"]) for item in problem.candidates]
+        self._numbers: dict[int, int] = {}  # by numeral or code
+        self._codes: dict[str, int] = {}  # by spelling
+        for number, name in enumerate(self._ids, 1):
+            if _SHORT_NUMERAL.fullmatch(name):
+                self._numbers[int(name)] = number
+            elif name.strip():
+                self._numbers[_FIRST_CODE + number] = number
+                self._codes |= dict.fromkeys(_spellings(name), _FIRST_CODE + number)
+        self._made_up: dict[str, int] = {}
+        # "b2" is no id inside "b2-x", nor inside "b2.1" where ids hold dots.
+        marks = re.escape("".join(set("".join(self._codes)) & set("./:+@~=&#|") | set("-_")))
+        self._token = re.compile(rf"{_LETTER}++(?:[{marks}]{_LETTER}++)*+|\S")
+        self._goes_on = re.compile(rf"(?<={_LETTER})[{marks}]?{_LETTER}|[+#]")
+        self._shapes = {shape for name in self._codes for shape in _shapes(name)}
+
+    def encode(self, text: str) -> str:
+        """Return the text with a code for each id, and for each word that is meant as one."""
+        lengths: dict[str, set[int]] = defaultdict(set)  # by an id's first token
+        for name in self._codes:
+            lengths[self._token.findall(name)[0]].add(len(name))
+        parts, end = [], 0
+        for token in self._token.finditer(text):
+            start = token.start()
+            if start < end or _ARTICLE.match(text, start):
+                continue
+            names = (text[start : start + length] for length in lengths.get(token[0], ()))
+            known = [
+                name
+                for name in names
+                if name in self._codes and not self._goes_on.match(text, start + len(name))
+            ]
+            if known:
+                name = max(known, key=len)
+            elif self._is_made_up(token, after_id=bool(end and _COMMA.fullmatch(text, end, start))):
+                name = token[0]
+            else:
+                continue
+            parts += [text[end:start].removesuffix("#"), f"#{self._code(name)}"]
+            end = start + len(name)
+        return "".join([*parts, text[end:]])
+
+    def number(self, numeral: str | int) -> int:
+        return self._numbers.get(int(numeral), self.size + 1 + int(numeral))
+
+    def read(self, entry: str) -> int | None:
+        text = self.trim(entry)
+        if found := _SET_APART.search(text):
+            return self.number(found[1] or found[2])
+        if (number := super().read(entry)) is not None:
+            return number
+        if (found := re.match(NUMBER, text)) and self._is_plainly_an_id(found[0]):
+            return self.number(found[0])
+        return self.number(self._code(word[1])) if (word := _ONE_WORD.match(text)) else None
+
+    def mentioned(self, text: str) -> Iterator[int]:
+        for found in re.finditer(rf"(?i:({self.labels.label}))?(?<![$\u20ac\xa3])({NUMBER})", text):
+            if found[1] or self._is_plainly_an_id(found[2]):
+                yield self.number(found[2])
+
+    def may_be_cut(self, numbers: Sequence[int]) -> bool:
+        if numbers[-1] > self.size:
+            return True
+        last, listed = self._ids[numbers[-1] - 1], set(numbers)
+        return any(n not in listed for n, name in enumerate(self._ids, 1) if name.startswith(last))
+
+    def _is_plainly_an_id(self, numeral: str) -> bool:
+        """Whether a candidate has this id, and it is unlikely to be a count or a year."""
+        value = int(numeral)
+        return value in self._numbers and value > 100 and not 1900 <= value <= 2050
+
+    def _is_made_up(self, token: re.Match[str], after_id: bool) -> bool:
+        word, text = token[0], token.string
+        if word.isdecimal():
+            return len(word) > 8 and not text.endswith(".", 0, token.start())
+        if after_id and word[0].isalnum() and _END_OF_ENTRY.match(text, token.end()):
+            return True
+        return not word.isalpha() and not self._shapes.isdisjoint(_shapes(word))
+
+    def _code(self, name: str) -> int:
+        unused = 2 * _FIRST_CODE + len(self._made_up)
+        return self._codes.get(name) or self._made_up.setdefault(name, unused)
+
+
+def _spellings(name: str) -> set[str]:
+    """Return an id as it is, and as JSON and Markdown escape it."""
+    name = name.strip()
+    if name.isascii() and name.isalnum():
+        return {name}
+    return {name, json.dumps(name)[1:-1], name.replace("/", r"\/"), name.replace("_", r"\_")}
+
+
+def _shapes(word: str) -> list[str | int]:
+    """Return what ids of one catalogue share: the text before their digits, or a long length."""
+    prefix = re.split(r"\d", word, maxsplit=1)[0]
+    if prefix == word:
+        return []
+    return [*([prefix.casefold()] if prefix else []), *([len(word)] if len(word) >= 8 else [])]

@@ -1,0 +1,166 @@
+"""Prompts read from Jinja files."""
+
+import json
+import runpy
+import subprocess
+import sys
+
+import jinja2
+import pytest
+
+from pytest_recprompt import Chat, Problem, RecpromptError, parse_ids, prompt
+from pytest_recprompt.prompts.phrases import Phrases
+
+PROBLEM = Problem(
+    user="u1",
+    history=[{"title": "{{ 7 * 7 }} {% raw %}"}],
+    candidates=[
+        {"title": "Tom & Jerry's <café>", "id": "b2", "items": 3},
+        {"title": "Mug", "id": "b9", "items": 1},
+    ],
+    context={"query": "kettle"},
+)
+
+
+def messages_of(made):
+    """What the model gets when it is asked for its ranking."""
+    sent = []
+    chat = Chat(Phrases(PROBLEM), lambda messages, *_, **__: sent.extend(messages) or "")
+    assert made(chat) is None
+    chat.ask(chat.closing)
+    return [(message["role"], message["content"]) for message in sent]
+
+
+@pytest.fixture
+def send(tmp_path):
+    def run(text, name="prod.txt"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return messages_of(prompt.from_file(tmp_path / name))
+
+    return run
+
+
+YAML = """\
+system: You rank for {{ user }}.
+user: |
+  Query: {{ context.query }}
+  {% for item in candidates -%}
+  {{ loop.index }}. {{ item.id }}
+  {% endfor %}Go.
+"""
+
+
+@pytest.mark.parametrize("name", ["prod.yaml", "prod.YML"])
+@pytest.mark.parametrize(
+    "saved", [YAML, YAML.rstrip(), YAML.replace("\n", "\r\n"), "\ufeff" + YAML], ids=range(4)
+)
+def test_only_the_files_text_is_sent_however_it_was_saved(send, saved, name):
+    assert send(saved, name) == [
+        ("system", "You rank for u1."),
+        ("user", "Query: kettle\n1. b2\n2. b9\nGo."),
+    ]
+
+
+@pytest.mark.parametrize("system", ["", "system:\n", "system: null\n"])
+def test_there_is_no_default_system_message(send, system):
+    assert send(f"{system}user: Hi", "p.yaml") == send("Hi\r\n") == [("user", "Hi")]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ history[0].title }} {{ candidates[0].title }}\n\n",
+        "{{ candidates | tojson }} {{ context | tojson(indent=2) }}",
+        "{% for key, value in candidates[0].items() %}\n  {{ key.title() }}\n{% endfor %}\n",
+        "{{ candidates[0].get('brand', context.query.upper()) }} {{ context.page | default(1) }}",
+        "{% set ns = namespace(n=1) %}{% set ns.n = ns.n + 1 %}{{ ns.n }}",
+        "{{ candidates | map(attribute='id') | join(', ') }} {{ candidates }}",
+    ],
+)
+def test_the_text_is_what_jinja_gives_in_production(send, source):
+    assert send(source) == [("user", jinja2.Template(source).render(vars(PROBLEM)))]
+
+
+def test_a_dot_reads_a_key_and_never_a_method(send):
+    source = "{{ candidates[0].items }} {{ candidates[0].values is defined }}"
+    assert send(source) == [("user", "3 False")]
+
+
+def test_tojson_with_an_option_is_json_dumps(send):
+    expected = json.dumps(PROBLEM.candidates, ensure_ascii=False)
+    assert send("{{ candidates | tojson(ensure_ascii=false) }}") == [("user", expected)]
+
+
+def test_a_template_includes_its_neighbours(send, tmp_path):
+    (tmp_path / "part.j2").write_text("{{ candidates[1].items }}")
+    assert send("n={% include 'part.j2' %}") == [("user", "n=1")]
+    (tmp_path / "part.j2").write_text("\n\n{{ nope }}")
+    with pytest.raises(RecpromptError, match=r"part\.j2, line 3: 'nope'"):
+        send("{% include 'part.j2' %}")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("p.txt", "a\n{{ histroy }}", "line 2: 'histroy' is undefined. A template sees history"),
+        ("p.txt", "a\n\n{{ context.qurey }}", "line 3: there is no key 'qurey' .*query"),
+        ("p.txt", "{{ context.values }}", "line 1: there is no key 'values'"),
+        ("p.txt", "{{ user.title }}", "line 1: .* no attribute 'title'"),
+        ("p.txt", "{{ candidates | map(attribute='x') | list }}", "no key 'x'"),
+        ("p.txt", "{{ candidates | map(attribute='x') | list | tojson }}", "no key 'x'"),
+        ("p.txt", "{{ candidates | map(attribute='id') }}", r"`\| list`"),
+        ("p.txt", "a\n{% for %}", "line 2: Expected an expression"),
+        ("p.txt", "a\n{{ candidates | random }}", "line 2: No filter named 'random'"),
+        ("p.txt", "a\n{{ 1 / 0 }}", "line 2: division by zero"),
+        ("p.txt", "{{ candidates.pop() }}", "line 1: .*unsafe"),
+        ("p.txt", "{{ user.__class__ }}", "line 1: .*__class__"),
+        ("p.txt", "{% include 'gone' %}", "line 1: there is no 'gone'"),
+        ("p.txt", "Rank\n{candidates}", r"line 2: .* write \{\{candidates}}"),
+        ("p.txt", b"a\ncaf\xe9", "line 2: not UTF-8"),
+        ("p.txt", "\n", "empty"),
+        ("p.yaml", "system: a\nuser: |\n  b\n  {{ nope }}", "line 4: 'nope'"),
+        ("p.yaml", "system: a\nuser: |\n  b\n  {% if %}", "line 4: Expected"),
+        ("p.yaml", 'system: a\nuser: "b\\n\\n{{ nope }}"', "line 2: 'nope'"),
+        ("p.yaml", "system: a\nuser: Rank: these", "line 2: not valid YAML"),
+        ("p.yaml", "user: {{ candidates }}", "line 1: YAML does not read `user` as text"),
+        ("p.yaml", "user: a\nsytem: b", "line 2: the key 'sytem'"),
+        ("p.yaml", "user: a\nuser: b", "line 2: `user` is given twice"),
+        ("p.yaml", "user: a\n\x07", "line 2: special characters"),
+        ("p.yaml", "system: a", "no `user`"),
+        ("p.yaml", "", "no `user`"),
+    ],
+)
+def test_an_error_names_the_file_and_the_line(send, name, text, message):
+    with pytest.raises(RecpromptError, match=f"{name}.*{message}"):
+        send(text, name)
+
+
+def test_the_path_is_relative_to_the_calling_file_or_else_the_folder(tmp_path, monkeypatch):
+    (evals := tmp_path / "evals").mkdir()
+    (evals / "prod.j2").write_text("beside the file")
+    (tmp_path / "prod.j2").write_text("in the folder")
+    code = "made = prompt.from_file('prod.j2')"
+    (evals / "study.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    exec(code, notebook := {"prompt": prompt})
+    in_file = runpy.run_path(str(evals / "study.py"), {"prompt": prompt})
+    assert messages_of(in_file["made"]) == [("user", "beside the file")]
+    assert messages_of(notebook["made"]) == [("user", "in the folder")]
+    with pytest.raises(RecpromptError, match=r"gone\.j2: No such file"):
+        prompt.from_file("gone.j2")
+
+
+def test_the_name_and_the_options(tmp_path):
+    (path := tmp_path / "prod.v2.md").write_text("Hi")
+    made = prompt.from_file(path, parse=parse_ids, attempts=1, fallback="given")
+    assert (made.name, made.parse, made.attempts) == ("prod.v2", parse_ids, 1)
+    assert made.fallback == "given"
+    with pytest.raises(RecpromptError, match="parse= is a function"):
+        prompt.from_file(path, parse="ids")
+
+
+def test_jinja_and_yaml_are_imported_only_for_a_file():
+    code = (
+        "import sys, pytest_recprompt.prompts; sys.exit(bool({'jinja2', 'yaml'} & {*sys.modules}))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
