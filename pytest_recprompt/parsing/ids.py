@@ -16,8 +16,8 @@ from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
 _FIRST_CODE = 100_000_000
 _SHORT_NUMERAL = re.compile(r"0|[1-9][0-9]{0,7}")
 _LETTER = r"[^\W_\u2e80-\u9fff\uac00-\ud7af]"  # or digit; East Asian text sets no space by an id
-_COMMA = re.compile(r"""["'`]? ?[,>] ?["'`]?""")
-_END_OF_ENTRY = re.compile(r"""["'`]?(?: ?[,>\]\n]|\Z)""")
+_COMMA = re.compile(r"""["'`]? ?[,>] ?["'`]?|\r?\n(?=[\w-]+\r?\n)""")
+_END_OF_ENTRY = re.compile(r"""["'`]?(?: ?[,>\]}\r\n]|\Z)""")
 _ARTICLE = re.compile(r"[AaI](?:'| (?!and |then |or |is |first)[a-z])")
 _ONE_WORD = re.compile(r"""(\w[^\s"'`*,()]*+)["'`*\\]*(?:\s*\Z| [-\u2013\u2014(]|(?<=:) )""")
 _SET_APART = re.compile(
@@ -53,7 +53,7 @@ class IdReader(NumberReader):
         lengths: dict[str, set[int]] = defaultdict(set)  # by an id's first token
         for name in self._codes:
             lengths[self._token.findall(name)[0]].add(len(name))
-        parts, end = [], 0
+        parts, end, next_entry = [], 0, None
         for token in self._token.finditer(text):
             start = token.start()
             if start < end or _ARTICLE.match(text, start):
@@ -66,12 +66,13 @@ class IdReader(NumberReader):
             ]
             if known:
                 name = max(known, key=len)
-            elif self._is_made_up(token, after_id=bool(end and _COMMA.fullmatch(text, end, start))):
+            elif self._is_made_up(token, after_id=start == next_entry):
                 name = token[0]
             else:
                 continue
             parts += [text[end:start].removesuffix("#"), f"#{self._code(name)}"]
             end = start + len(name)
+            next_entry = gap.end() if (gap := _COMMA.match(text, end)) else None
         return "".join([*parts, text[end:]])
 
     def number(self, numeral: str | int) -> int:
@@ -107,7 +108,8 @@ class IdReader(NumberReader):
         word, text = token[0], token.string
         if word.isdecimal():
             return len(word) > 8 and not text.endswith(".", 0, token.start())
-        if after_id and word[0].isalnum() and _END_OF_ENTRY.match(text, token.end()):
+        is_entry = after_id or text.endswith('id": "', 0, token.start())
+        if is_entry and word[0].isalnum() and _END_OF_ENTRY.match(text, token.end()):
             return True
         return not word.isalpha() and not self._shapes.isdisjoint(_shapes(word))
 

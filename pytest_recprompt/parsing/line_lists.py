@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_recprompt.parsing.numbers import NumberReader, best_first
 
 _ORDINALS = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth"
-PLACE = rf"\d{{1,3}}|{_ORDINALS}"
+PLACE = rf"1000|\d{{1,3}}|{_ORDINALS}"
 
 _MARKER = re.compile(
     rf"(?:[#>*_|]{{0,6}} ?){{0,2}}(?:(?:rank|place|top) ?#?)?(?P<place>{PLACE})(?:st|nd|rd|th)?"

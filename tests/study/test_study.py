@@ -160,7 +160,8 @@ def test_a_project_with_no_study_sees_and_loads_nothing(pytester):
 def test_the_public_names():
     classes = "Cell CellResult Chat Dataset Model Problem Prompt Ranker RecpromptError Reply"
     classes += " Result Study"
-    names = [*classes.split(), "metric", "parse_numbers", "parse_titles", "prompt", "ranker"]
+    parsers = ["parse_ids", "parse_numbers", "parse_titles"]
+    names = [*classes.split(), "metric", *parsers, "prompt", "ranker"]
     assert pytest_recprompt.__all__ == ["ACCEPTED", *names]
     assert all(getattr(pytest_recprompt, name).__name__ == name for name in names)
     assert repr(pytest_recprompt.ACCEPTED) == "ACCEPTED"
