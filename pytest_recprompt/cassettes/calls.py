@@ -18,6 +18,10 @@ FORMAT = 1
 _CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
 
+class MissingCallError(Exception):
+    """The cassette lacks a call, and this run may not, or no longer, buy it."""
+
+
 class Http(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The rest of a ranker's response, whose body is the call's reply."""
 

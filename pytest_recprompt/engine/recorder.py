@@ -7,14 +7,11 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from pytest_recprompt.cassettes.calls import Call
+from pytest_recprompt.cassettes.calls import MissingCallError as MissingCallError
 from pytest_recprompt.cassettes.cassette import CallCassette
 from pytest_recprompt.llm.key import model_digest, request_digest
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.chat import Message
-
-
-class MissingCallError(Exception):
-    """The cassette lacks a call, and this run may not, or no longer, buy it."""
 
 
 class Request(NamedTuple):

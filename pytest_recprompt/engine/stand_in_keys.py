@@ -1,26 +1,5 @@
-"""SDKs refuse to start without a key, even when no request will leave the process."""
+"""Stand-in keys for replay."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pytest_recprompt.cassettes.http.stand_in_keys import stand_in_keys
 
-_STAND_IN = "recprompt-replay-needs-no-key"
-_PROVIDERS = (
-    "ANTHROPIC AZURE AZURE_OPENAI CO COHERE DEEPSEEK GEMINI GOOGLE GROQ MISTRAL OPENAI OPENROUTER "
-    "TOGETHER XAI"
-)
-
-
-@contextmanager
-def stand_in_keys() -> Iterator[None]:
-    names = (f"{provider}_API_KEY" for provider in _PROVIDERS.split())
-    # CI sets a secret that it withholds to the empty string.
-    unset = {name: os.environ.get(name) for name in names if not os.environ.get(name)}
-    os.environ.update(dict.fromkeys(unset, _STAND_IN))
-    try:
-        yield
-    finally:
-        for name, before in unset.items():
-            if os.environ.get(name) == _STAND_IN:
-                del os.environ[name]
-                os.environ.update({} if before is None else {name: before})
+__all__ = ["stand_in_keys"]

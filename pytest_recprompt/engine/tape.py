@@ -12,13 +12,13 @@ from typing import Any
 from unittest import mock
 
 from vcr import patch
+from vcr.filters import decode_response
 
 from pytest_recprompt.cassettes.calls import Call
 from pytest_recprompt.cassettes.cassette import CallCassette
 from pytest_recprompt.cassettes.http.request import HttpRequest
 from pytest_recprompt.cassettes.http.response import (
     Response,
-    decoded,
     is_an_answer,
     to_call,
     to_response,
@@ -111,7 +111,8 @@ class Tape:
             # aiohttp's stub adds the steps of a redirect without having asked about them.
             request, started = self._in_flight.pop(asked, (HttpRequest.of(asked), now))
             digest, key = self._next_key(request)
-            response = decoded(response)
+            response["body"].setdefault("string", b"")
+            response = decode_response(response)
             if not is_an_answer(request, response):
                 said = redact(
                     response["body"]["string"].decode(errors="replace"), request.credentials

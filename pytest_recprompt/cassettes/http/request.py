@@ -20,6 +20,7 @@ SECRET_FIELD = re.compile(
     re.IGNORECASE,
 )
 _MAYBE_SECRET = ("key", "token")
+_BYTES_PER_TOKEN, _OUTPUT_TOKENS = 3.5, 400
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,15 @@ class HttpRequest:
             {"role": role, "content": redact(text, self.credentials)}
             for role, text in [("request", "\n".join([self.line, *lines])), *chat]
         ]
+
+
+def estimated_tokens(request: HttpRequest) -> tuple[float, float]:
+    """Return the input and output tokens that a request is expected to be billed for."""
+    if not request.body:
+        return 0, 0
+    limits = (request.fields.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
+    output = min([_OUTPUT_TOKENS, *(limit for limit in limits if isinstance(limit, int))])
+    return len(request.body) / _BYTES_PER_TOKEN, output
 
 
 def json_object(text: bytes | str) -> dict[str, Any]:

@@ -2,10 +2,9 @@
 
 import base64
 import re
+from concurrent.futures import Future
 from http.client import responses
 from typing import Any
-
-from vcr.filters import decode_response
 
 from pytest_recprompt.cassettes.calls import Call, Http
 from pytest_recprompt.cassettes.http.request import SECRET_FIELD, HttpRequest
@@ -23,10 +22,11 @@ _TURNED_DOWN = re.compile(
 )
 
 
-def decoded(response: Response) -> Response:
-    response["body"].setdefault("string", b"")  # aiohttp's stub has none for a redirect
-    plain: Response = decode_response(response)
-    return plain
+class AskAgain(BaseException):
+    """Another problem's identical request has, or will have, the response to this one."""
+
+    def __init__(self, after: Future[None]) -> None:
+        self.after = after
 
 
 def is_an_answer(request: HttpRequest, response: Response) -> bool:

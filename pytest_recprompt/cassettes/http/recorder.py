@@ -1,0 +1,248 @@
+"""Recording and replaying a ranker's HTTP requests, for one problem or several at once."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Protocol
+
+from pytest_recprompt.cassettes.calls import Call, MissingCallError
+from pytest_recprompt.cassettes.http import attribution
+from pytest_recprompt.cassettes.http.attribution import Halt, RunningProblem
+from pytest_recprompt.cassettes.http.request import HttpRequest, estimated_tokens
+from pytest_recprompt.cassettes.http.response import (
+    AskAgain,
+    Response,
+    is_an_answer,
+    to_call,
+    to_response,
+)
+from pytest_recprompt.cassettes.http.stand_in_keys import stand_in_keys
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.key import call_key
+from pytest_recprompt.llm.secrets import redact
+
+__all__ = ["Halt", "HttpRecorder", "ProblemRequests", "Sender", "Store", "estimated_tokens"]
+
+_QUIET = 0.2  # seconds
+
+
+class Store(Protocol):
+    """The cell's cassette."""
+
+    def get(self, key: str) -> Call | None: ...
+
+    def add(self, call: Call) -> None:
+        """Put the call on disk at once. It is thread-safe, and may raise RecpromptError."""
+
+
+class Sender(Protocol):
+    """The engine's permission to send. It is thread-safe."""
+
+    def admit(self, tokens: tuple[float, float]) -> Callable[[Call | None], None]:
+        """Allow a request of about these input and output tokens, or raise.
+
+        What it returns is called once: with the call, or with None when nothing was billed.
+        """
+
+
+class HttpRecorder:
+    """Answers one cell's requests from its store, and sends and stores those that it lacks.
+
+    With `live` the run is recording, so a stored call that was redacted is sent again for its real
+    credential.
+    """
+
+    def __init__(
+        self, name: str, revision: str | None, store: Store, sender: Sender, *, live: bool
+    ) -> None:
+        self.name, self.revision = name, revision
+        self.store, self.sender, self.live = store, sender, live
+        self.lock = threading.RLock()
+        self.in_flight: list[_SentRequest] = []
+        self.halts = 0
+
+    @contextmanager
+    def patched(self) -> Iterator[None]:
+        """Catch the HTTP clients' requests, around all of a cell's problems."""
+        with _patches.held(), nullcontext() if self.live else stand_in_keys():
+            strays = _patches.strays
+            try:
+                yield
+            finally:
+                # After a halt, threads that no problem started may still hold requests.
+                seen = strays
+                while seen != (seen := self.halts + _patches.strays):
+                    time.sleep(_QUIET)
+                for sent in list(self.in_flight):
+                    sent.close()
+
+    @contextmanager
+    def problem(self) -> Iterator["ProblemRequests"]:
+        """Gather one problem's requests, in the thread or the task that runs it.
+
+        Read the result after the block, whose end waits for the threads that the ranker left.
+        """
+        requests = ProblemRequests(self)
+        with attribution.running(requests):
+            yield requests
+            # A ranking that did not wait for a reply would be another one on replay.
+            abandoned = dict(requests.unanswered)
+        requests.unanswered.update(abandoned)
+
+
+class ProblemRequests(RunningProblem):
+    """The requests of one problem, and what came of them."""
+
+    def __init__(self, recorder: HttpRecorder) -> None:
+        super().__init__(recorder.name)
+        self.recorder = recorder
+        self.exchanges: list[tuple[HttpRequest, Call]] = []
+        self.missing: list[HttpRequest] = []
+        self.unanswered: dict[bytes, str] = {}
+        """Why, by the digest of each request whose last try got no answer."""
+        self.bought = False
+        self._samples: Counter[bytes] = Counter()
+
+    def ask(self, request: HttpRequest, is_async: bool) -> "Response | _SentRequest":
+        """Return the stored response, or else the request, admitted for sending."""
+        recorder = self.recorder
+        digest = request.digest(recorder.name, recorder.revision)
+        with recorder.lock, self.halting():
+            call = recorder.store.get(self.next_key(digest))
+            if call and not (recorder.live and call.http and call.http.redacted):
+                self.answered(digest, request, call)
+                return to_response(call)
+            if self.fault:
+                self.missing.append(request)
+                raise MissingCallError
+            self.unanswered[digest] = f"{request.line} got no response"
+            # A blocking client on an event loop cannot wait: the other request may need the loop.
+            if not call and (is_async or not attribution.on_an_event_loop()):
+                for other in recorder.in_flight:
+                    if other.digest == digest and other.problem is not self:
+                        raise AskAgain(other.closed)
+            sent = _SentRequest(self, request, digest, is_async)
+            recorder.in_flight.append(sent)
+        with self.halting():
+            try:
+                sent.admit()
+            except BaseException:
+                self.unanswered.pop(digest, None)
+                self.missing.append(request)
+                sent.close()
+                raise
+        return sent
+
+    def next_key(self, digest: bytes) -> str:
+        return call_key(digest, self._samples[digest] + 1, 1)
+
+    def answered(self, digest: bytes, request: HttpRequest, call: Call) -> None:
+        self._samples[digest] += 1
+        self.unanswered.pop(digest, None)
+        self.exchanges.append((request, call))
+
+    def is_waiting_for_a_reply(self) -> bool:
+        sent = list(self.recorder.in_flight)
+        return any(one.problem is self and not one.is_async for one in sent)
+
+    @contextmanager
+    def halting(self) -> Iterator[None]:
+        """Keep a miss or a refusal as the problem's fault, and stop the ranker."""
+        try:
+            yield
+        except (MissingCallError, RecpromptError) as fault:
+            self.fault = self.fault or fault
+            self.recorder.halts += 1
+            raise Halt from None
+
+
+class _SentRequest:
+    """A request on its way to the real service."""
+
+    def __init__(
+        self, problem: ProblemRequests, request: HttpRequest, digest: bytes, is_async: bool
+    ) -> None:
+        self.problem, self.request, self.digest, self.is_async = problem, request, digest, is_async
+        self.closed: Future[None] = Future()
+        self._settle: Callable[[Call | None], None] = lambda call: None
+        self._billed: Call | None = None
+
+    def admit(self) -> None:
+        self._settle = self.problem.recorder.sender.admit(estimated_tokens(self.request))
+        self._started = time.perf_counter()
+
+    def receive(self, response: Response) -> None:
+        latency = time.perf_counter() - self._started
+        try:
+            with self.problem.recorder.lock, self.problem.halting():
+                self._store(response, latency)
+        finally:
+            self.close()
+
+    def _store(self, response: Response, latency: float) -> None:
+        problem, request, store = self.problem, self.request, self.problem.recorder.store
+        if not is_an_answer(request, response):
+            said = redact(response["body"]["string"].decode(errors="replace"), request.credentials)
+            status = response["status"]["code"]
+            problem.unanswered[self.digest] = f"{request.line} got status {status}: {said[:300]}"
+            return
+        call = self._billed = to_call(problem.next_key(self.digest), request, response, latency)
+        if not (stored := store.get(call.key)):
+            store.add(call)
+            problem.bought = True
+        elif not (stored.http and stored.http.redacted):
+            raise AskAgain(self.closed)  # another problem's reply came first, and is what replays
+        problem.answered(self.digest, request, stored or call)
+
+    def close(self) -> None:
+        """Settle with the sender, once, and wake those who wait for the same reply."""
+        recorder = self.problem.recorder
+        with recorder.lock:
+            if self not in recorder.in_flight:
+                return
+            recorder.in_flight.remove(self)
+        try:
+            with self.problem.halting():
+                self._settle(self._billed)
+        finally:
+            self.closed.set_result(None)
+
+
+class _Patches:
+    """The process's one set of patches, which stays while any recorder holds it."""
+
+    def __init__(self) -> None:
+        self._lock, self._stack, self._holders = threading.Lock(), ExitStack(), 0
+        self.strays = 0
+        """How many requests were stopped for want of a problem."""
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        from pytest_recprompt.cassettes.http.clients import intercepted  # vcrpy is slow to import
+
+        with self._lock:
+            if not self._holders:
+                self._stack.enter_context(intercepted(self._ask))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._stack.close()
+
+    def _ask(self, request: HttpRequest, is_async: bool) -> Response | _SentRequest:
+        try:
+            problem = attribution.current_problem()
+        except (Halt, RecpromptError):
+            self.strays += 1
+            raise
+        assert isinstance(problem, ProblemRequests)
+        return problem.ask(request, is_async)
+
+
+_patches = _Patches()
