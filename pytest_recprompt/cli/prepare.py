@@ -1,19 +1,25 @@
 """`recprompt prepare`: raw data to a dataset."""
 
-import warnings
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from pytest_recprompt.cli.prepare_options import ROLES, prepare_options
+from pytest_recprompt.cli.prepare_options import (
+    IMPRESSIONS_ONLY,
+    NOT_FOR_IMPRESSIONS,
+    ROLES,
+    prepare_options,
+)
+from pytest_recprompt.cli.prepare_summary import say_read, say_written
 from pytest_recprompt.cli.progress import show_progress
 from pytest_recprompt.data.dataset import write_dataset
-from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.data.lines import MAX_CANDIDATES
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.impressions.problems import RequestSample, sample_requests
 from pytest_recprompt.prepare.raw.downloads import find_files
 from pytest_recprompt.prepare.raw.workspace import open_workspace
 from pytest_recprompt.prepare.readers import READERS
@@ -21,9 +27,20 @@ from pytest_recprompt.prepare.readers.table import Names
 from pytest_recprompt.prepare.sampling.protocol import Protocol
 from pytest_recprompt.prepare.sampling.sample import Sample, sample
 from pytest_recprompt.prepare.sampling.times import TimeSpelling
-from pytest_recprompt.text import count, printable
+from pytest_recprompt.prepare.source import Impressions
 
-_RAW_ENDINGS = {".csv", ".tsv", ".dat", ".gz", ".zip", ".tar", ".parquet", ".inter", ".item"}
+_RAW_ENDINGS = {
+    ".csv",
+    ".tsv",
+    ".dat",
+    ".gz",
+    ".zip",
+    ".tar",
+    ".parquet",
+    ".inter",
+    ".item",
+    ".xlsx",
+}
 
 
 @click.command(context_settings={"show_default": True})
@@ -50,45 +67,78 @@ def prepare(
     item_word: str | None,
     domain: str | None,
     encoding: str | None,
-    show: tuple[str, ...],
+    events: Path | None,
     **options: Any,
 ) -> None:
-    """Sample a dataset from raw data by the paper's protocol.
+    """Make a dataset from raw data.
 
-    FORMAT is table (your own CSV, TSV, JSON Lines or Parquet), amazon, yelp, mind, food, movielens
-    or recbole. PATH is the download's folder or archive, or the interactions file and then the
-    items file. --show and the options that name a column are for table and recbole.
+    FORMAT is impressions, for a log with a row for each item that a request showed: each request
+    becomes a problem. The other formats are sampled by the paper's protocol: table (your own log of
+    orders or ratings), amazon, yelp, mind, food, movielens and recbole.
+
+    PATH is the log and then the items file, or a download's folder or archive. --show and the
+    options that name a column are for impressions, table and recbole.
     """
+    _refuse_unused_options(name, has_events=bool(events))
     reader = READERS[name]
-    roles = {role: options.pop(f"{role}_column") for role in ROLES}
-    names = Names({role: column for role, column in roles.items() if column is not None}, show)
+    names = _take_names(options)
     if names != Names() and not reader.takes_names:
         raise RecpromptError(f"The columns of {name} are fixed. To choose others, use table.")
     read = partial(reader.read, names=names) if reader.takes_names else reader.read
     spelling = TimeSpelling(
         date_order=options.pop("date_order"), time_format=options.pop("time_format")
     )
+    options["candidates"] = options["candidates"] or (
+        MAX_CANDIDATES if name == "impressions" else Protocol.candidates
+    )
     protocol = Protocol(**options)
     if protocol.light[1] >= protocol.heavy[0]:
         raise RecpromptError("--light must end below where --heavy starts.")
 
-    _check_output(output, paths)
+    _check_output(output, [*paths, *filter(None, [events])])
+    drawn: Sample | RequestSample
     with open_workspace(encoding) as work, show_progress(work):
         files = find_files(work, paths, reader.parts)
         _check_output(output, [file.path for file in files])
+        if events:
+            read = partial(read, events=find_files(work, [events], reader.parts[:1])[0])
         source = read(work, *files)
-        drawn = sample(work, source, protocol, spelling)
-    for line in _summary(work.notes, drawn, source.row):
-        click.echo(printable(line))
-    if not drawn.problems:
-        raise RecpromptError("\n  ".join(["No user is eligible:", *_why_none(drawn, source.row)]))
+        if isinstance(source, Impressions):
+            drawn = sample_requests(work, source, protocol, spelling)
+        else:
+            drawn = sample(work, source, protocol, spelling)
+    say_read(drawn, work.notes, source.row)
 
     item = item_word or source.item
     words = {"item": item, "domain": domain or source.domain or item}
-    write_dataset(
-        output, {**words, "source": name, "settings": asdict(drawn.protocol)}, drawn.problems
+    write_dataset(output, {**words, "source": name, "settings": drawn.settings}, drawn.problems)
+    say_written(drawn, output)
+
+
+def _refuse_unused_options(name: str, has_events: bool) -> None:
+    context = click.get_current_context()
+    unused = set(IMPRESSIONS_ONLY)
+    if name == "impressions":
+        unused = {*NOT_FOR_IMPRESSIONS, *(() if has_events else ["rating_column", "review_column"])}
+    elif context.params["label_column"] == "":  # for a table that only looks like impressions
+        unused.remove("label_column")
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if is_given and option.name in unused:
+            if name == "impressions":
+                raise RecpromptError(
+                    f"{option.opts[0]} has no use here: `prepare impressions` takes the candidates "
+                    "and their labels from the log."
+                )
+            raise RecpromptError(f"{option.opts[0]} is for `recprompt prepare impressions`.")
+
+
+def _take_names(options: dict[str, Any]) -> Names:
+    roles = {role: options.pop(f"{role}_column") for role in ROLES}
+    return Names(
+        roles={role: column for role, column in roles.items() if column is not None},
+        **{key: options.pop(key) for key in ("show", "segments", "context", "grades")},
     )
-    _say_taken(drawn, output)
 
 
 def _check_output(output: Path, inputs: Sequence[Path]) -> None:
@@ -96,32 +146,3 @@ def _check_output(output: Path, inputs: Sequence[Path]) -> None:
         raise RecpromptError(f"{output} is one of the inputs. Give -o another name.")
     if output.suffix.lower() in _RAW_ENDINGS:
         raise RecpromptError(f"{output}: a dataset is JSON Lines. Give -o a name ending in .jsonl.")
-
-
-def _summary(notes: Sequence[str], drawn: Sample, row: str) -> Iterator[str]:
-    yield f"Read {count(drawn.log.rows, row)}."
-    yield from (f"  {note}" for note in notes)
-    yield from (f"  dropped {rows:,} that {cause}" for cause, rows in drawn.log.dropped.items())
-
-
-def _why_none(drawn: Sample, row: str) -> list[str]:
-    if drawn.excluded:
-        return [f"{users:,} {cause}" for cause, users in drawn.excluded.items()]
-    return [f"{count(rows, row)} {cause}" for cause, rows in drawn.log.dropped.items()]
-
-
-def _say_taken(drawn: Sample, output: Path) -> None:
-    taken = Counter(problem["user_type"] for problem in drawn.problems)
-    click.echo(f"Wrote {count(taken.total(), 'user')} to {printable(output)}.")
-    for user_type, eligible in drawn.eligible.items():
-        click.echo(f"  {user_type}: {taken[user_type]:,} of {eligible:,} eligible")
-    for cause, excluded in drawn.excluded.items():
-        click.echo(f"  left out {excluded:,} who {cause}")
-    for user_type in drawn.eligible:
-        if taken[user_type] < (asked := drawn.protocol.users):
-            found = count(taken[user_type], f"{user_type} user")
-            warnings.warn(
-                f"found {found}, fewer than the {asked:,} asked for.",
-                RecpromptWarning,
-                stacklevel=1,
-            )

@@ -4,12 +4,21 @@ import codecs
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from pytest_recprompt.data.lines import MAX_CANDIDATES
+from pytest_recprompt.prepare.impressions.labels import normal_label
 from pytest_recprompt.prepare.sampling.protocol import LIKED, Protocol
+
+# Options for `prepare impressions` alone, and those that it has no use for.
+IMPRESSIONS_ONLY = (
+    *("request_column", "label_column", "position_column"),
+    *("grades", "segments", "context", "events"),
+)
+NOT_FOR_IMPRESSIONS = ("light", "heavy", "cut_light", "min_rating", "negatives")
 
 ROLES = {
     "user": "of users' ids",
@@ -19,6 +28,9 @@ ROLES = {
     "review": "of reviews; '' for none",
     "id": "of items' ids in the items file",
     "title": "of items' titles",
+    "request": "of requests' ids, in impressions; '' for a request per user and time",
+    "label": "that says what the user did, in impressions",
+    "position": "of positions, in impressions; '' for the order of the rows",
 }
 
 
@@ -36,6 +48,17 @@ def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | 
     except (LookupError, UnicodeError):
         raise click.BadParameter("give a name that Python knows, such as cp1250.") from None
     return name and codecs.lookup(name).name
+
+
+def _grades(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+    grades: dict[str, int] = {}
+    for pair in filter(str.strip, re.split("[,;]", ",".join(texts))):
+        if not (found := re.fullmatch(r"\s*(\S.*?)\s*[=:]\s*([0-9]{1,9})\s*", pair)):
+            raise click.BadParameter("give labels and whole numbers, as in click=1,purchase=3.")
+        if normal_label(found[1]) in map(normal_label, grades):
+            raise click.BadParameter(f"{found[1]!r} is given twice.")
+        grades[found[1]] = int(found[2])
+    return grades
 
 
 def _finite(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
@@ -57,7 +80,34 @@ def _count(flag: str, default: int, least: int, most: int, text: str) -> Any:
 
 
 _OPTIONS = [
-    _count("--users", Protocol.users, 1, 10**9, "Users of each type."),
+    _count(
+        "--users", Protocol.users, 1, 10**9, "Users to sample; except in impressions, of each type."
+    ),
+    click.option(
+        "--grades",
+        multiple=True,
+        callback=_grades,
+        metavar="NAME=N,...",
+        help="Impressions: the grade of each label, or of each yes/no column: click=1,purchase=3.",
+    ),
+    click.option(
+        "--segment",
+        "segments",
+        multiple=True,
+        metavar="NAME",
+        help="Impressions: a column to slice reports and gates by. Repeat it for more.",
+    ),
+    click.option(
+        "--context",
+        multiple=True,
+        metavar="NAME",
+        help="Impressions: a column for your own prompts, such as the query. Repeat it for more.",
+    ),
+    click.option(
+        "--events",
+        type=click.Path(exists=True, path_type=Path),
+        help="Impressions: a log of user, item and time to take the histories from.",
+    ),
     click.option("--seed", default=Protocol.seed, help="Decides the users, ties and negatives."),
     click.option(
         "--light",
@@ -79,7 +129,13 @@ _OPTIONS = [
         help="Make light users of those in between, by cutting their histories.",
     ),
     _count("--history", Protocol.history, 1, 1000, "The most history items to show."),
-    _count("--candidates", Protocol.candidates, 2, MAX_CANDIDATES, "With the positive."),
+    click.option(
+        "--candidates",
+        type=click.IntRange(2, MAX_CANDIDATES),
+        metavar="N",
+        help=f"With the positive. In impressions, the first N that were shown.  "
+        f"[default: {Protocol.candidates}; in impressions, {MAX_CANDIDATES}]",
+    ),
     click.option(
         "--min-rating",
         type=float,

@@ -17,7 +17,7 @@ from pytest_recprompt.data.lines import (
 )
 from pytest_recprompt.data.problem import HIDDEN_KEYS, Case, Problem
 from pytest_recprompt.errors import RecpromptError, check_format
-from pytest_recprompt.files import json_line, read_lines, write_whole
+from pytest_recprompt.files import MAX_FILE_BYTES, json_line, read_lines, write_whole
 
 FORMAT = 2
 
@@ -66,13 +66,17 @@ def read_dataset(path: Path) -> list[Case]:
 def write_dataset(
     path: Path, header: Mapping[str, object], problems: Sequence[Mapping[str, Any]]
 ) -> None:
-    """Write the oldest format that can hold these problems."""
+    """Write the oldest format that can hold these problems, unless it could not be read again."""
     is_format_1 = all(
         row.keys() <= set(FORMAT_1_KEYS) and 2 <= len(row["candidates"]) <= 100 for row in problems
     )
-    write_whole(
-        path, map(json_line, [{"format": 1 if is_format_1 else FORMAT, **header}, *problems])
-    )
+    lines, size = [], 0
+    for row in [{"format": 1 if is_format_1 else FORMAT, **header}, *problems]:
+        lines.append(json_line(row))
+        if (size := size + len(lines[-1])) > MAX_FILE_BYTES:
+            raise RecpromptError(f"{path} would be over the limit of 1 GiB. Take fewer --users.")
+    _read(path.stem, f"{path} was not written", map(bytes.decode, lines), decode, ": line ")
+    write_whole(path, lines)
 
 
 def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:

@@ -21,6 +21,8 @@ class Column:
     required: bool = True
     asked: str | None = None
     """The name that the user gave with the flag."""
+    without: str = ""
+    """What to do if the table has no such column."""
 
     def matches(self, names: Sequence[str]) -> list[int]:
         """The places of the names that fit the surest pattern that any fits."""
@@ -39,6 +41,8 @@ class Column:
         if self.required and not places:
             found = f"It has {listed(names)}." if any(names) else "It has no header."
             lacking = f"column named {self.asked!r}" if self.asked else f"{self.role} column"
+            if self.without:
+                remedy += f" {self.without}"
             raise RecpromptError(f"{where}: there is no {lacking}. {found}{remedy}")
         return places[0] if places else None
 

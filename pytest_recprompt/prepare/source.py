@@ -1,6 +1,6 @@
-"""What a reader hands to the sampler."""
+"""The tables and columns that a reader finds in raw data, for a sampler to draw from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pytest_recprompt.prepare.cleaning import flatten, value_of
@@ -32,3 +32,26 @@ class Source:
     """A table of (user, time, items) on offer at that time. Negatives then come from those."""
     row: str = "row"
     """The summary's word for one row of the log."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Impressions(Source):
+    """A log with a row for each item shown.
+
+    `log` has user, item and label, and perhaps request, time and position. It also has three lists
+    of text: segments, context, and cells, which are the fields if the log is its own catalogue.
+    """
+
+    events: Rows | None = None
+    """user, item and time, and perhaps label, rating and review. They make the histories."""
+    grades: Mapping[str, int] = field(default_factory=dict)
+    """By label, if the user gave them."""
+    has_flags: bool = False
+    """Whether `grades` names columns, not the values of one."""
+    segments: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+
+
+def text_list(cells: Iterable[str] = ()) -> str:
+    """Return SQL for a list of text, which may be empty."""
+    return f"[{', '.join(cells)}]::VARCHAR[]"

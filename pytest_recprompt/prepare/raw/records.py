@@ -40,7 +40,7 @@ def open_json(
         for role, choices in roles.items()
     }
     table = _open_keys(work, file, keys)
-    table.by_people = False
+    table.trim = False
     return table, columns
 
 

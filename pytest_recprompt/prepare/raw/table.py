@@ -25,8 +25,8 @@ class Table:
     """The query that gives them."""
     other_reading: Callable[[str], str | None] = lambda error: None
     """Another query to try after DuckDB's complaint, if there is one."""
-    by_people: bool = True
-    """Whether they may have edited it. If not, cells are taken as they are, for speed."""
+    trim: bool = True
+    """Whether to strip spaces from cells. It takes time, and a program's output has none."""
 
     def find(self, column: Column) -> str:
         """The column in SQL, or a null."""
@@ -47,7 +47,7 @@ class Table:
         complaint = ""
         while True:
             try:
-                rows = _trimmed(self.reading) if self.by_people else self.reading
+                rows = _trimmed(self.reading) if self.trim else self.reading
                 view = f"CREATE OR REPLACE VIEW raw AS SELECT {picked} FROM ({rows})"
                 self.work.db.execute(f"{view}; {query}")
                 return

@@ -4,7 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_recprompt.prepare.raw.downloads import Part
-from pytest_recprompt.prepare.readers import amazon, food, mind, movielens, recbole, table, yelp
+from pytest_recprompt.prepare.readers import (
+    amazon,
+    food,
+    impressions,
+    mind,
+    movielens,
+    recbole,
+    table,
+    yelp,
+)
 from pytest_recprompt.prepare.source import Source
 
 
@@ -18,6 +27,7 @@ class Reader:
 
 
 READERS = {
+    "impressions": Reader(impressions.PARTS, impressions.read, takes_names=True),
     "table": Reader(table.PARTS, table.read, takes_names=True),
     "amazon": Reader(amazon.PARTS, amazon.read),
     "yelp": Reader(yelp.PARTS, yelp.read),

@@ -1,13 +1,15 @@
 """MIND, the Microsoft News Dataset. A user's interactions are the history, and then the clicks."""
 
+import re
+
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.cleaning import clean
 from pytest_recprompt.prepare.raw.delimited import open_bare
 from pytest_recprompt.prepare.raw.downloads import Part
 from pytest_recprompt.prepare.raw.file import RawFile
-from pytest_recprompt.prepare.raw.table import Table
+from pytest_recprompt.prepare.raw.table import Rows, Table
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.source import Field, Source
+from pytest_recprompt.prepare.source import Field, Impressions, Source, text_list
 from pytest_recprompt.text import count
 
 PARTS = (Part("behaviors.tsv", r"behaviors\.tsv"), Part("news.tsv", r"news\.tsv"))
@@ -23,28 +25,73 @@ _CLICKS = r"""
 """
 
 
+# Here each history is dated just before the first impression that has it.
+_EVENTS = r"""
+    SELECT user, unnest(ids) AS item, (time + unnest(range(-len(ids), 0)) / 1e4)::VARCHAR AS time
+    FROM (SELECT user, regexp_extract_all(history, '\S+') AS ids, min(time) AS time
+          FROM impressions GROUP BY user, history)
+    UNION ALL
+    SELECT user, unnest(regexp_extract_all(offer, '(\S+)-1(?:\s|$)', 1)), time::VARCHAR
+    FROM impressions
+"""
+_SHOWN = r"""
+    SELECT id, user, time::VARCHAR AS time, unnest(offers) AS offer,
+        generate_subscripts(offers, 1)::VARCHAR AS position
+    FROM (SELECT id, user, time, regexp_extract_all(offer, '\S+') AS offers FROM impressions)
+"""
+_FIELDS = {
+    "category": Field("c1", clean),
+    "subcategory": Field("c2", clean),
+    "abstract": Field("c4", clean),
+}
+
+
+def is_behaviors(file: RawFile) -> bool:
+    return bool(re.match(r"\s*\d+\tU\d+\t\d+/\d+/\d{4} [^\t]+\t", file.start))
+
+
 def read(work: Workspace, behaviors: RawFile, news: RawFile) -> Source:
     _load_impressions(work, behaviors)
     work.db.execute(r"""
         CREATE VIEW passed_over AS
         SELECT user, time, regexp_extract_all(offer, '(\S+)-0(?:\s|$)', 1) AS items FROM impressions
     """)
-    # id, category, subcategory, title, abstract, URL and two lists of entities
-    catalogue = open_bare(work, news, "\t", 8)
     return Source(
-        log=Table(work, behaviors, "TSV", [], _CLICKS).select(
-            user="user", item="item", time="time"
-        ),
-        catalogue=catalogue.select(id="c0", title="c3"),
-        fields={
-            "category": Field("c1", clean),
-            "subcategory": Field("c2", clean),
-            "abstract": Field("c4", clean),
-        },
+        log=_derived(work, behaviors, _CLICKS).select(user="user", item="item", time="time"),
+        catalogue=_catalogue(work, news),
+        fields=_FIELDS,
         item="news",
         shown="passed_over",
         row="click",
     )
+
+
+def read_impressions(work: Workspace, behaviors: RawFile, news: RawFile | None) -> Impressions:
+    if news is None:
+        raise RecpromptError(f"{behaviors} has no titles. Give news.tsv after it.")
+    _load_impressions(work, behaviors)
+    return Impressions(
+        log=_derived(work, behaviors, _SHOWN).select(
+            **{name: name for name in ("user", "time", "position")},
+            **dict.fromkeys(("segments", "context", "cells"), text_list()),
+            request="id",
+            item="offer[:-3]",
+            label="offer[-1]",
+        ),
+        events=_derived(work, behaviors, _EVENTS).select(user="user", item="item", time="time"),
+        catalogue=_catalogue(work, news),
+        fields=_FIELDS,
+        item="news",
+    )
+
+
+def _derived(work: Workspace, behaviors: RawFile, query: str) -> Table:
+    return Table(work, behaviors, "TSV", [], query, trim=False)
+
+
+def _catalogue(work: Workspace, news: RawFile) -> Rows:
+    # id, category, subcategory, title, abstract, URL and two lists of entities
+    return open_bare(work, news, "\t", 8).select(id="c0", title="c3")
 
 
 def _load_impressions(work: Workspace, behaviors: RawFile) -> None:

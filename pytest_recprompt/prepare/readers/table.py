@@ -1,99 +1,135 @@
-"""A user's own log and catalogue, in CSV, TSV, JSON Lines or Parquet."""
+"""A user's own log and catalogue, with columns that are found by name."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.columns import Column, named, plain, untyped
-from pytest_recprompt.prepare.raw.delimited import open_csv
 from pytest_recprompt.prepare.raw.downloads import Part
 from pytest_recprompt.prepare.raw.file import RawFile
-from pytest_recprompt.prepare.raw.records import is_json, is_parquet, open_any_json, open_parquet
-from pytest_recprompt.prepare.raw.table import Table
+from pytest_recprompt.prepare.raw.formats import open_table
+from pytest_recprompt.prepare.raw.table import Rows, Table
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.readers import usual_names as usual
 from pytest_recprompt.prepare.source import Field, Source
 from pytest_recprompt.text import listed
 
 _ENDING = r"\.(csv|tsv|jsonl?|ndjson|parquet)"
-_CATALOGUE = r".*(items|products|catalog|catalogue|movies|books|articles)"
-PARTS = (
-    Part("log.csv", rf"(?!{_CATALOGUE}\.).+{_ENDING}"),
-    Part("items.csv", _CATALOGUE + _ENDING, required=False),
-)
+
+
+def log_and_items(words: str) -> tuple[Part, Part]:
+    """Return the two inputs. The items file is the one whose name ends in one of the words."""
+    return (
+        Part("log.csv", rf"(?!.*({words})\.).+{_ENDING}"),
+        Part("items.csv", f".*({words}){_ENDING}", required=False),
+    )
+
+
+PARTS = log_and_items("items|products|catalog|catalogue|movies|books|articles")
 
 
 @dataclass(frozen=True)
 class Names:
-    """The user's own word on the columns."""
+    """The columns that the user named on the command line."""
 
-    roles: dict[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
     show: Sequence[str] = ()
+    segments: Sequence[str] = ()
+    context: Sequence[str] = ()
+    grades: Mapping[str, int] = field(default_factory=dict)
+    """By label, or by column."""
 
     def choose(self, column: Column) -> Column:
+        """Return the column under the name that the user gave it, if any. '' means none."""
         if column.role not in self.roles:
             return column
         if not (name := self.roles[column.role]):
-            return replace(column, patterns=())
+            return replace(column, patterns=(), required=column.required and not column.without)
         return replace(named(name), role=column.role, flag=column.flag, asked=name)
 
 
 def read(work: Workspace, log: RawFile, items: RawFile | None = None, *, names: Names) -> Source:
-    user, item, time, rating, review, title = map(
-        names.choose, (usual.USER, usual.ITEM, usual.TIME, usual.RATING, usual.REVIEW, usual.TITLE)
-    )
-    events = _open(work, log, [user, item, time, rating, review, *[title] * (items is None)])
-    if items is None:
-        if not title.matches(events.names) and not title.asked and item.matches(events.names):
+    columns = [*map(names.choose, (usual.USER, usual.ITEM, usual.TIME, usual.RATING, usual.REVIEW))]
+    table = open_table(work, log, [*columns, *[names.choose(usual.TITLE)] * (items is None)])
+    if names.roles.get("label") != "":
+        _refuse_impressions(table, items)
+    roles = find_roles(table, columns, names, has_titles=items is None)
+    catalogue, fields = read_catalogue(table, roles, items, names)
+    return Source(log=table.select(**sql_columns(roles)), catalogue=catalogue, fields=fields)
+
+
+def _refuse_impressions(table: Table, items: RawFile | None) -> None:
+    signs = [column.matches(table.names) for column in (usual.REQUEST, usual.POSITION, usual.LABEL)]
+    if sum(map(bool, signs)) > 1 or usual.CLICKED.matches(table.names):
+        found = listed([table.names[place] for places in signs for place in places])
+        paths = shlex.join(str(file) for file in (table.file, items) if file)
+        raise RecpromptError(
+            f"{table.file} looks like a log of impressions, since it has {found}. `prepare table` "
+            "would take every item that was shown as one that the user chose. Run\n"
+            f"  recprompt prepare impressions {paths} -o FILE\n"
+            "If every row is an item that its user chose, add --label-column '' instead."
+        )
+
+
+def find_roles(
+    log: Table, columns: Sequence[Column], names: Names, has_titles: bool
+) -> dict[str, int]:
+    """Return the place of each column that the log has, by its role."""
+    by_role = {column.role: column for column in columns}
+    item, time, title = by_role["item"], by_role["time"], names.choose(usual.TITLE)
+    if has_titles:
+        if not title.matches(log.names) and not title.asked and item.matches(log.names):
             raise RecpromptError(
-                f"{log}: there is no title column, so a model would see nothing of an item. It has "
-                f"{listed(events.names)}. Give the items file after it, or use --title-column."
+                f"{log.file}: there is no title column, so a model would see nothing of an item. "
+                f"It has {listed(log.names)}. Give the items file after it, or use --title-column."
             )
-        if not item.matches(events.names) and not item.asked and title.matches(events.names):
-            item = replace(item, patterns=title.patterns)
-    roles = _places(events, [user, item, *_time_columns(events, time), rating, review])
+        if not item.matches(log.names) and not item.asked and title.matches(log.names):
+            by_role["item"] = replace(item, patterns=title.patterns)
+    if sorted(plain(log.names[place]) for place in time.matches(log.names)) == ["date", "time"]:
+        by_role |= {"time": replace(time, patterns=["date"]), "clock": Column("clock", ["time"])}
+    return find_places(log, [*by_role.values()])
 
-    if items is None:
-        catalogue, own = events, _places(events, [title]) | {"id": roles["item"]}
-        taken = {**roles, **own}
-    else:
-        same_name = re.escape(plain(events.names[roles["item"]]))
-        key = names.choose(replace(usual.ID, patterns=[same_name, *usual.ID.patterns]))
-        catalogue = _open(work, items, [key, title])
-        taken = own = _places(catalogue, [key, title])
-        _note_roles(events, roles)
-    _note_roles(catalogue, taken)
 
+def sql_columns(roles: Mapping[str, int]) -> dict[str, str]:
+    """Return each role's column in SQL. A date and a time of day become one column."""
     columns = {role: f"c{place}" for role, place in roles.items()}
     if "clock" in columns:
         columns["time"] = f"{columns['time']} || coalesce(' ' || {columns.pop('clock')}, '')"
-    return Source(
-        log=events.select(**columns),
-        catalogue=catalogue.select(id=f"c{own['id']}", title=f"c{own['title']}"),
-        fields=_fields(catalogue, set(taken.values()), names.show),
-    )
+    return columns
 
 
-def _open(work: Workspace, file: RawFile, columns: Sequence[Column]) -> Table:
-    if is_parquet(file):
-        return open_parquet(work, file)
-    return open_any_json(work, file) if is_json(file) else open_csv(work, file, columns)
+def read_catalogue(
+    log: Table,
+    roles: dict[str, int],
+    items: RawFile | None,
+    names: Names,
+    hidden: Collection[int] = (),
+) -> tuple[Rows, dict[str, Field]]:
+    """Return the items' ids and titles, and their other fields. `hidden` are columns of the log."""
+    title = names.choose(usual.TITLE)
+    if items is None:
+        catalogue, own = log, find_places(log, [title]) | {"id": roles["item"]}
+        taken = {**roles, **own}
+    else:
+        same_name = re.escape(plain(log.names[roles["item"]]))
+        key = names.choose(replace(usual.ID, patterns=[same_name, *usual.ID.patterns]))
+        catalogue, hidden = open_table(log.work, items, [key, title]), ()
+        taken = own = find_places(catalogue, [key, title])
+        note_roles(log, roles)
+    note_roles(catalogue, taken)
+    fields = _fields(catalogue, {*taken.values(), *hidden}, names.show)
+    return catalogue.select(id=f"c{own['id']}", title=f"c{own['title']}"), fields
 
 
-def _time_columns(table: Table, time: Column) -> list[Column]:
-    if sorted(plain(table.names[place]) for place in time.matches(table.names)) == ["date", "time"]:
-        return [replace(time, patterns=["date"]), Column("clock", ["time"])]
-    return [time]
-
-
-def _places(table: Table, columns: Sequence[Column]) -> dict[str, int]:
+def find_places(table: Table, columns: Sequence[Column]) -> dict[str, int]:
     found = {column.role: column.find(table.names, table.file) for column in columns}
     return {role: place for role, place in found.items() if place is not None}
 
 
-def _note_roles(table: Table, roles: dict[str, int]) -> None:
+def note_roles(table: Table, roles: Mapping[str, int]) -> None:
     said = ", ".join(f"{role} from {table.names[place]!r}" for role, place in roles.items())
     table.work.notes.append(f"{table.file.short_name}: {said}")
 
@@ -102,7 +138,7 @@ def _fields(table: Table, taken: set[int], show: Sequence[str]) -> dict[str, Fie
     free = {place: name for place, name in enumerate(table.names) if place not in taken and name}
     if show:
         wanted = [replace(named(name), flag="--show", asked=name) for name in show if name]
-        places = [place for place in _places(table, wanted).values() if place in free]
+        places = [place for place in find_places(table, wanted).values() if place in free]
     else:
         by_name = sorted(free, key=lambda place: plain(free[place]))
         places = [

@@ -42,6 +42,66 @@ TITLE = Column(
 )
 ID = Column("id", [*ITEM.patterns[:3], "id", *ITEM.patterns[3:]], "--id-column")
 
+_REQUEST = (
+    "(request|req|impression|imp|search|srch|query|slate|list|ranking|recommendation|reco?|serve"
+    "|pageview|feed)"
+)
+_DID = (
+    "(click|clicks|clicked|purchase|purchases|purchased|bought|ordered|converted|conversion|booked"
+    "|booking|cart|carted|addtocart|addedtocart|liked|played|watched|engaged)"
+)
+_CLICKED = "(is|was|has)?(click|clicks|clicked)(flag|bool)?"
+OUTCOME = f"(is|was|has|num)?{_DID}(flag|bool|count)?"
+
+REQUEST = Column(
+    "request",
+    ["requestid", f"{_REQUEST}({_ID}|uuid)|qid", "request"],
+    "--request-column",
+    without="If a user's rows with one time are one request, give --request-column ''.",
+)
+SHOWN_TIME = Column(
+    "time",
+    [
+        f"({_REQUEST}|requested|served|shown|displayed)({_WHEN}|at){_UNIT}",
+        "timestamp",
+        f"{_WHEN}{_UNIT}|(event|created|log|logged|unix)({_WHEN}|at|on){_UNIT}|created|epoch",
+    ],
+    "--time-column",
+    without="For no histories, give --time-column ''.",
+)
+POSITION = Column(
+    "position",
+    [
+        "position",
+        f"({_THING}|{_REQUEST}|display|shown|result|slot)?(position|pos)(inlist)?|slot",
+        f"({_THING}|{_REQUEST}|display|shown|result)?rank",
+    ],
+    "--position-column",
+    required=False,
+)
+LABEL = Column(
+    "label",
+    [
+        "label",
+        "relevance|(is)?relevant|grade|rel",
+        _CLICKED,
+        "(event|action|interaction|feedback|engagement)(type|name)?|outcome|response|target",
+        OUTCOME,
+    ],
+    "--label-column",
+)
+CLICKED = Column("click", [_CLICKED])
+# The log's columns that a model may not see.
+ANSWER = "|".join(
+    [
+        *POSITION.patterns,
+        *LABEL.patterns,
+        f"{_DID}({_WHEN}|at|on|{_THING}{_ID}?|position|rank)|dwell.*|watchtime|revenue",
+        "(model|ranker|ranking|rank|retriever|retrieval|relevance|rec|final|predicted|bm25)?score",
+        "p?ctr|p?cvr|prediction|propensity(score)?|similarity",
+    ]
+)
+
 # Others may be links, or sales figures that give the answer away, so the user must ask for them.
 DESCRIPTIVE = [
     f"{_THING}?({names})"

@@ -7,6 +7,10 @@ _MACROS = r"""
     CREATE MACRO whole(id) AS if(suffix(id, '.0') OR suffix(id, ',0'),
         regexp_replace(id, '^(-?\d+)[.,]0$', '\1'), nullif(id, ''));
 
+    -- An id, or null for a database's or pandas' word for none. NA may be a country.
+    CREATE MACRO present(id) AS
+        if(id IN ('\N', 'NULL', 'null', 'NaN', 'nan', '<NA>'), NULL, whole(id));
+
     CREATE MACRO is_blank(cell) AS cell IS NULL OR strlen(cell) < 5 AND lower(cell)
         IN ('', '-', '\n', 'na', 'n/a', '#n/a', 'nan', 'nat', 'none', 'null', '<na>');
 
@@ -21,9 +25,18 @@ _MACROS = r"""
             THEN try_cast(regexp_replace(cell, '[.,]', '', 'g') AS DOUBLE)
     END;
 
+    -- The power of 1,000 that makes it seconds since 1970, if that gives a year from 1973 to 2103.
+    CREATE MACRO unit(n) AS CASE
+        WHEN n BETWEEN 1e8 AND 4.2e9 THEN 1 WHEN n BETWEEN 1e11 AND 4.2e12 THEN 1e3
+        WHEN n BETWEEN 1e14 AND 4.2e15 THEN 1e6 WHEN n BETWEEN 1e17 AND 4.2e18 THEN 1e9 END;
+
     -- A spreadsheet shows a long number as 1.26E+09, and saves what it shows.
     CREATE MACRO is_rounded(cell) AS contains(cell, 'E+')
-        AND regexp_full_match(cell, '\d([.,]\d{1,5})?E\+(0?[89]|[1-9]\d)')
+        AND regexp_full_match(cell, '\d([.,]\d{1,5})?E\+(0?[89]|[1-9]\d)');
+
+    -- It keeps 15 digits of a number, which is enough for a time but not for an id.
+    CREATE MACRO is_rounded_id(cell) AS is_rounded(cell)
+        OR contains(cell, 'E+') AND regexp_full_match(cell, '\d[.,]\d+E\+(1[5-9]|[2-9]\d)')
 """
 
 

@@ -72,12 +72,9 @@ def load_reviews(work: Workspace, source: Source, log: Log) -> dict[tuple[str, i
 
 def _count_rows(work: Workspace, source: Source) -> tuple[int, dict[str, int]]:
     file = source.log.table.file
-    rows, no_user, no_item, no_time, unknown, example, rounded = work.row("""
+    rows, no_user, no_item, no_time, unknown = work.row("""
         SELECT count(*), count_if(lacks = 'user'), count_if(lacks = 'item'),
-            count_if(lacks = 'time'), count_if(lacks = 'title'),
-            min(unknown) FILTER (lacks = 'title'),
-            coalesce(min(user) FILTER (is_rounded(user)), min(unknown) FILTER (is_rounded(unknown)),
-                (SELECT min(id) FROM items WHERE is_rounded(id)))
+            count_if(lacks = 'time'), count_if(lacks = 'title')
         FROM (SELECT *, CASE
             WHEN user IS NULL THEN 'user' WHEN item IS NULL AND unknown IS NULL THEN 'item'
             WHEN seconds IS NULL AND spelt IS NULL THEN 'time'
@@ -85,11 +82,7 @@ def _count_rows(work: Workspace, source: Source) -> tuple[int, dict[str, int]]:
     """)
     if not rows:
         raise RecpromptError(f"{file}: there are no rows.")
-    if rounded:
-        raise RecpromptError(
-            f"{file}: the id {rounded!r} was rounded, as by a spreadsheet, so different ids may "
-            "have become one. Export the column again as text."
-        )
+    refuse_rounded_id(work, file, "user", "unknown")
     dropped = {"have no user": no_user, "have no item": no_item, "have no time": no_time}
     for cause, lacking in dropped.items():
         if lacking == rows:
@@ -97,19 +90,34 @@ def _count_rows(work: Workspace, source: Source) -> tuple[int, dict[str, int]]:
                 f"{file}: its rows {cause}. Is this the interactions file, which comes first?"
             )
     if unknown:
-        dropped[_unknown_items(work, source, example)] = unknown
+        dropped[untitled_cause(work, source, "timed")] = unknown
     return rows, {cause: lacking for cause, lacking in dropped.items() if lacking}
 
 
-def _unknown_items(work: Workspace, source: Source, example: str) -> str:
+def refuse_rounded_id(work: Workspace, file: object, *columns: str) -> None:
+    """Refuse an id that a spreadsheet rounded, in these columns of `log` or in `items`."""
+    found = ", ".join(f"min({column}) FILTER (is_rounded_id({column}))" for column in columns)
+    [rounded] = work.row(
+        f"SELECT coalesce({found}, (SELECT min(id) FROM items WHERE is_rounded_id(id))) FROM log"
+    )
+    if rounded:
+        raise RecpromptError(
+            f"{file}: the id {rounded!r} was rounded, as by a spreadsheet, so different ids may "
+            "have become one. Export the column again as text."
+        )
+
+
+def untitled_cause(work: Workspace, source: Source, table: str = "log") -> str:
+    """Return why rows were dropped for their item, with an example from the column `unknown`."""
     cause = f"are of an item that has no title in {source.catalogue.table.file.short_name}"
-    [lookalikes] = work.row("""
-        SELECT min((unknown, id)) FROM (SELECT DISTINCT unknown FROM log)
+    [lookalikes] = work.row(f"""
+        SELECT min((unknown, id)) FROM (SELECT DISTINCT unknown FROM {table})
         JOIN items ON lower(ltrim(unknown, '0')) = lower(ltrim(id, '0'))
     """)
     if lookalikes:
         unknown, known = (name[:60] for name in lookalikes)
         return f"{cause}: it has {known!r} but not {unknown!r}, and ids are compared as text"
+    [example] = work.row(f"SELECT min(unknown) FROM {table}")
     return f"{cause}, such as {example[:60]!r}"
 
 

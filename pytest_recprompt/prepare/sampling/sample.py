@@ -1,6 +1,6 @@
 """From a reader's source to problems."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pytest_recprompt.errors import RecpromptError
@@ -25,6 +25,10 @@ class Sample:
     """Users left out, by the filter that removed them."""
     eligible: dict[str, int]
     problems: list[dict[str, Any]]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.protocol)
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,6 @@ _CLOCK = (
     r"\s*(?:Z|UTC|GMT)?\s*(?:([-+])(\d\d):?(\d\d)?)?)?$"
 )
 _MACROS = rf"""
-    -- The power of 1,000 that makes it seconds since 1970, if that gives a year from 1973 to 2103.
-    CREATE MACRO unit(n) AS CASE
-        WHEN n BETWEEN 1e8 AND 4.2e9 THEN 1 WHEN n BETWEEN 1e11 AND 4.2e12 THEN 1e3
-        WHEN n BETWEEN 1e14 AND 4.2e15 THEN 1e6 WHEN n BETWEEN 1e17 AND 4.2e18 THEN 1e9 END;
-
     CREATE MACRO parts(t) AS regexp_extract(upper(replace(t, chr(8239), ' ')), '{_CLOCK}',
         ['date', 'hour', 'minute', 'second', 'half', 'sign', 'zone_hour', 'zone_minute']);
     CREATE MACRO part(text) AS coalesce(try_cast(replace(text, ',', '.') AS DOUBLE), 0);

@@ -1,0 +1,1 @@
+"""Making a problem of each request in an impression log."""
