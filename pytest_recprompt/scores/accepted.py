@@ -1,70 +1,162 @@
 """accepted.json: the scores of a study's cells that later runs are held to."""
 
+import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 import msgspec
 
+from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import file_lock, json_line, read_record, read_text, write_whole
-from pytest_recprompt.scores import metrics
-from pytest_recprompt.scores.results import CellId, CellResult, Result, in_order
+from pytest_recprompt.scores.metrics import PAPER_METRICS, BuiltIn, Metric, built_in, metric_label
+from pytest_recprompt.scores.results import (
+    CellId,
+    CellResult,
+    Result,
+    all_known,
+    in_order,
+    mean_over_users,
+    score_of,
+)
+from pytest_recprompt.text import count
 
-FORMAT = 1
+FORMAT = 2
 ACCEPTED_FILE = "accepted.json"
 
+_FORMAT_1_COLUMNS = 6
+_CONFLICT_MARKER = re.compile(r"^(<{7}|={7}|>{7})", re.MULTILINE)
+_Positive = Annotated[int, msgspec.Meta(ge=1)]
 
-class AcceptedUser(NamedTuple):
-    """These are `Result`'s fields. The rank is kept, not the scores, so that k can change."""
+
+class AcceptedRow(NamedTuple):
+    """What gates need of a `Result`. Format 1 has the columns up to `calls`.
+
+    Any built-in metric follows from the grades, so only custom metrics' scores are kept.
+    """
 
     user: str
-    rank: Annotated[int, msgspec.Meta(ge=1)]
+    rank: _Positive | None
     ranked: int | None
     cost: float | None
     problem: str | None
     calls: str | None
+    user_type: str | None = None
+    id: str = ""
+    """Empty where it is the user."""
+    grades: tuple[tuple[_Positive | None, _Positive], ...] = ()
+    """Empty for one item of grade 1, at `rank`."""
+    segments: Mapping[str, str] = {}
+    repeat: int = 1
+    scores: Mapping[Metric, float] = {}
+    ranking: str | None = None
+    """A digest, kept beside custom scores to tell a changed metric from a changed ranking."""
+
+    @classmethod
+    def of(cls, row: Result, k: int) -> "AcceptedRow":
+        scores = {name: score for name, score in row.scores.items() if not built_in(name, k)}
+        ranking = hashlib.sha256(str(row.ranking).encode()) if scores and row.ranking else None
+        return cls(
+            user=row.user,
+            rank=row.rank,
+            ranked=row.ranked,
+            cost=row.cost,
+            problem=row.problem,
+            calls=row.calls,
+            user_type=row.user_type,
+            id="" if row.id == row.user else row.id,
+            grades=() if row.grades == ((row.rank, 1),) else row.grades,
+            segments=dict(sorted(row.segments.items())),
+            repeat=row.repeat,
+            scores=dict(sorted(scores.items())),
+            ranking=ranking.hexdigest()[:12] if ranking else None,
+        )
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """The problem's id and the repeat."""
+        return self.id or self.user, self.repeat
+
+    def result(self, cell: CellId, k: int) -> Result:
+        grades = self.grades or ((self.rank, 1),)
+        return Result(
+            **cell._asdict(),
+            **self._asdict() | {"scores": dict(self.scores), "ranking": None},
+            ndcg=BuiltIn("ndcg", k).score(grades),
+            hit=BuiltIn("hit", k).score(grades),
+        )
+
+    def columns(self) -> list[object]:
+        """The values to write, without the defaults at their end."""
+        values: list[object] = list(self)
+        defaults = list(self._field_defaults.values())
+        while defaults and values[-1] == defaults.pop():
+            values.pop()
+        return values
+
+    def rescored(self, other: "AcceptedRow") -> set[Metric]:
+        """The custom metrics that both rows have, with different scores."""
+        return {
+            name
+            for name, score in self.scores.items()
+            if not math.isclose(score, other.scores.get(name, score), abs_tol=1e-12)
+        }
+
+    def agrees_with(self, other: "AcceptedRow") -> bool:
+        """Whether both are one problem, with the same calls, cost and scores."""
+        same = self[:_FORMAT_1_COLUMNS] == other[:_FORMAT_1_COLUMNS]
+        return same and self.grades == other.grades and not self.rescored(other)
 
 
 class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True):
     prompt: str
     model: str | None
     dataset: str
-    summary: dict[str, float | None]
-    """For reviewers. Gates use the users' rows."""
+    summary: dict[str, int | float | None]
+    """For reviewers. Gates use the rows."""
     shared_cost: float | None
-    users: list[AcceptedUser]
+    users: list[AcceptedRow]
+    """A row for each problem and repeat. Format 1, which had one for each user, named it."""
 
     @classmethod
-    def of(cls, cell: CellId, result: CellResult, k: int) -> Self:
-        summary = {
-            "users": result.users,
-            metrics.metric_label("ndcg", k): round(result.ndcg, 4),
-            metrics.metric_label("hit", k): round(result.hit, 4),
-            "failure_rate": round(result.failure_rate, 4),
-            "cost": result.cost,
+    def of(cls, cell: CellId, result: CellResult, k: int, kept: Sequence[AcceptedRow] = ()) -> Self:
+        """The cell of a run's rows, and of any rows that are kept from an earlier run."""
+        rows = [*(AcceptedRow.of(row, k) for row in result.rows), *kept]
+        rows.sort(key=lambda row: (row.user, row.key))
+        whole = CellResult([row.result(cell, k) for row in rows])
+        means = {
+            metric_label(name, k): round(mean_over_users(whole.rows, scores), 4)
+            for name in (*PAPER_METRICS, *result.rows[0].scores)
+            if (scores := all_known(score_of(row, name, k) for row in whole.rows))
         }
-        users = [
-            AcceptedUser(*(getattr(row, name) for name in AcceptedUser._fields))
-            for row in sorted(result.rows, key=lambda row: row.user)
-        ]
-        return cls(**cell._asdict(), summary=summary, shared_cost=result.shared_cost, users=users)
+        summary = {
+            "users": whole.users,
+            **({"problems": whole.problems} if whole.problems != whole.users else {}),
+            **means,
+            "failure_rate": round(whole.failure_rate, 4),
+            "cost": whole.cost,
+        }
+        return cls(**cell._asdict(), summary=summary, shared_cost=result.shared_cost, users=rows)
 
     @property
     def id(self) -> CellId:
         return CellId(self.prompt, self.model, self.dataset)
 
     def result(self, k: int) -> CellResult:
-        rows = [
-            Result(
-                **self.id._asdict(),
-                **user._asdict(),
-                ndcg=metrics.ndcg(user.rank, k),
-                hit=metrics.hit(user.rank, k),
-            )
-            for user in self.users
-        ]
-        return CellResult(rows, self.shared_cost)
+        cell = self.id
+        return CellResult([row.result(cell, k) for row in self.users], self.shared_cost)
+
+    def was_scored_otherwise(self, metric: Metric, rows: Sequence[Result], k: int) -> bool:
+        """Whether a custom metric now gives another score to an accepted ranking of a problem."""
+        accepted = {row.key: row for row in self.users if row.ranking and metric in row.scores}
+        return any(
+            (old.problem, old.ranking) == (new.problem, new.ranking) and metric in old.rescored(new)
+            for row in rows
+            if (old := accepted.get((row.id, row.repeat))) and (new := AcceptedRow.of(row, k))
+        )
 
 
 class AcceptedFile(msgspec.Struct):
@@ -75,33 +167,80 @@ class AcceptedFile(msgspec.Struct):
 def read_accepted(path: Path) -> dict[CellId, AcceptedCell]:
     if not path.exists():
         return {}
-    stored = read_record(read_text(path), AcceptedFile, FORMAT, str(path))
-    return {cell.id: cell for cell in stored.cells}
+    text = read_text(path)
+    if marker := _CONFLICT_MARKER.search(text):
+        line = text.count("\n", 0, marker.start()) + 1
+        raise RecpromptError(
+            f"{path}: it has an unresolved merge conflict, at line {line:,}. Take either side "
+            "whole (`git checkout --ours` or `--theirs` on this file), then run with "
+            "--recprompt-accept to store the scores of the merged code."
+        )
+    return {cell.id: cell for cell in read_record(text, AcceptedFile, FORMAT, str(path)).cells}
 
 
 def write_accepted(path: Path, cells: Iterable[AcceptedCell]) -> None:
-    """A line for each cell and for each user, so that a diff shows who moved."""
-    body = b",\n".join(
-        b"\n".join(_lines(cell)) for cell in sorted(cells, key=lambda cell: in_order(cell.id))
-    )
-    head = f'{{"format":{FORMAT},"columns":{json.dumps(AcceptedUser._fields)},"cells":[\n'
+    """Write a line for each cell and row, so that a diff shows who moved.
+
+    The file is of format 1 where that says everything.
+    """
+    ordered = sorted(cells, key=lambda cell: in_order(cell.id))
+    version, columns = FORMAT, list(AcceptedRow._fields)
+    rows = (row for cell in ordered for row in cell.users)
+    if all(row.rank and len(row.columns()) == _FORMAT_1_COLUMNS for row in rows):
+        version, columns = 1, columns[:_FORMAT_1_COLUMNS]
+    head = f'{{"format":{version},"columns":{json.dumps(columns)},"cells":[\n'
+    body = b",\n".join(b"\n".join(_lines(cell)) for cell in ordered)
     write_whole(path, [head.encode(), body, b"\n]}\n"])
 
 
 def _lines(cell: AcceptedCell) -> Iterator[bytes]:
     yield json_line(msgspec.structs.asdict(cell) | {"users": []}).removesuffix(b"]}\n")
-    yield b",\n".join(b" " + json_line(user).rstrip() for user in cell.users)
+    yield b",\n".join(b" " + json_line(row.columns()).rstrip() for row in cell.users)
     yield b"]}"
 
 
 def accept(
     path: Path, results: Mapping[CellId, tuple[CellResult, Collection[str]]], k: int
 ) -> dict[CellId, str]:
-    """Store cells' scores beside the other cells'. Returns those it refused, each with why.
+    """Store cells' scores beside the other cells'. Return those it refused, each with why.
 
     Each cell comes with the ids of its dataset's problems that `users=` left out of the run.
+    Their accepted scores are kept if the problems that did run show the cell to be unchanged.
     """
-    new = {cell: AcceptedCell.of(cell, result, k) for cell, (result, _) in results.items()}
+    refused = {}
     with file_lock(path):
-        write_accepted(path, (read_accepted(path) | new).values())
-    return {}
+        cells = read_accepted(path)
+        for cell, (result, left_out) in results.items():
+            try:
+                cells[cell] = _updated(cell, cells.get(cell), result, set(left_out), k)
+            except RecpromptError as error:
+                refused[cell] = str(error)
+        if len(refused) < len(results):
+            write_accepted(path, cells.values())
+    return refused
+
+
+def _updated(
+    cell: CellId, old: AcceptedCell | None, result: CellResult, left_out: set[str], k: int
+) -> AcceptedCell:
+    if not result.rows:
+        raise RecpromptError("It has no scores, as no problem has a relevant item.")
+    before = {row.key: row for row in old.users} if old else {}
+    kept = [row for (name, _), row in before.items() if name in left_out]
+    if not (old and kept):
+        return AcceptedCell.of(cell, result, k)
+
+    now = {(row.id, row.repeat): AcceptedRow.of(row, k) for row in result.rows}
+    shared = {name for name, _ in now} & {name for name, _ in before}
+    if not shared or not all(
+        key in now and key in before and now[key].agrees_with(before[key])
+        for key in now | before
+        if key[0] in shared
+    ):
+        cause = "the others have changed" if shared else "none of the others is in this run"
+        raise RecpromptError(
+            f"users= leaves out {count(len({row.key[0] for row in kept}), 'accepted problem')}, "
+            f"and {cause}, so their scores may no longer hold. Accept it in a run without users=."
+        )
+    # A part of the problems may need only a part of the shared calls.
+    return AcceptedCell.of(cell, CellResult(result.rows, old.shared_cost), k, kept)

@@ -93,7 +93,7 @@ def score_of(row: Result, metric: Metric, k: int) -> float | None:
 
 
 class Conversation(msgspec.Struct, frozen=True, kw_only=True):
-    """What was said about one problem in one cell. Long texts have lost their middle."""
+    """The turns of one problem's chat in one cell. Long texts are shortened in the middle."""
 
     prompt: str
     model: str | None
@@ -144,16 +144,16 @@ class CellResult:
 
     @property
     def ndcg(self) -> float:
-        return self._mean_over_users([row.ndcg for row in self.rows])
+        return mean_over_users(self.rows, [row.ndcg for row in self.rows])
 
     @property
     def hit(self) -> float:
-        return self._mean_over_users([row.hit for row in self.rows])
+        return mean_over_users(self.rows, [row.hit for row in self.rows])
 
     @property
     def scores(self) -> dict[Metric, float]:
         """Each metric's mean over users."""
-        return {name: self._mean_over_users(values) for name, values in self._columns().items()}
+        return {name: mean_over_users(self.rows, own) for name, own in self._columns().items()}
 
     @property
     def scores_by_problem(self) -> dict[Metric, float]:
@@ -173,12 +173,6 @@ class CellResult:
     def _columns(self) -> dict[Metric, list[float]]:
         return {name: [row.scores[name] for row in self.rows] for name in self.rows[0].scores}
 
-    def _mean_over_users(self, values: Sequence[float]) -> float:
-        by_user: dict[str, list[float]] = defaultdict(list)
-        for row, value in zip(self.rows, values, strict=True):
-            by_user[row.user].append(value)
-        return fmean([math.fsum(own) / len(own) for own in by_user.values()])
-
     def __repr__(self) -> str:
         scores = "".join(f"{name}={score:.3f}, " for name, score in self.scores.items())
         return (
@@ -187,8 +181,16 @@ class CellResult:
         )
 
 
+def mean_over_users(rows: Sequence[Result], values: Sequence[float]) -> float:
+    """Return the mean of the users' means of these values, of which each row has one."""
+    by_user: dict[str, list[float]] = defaultdict(list)
+    for row, value in zip(rows, values, strict=True):
+        by_user[row.user].append(value)
+    return fmean([math.fsum(own) / len(own) for own in by_user.values()])
+
+
 def all_known(values: Iterable[_Number | None]) -> list[_Number] | None:
-    """A sum or a mean with an unknown part is unknown."""
+    """Return the values as a list, or None if any of them is unknown."""
     known = []
     for value in values:
         if value is None:

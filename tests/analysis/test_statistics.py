@@ -15,6 +15,7 @@ from statsmodels.stats.multitest import multipletests
 
 from pytest_recprompt import Result
 from pytest_recprompt.analysis.report import make_report
+from pytest_recprompt.analysis.stats.bounds import bounds, users_to_decide, users_to_show
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, holm, paired_test, wilcoxon
 from pytest_recprompt.analysis.stats.scores import Scores
@@ -179,3 +180,31 @@ def test_differences_without_spread_get_the_exact_chance_and_no_interval():
 def test_holm_by_hand():
     adjusted = holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.9, "e": 0.6})
     assert adjusted == pytest.approx({"b": 0.05, "c": 0.12, "a": 0.12, "e": 1, "d": 1})
+
+
+def spread_of(deviation, mean=0.0):
+    values = np.tile([1.0, -1.0], 50)
+    return mean + values * deviation / values.std(ddof=1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("difference", "users"), [(0.05, 224), (0.03, 620), (0.02, 1393), (9, 2)])
+def test_the_users_that_show_a_difference(difference, users):
+    assert users_to_show(difference, spread_of(0.3), 0.05) == users
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_users_needed_at_the_extremes():
+    assert users_to_show(0.05, np.zeros(3), 0.05) == 224  # too few to trust their spread
+    assert users_to_show(0.05, np.zeros(50), 0.05) == 2
+    assert users_to_show(0.5, spread_of(1e-9), 0.05) == 2
+    assert users_to_show(1e-9, spread_of(0.3), 0.05) > 10**9
+    assert users_to_decide(spread_of(0.3, -0.05), 0.05) is None
+
+
+@pytest.mark.parametrize("mean", [0, -0.1])
+def test_the_users_that_would_decide_a_margin_do_so_four_times_in_five(mean):
+    users = users_to_decide(spread_of(0.3, mean), 0.05)
+    samples = np.random.default_rng(0).normal(mean, 0.3, (1000, users))
+    decided = [low > -0.05 or high < -0.05 for low, high in map(bounds, samples)]
+    assert np.mean(decided) == pytest.approx(0.8, abs=0.04)

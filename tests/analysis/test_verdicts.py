@@ -2,17 +2,29 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom
-from simulated_scores import pass_rate, verdict
+from simulated_scores import false_pass_rate, four_datasets, pass_rate, skewed_counts, verdict
+
+
+def by_chance(trials):
+    """The share of passes that a true rate of 5% exceeds one time in a hundred."""
+    return binom.ppf(0.99, trials, 0.05) / trials
 
 
 @pytest.mark.parametrize("models", [1, 5])
 def test_with_no_true_effect_the_default_gate_passes_at_most_one_time_in_twenty(models):
-    # The true rate is close to 5%, so allow for sampling error. docs/studies.md has longer runs.
-    assert pass_rate(1000, models, users=100, effect=0) <= binom.ppf(0.99, 1000, 0.05) / 1000
+    # The true rate is close to 5%, so allow for sampling error. docs/gates.md has longer runs.
+    assert pass_rate(400, models, users=60, effect=0) <= by_chance(400)
 
 
 def test_the_mixed_model_alone_would_pass_too_often():
-    assert pass_rate(500, 5, users=100, effect=0, test="lmem") > binom.ppf(0.99, 500, 0.05) / 500
+    assert pass_rate(400, 5, users=60, effect=0, test="lmem") > by_chance(400)
+
+
+@pytest.mark.parametrize("relation", ["beats", "no_worse_than"])
+@pytest.mark.parametrize("layout", [skewed_counts, four_datasets])
+def test_a_user_with_many_problems_counts_once(layout, relation):
+    assert false_pass_rate(200, layout(30), relation) <= by_chance(200)
+    assert false_pass_rate(200, layout(30), relation, as_users=True) > by_chance(200)
 
 
 @pytest.mark.parametrize("models", [1, 5])

@@ -41,6 +41,6 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     """The references are cells of the accepted scores, and not of this run."""
 
     def cells(self) -> Iterator[CellId]:
-        """Those that must run."""
+        """Yield the cells that must run for the claim to be judged."""
         sides = 1 if self.accepted else 2
         yield from dict.fromkeys(cell for pair in self.pairs for cell in pair[:sides])

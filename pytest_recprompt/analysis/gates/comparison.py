@@ -1,15 +1,17 @@
-"""The two sides of a claim, cut down to the problems that both have."""
+"""The two sides of a claim within one segment, and their scores."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.analysis.gates.pairing import ProblemCounts, ProblemPair, Segments
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Scores
+from pytest_recprompt.analysis.stats.scores import Arm, Scores
 from pytest_recprompt.scores.metrics import metric_label
 from pytest_recprompt.scores.results import CellId, Result, in_order
 from pytest_recprompt.text import count
@@ -17,24 +19,6 @@ from pytest_recprompt.text import count
 LEFT_OUT = "left out, as the other side lacks them"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
-Results = Mapping[CellId, Sequence[Result]]
-
-
-class ProblemCounts(msgspec.Struct, frozen=True):
-    """How a run's problems differ from the accepted ones."""
-
-    edited: int = 0
-    gone: int = 0
-    added: int = 0
-
-    def __bool__(self) -> bool:
-        return any((self.edited, self.gone, self.added))
-
-    def __str__(self) -> str:
-        return (
-            f"Problems since the scores were accepted: {self.edited:,} edited, "
-            f"{self.gone:,} gone, {self.added:,} added."
-        )
 
 
 class Judgement(NamedTuple):
@@ -43,87 +27,117 @@ class Judgement(NamedTuple):
     """A sentence, and then its evidence."""
     has_evidence: bool = True
     """Without it, no mark and no option lets the gate pass."""
+    users_needed: int | None = None
+    problems: ProblemCounts | None = None
 
 
+def segment_name(name: str, value: str | None) -> str:
+    return f"problems with no {name}" if value is None else f"{name}={value}"
+
+
+@dataclass(frozen=True)
 class Comparison:
-    def __init__(self, claim: Claim, results: Results, accepted: Results) -> None:
-        self.claim = claim
-        self.rows: list[tuple[Result, Result]] = []
-        self.unmatched: list[CellId] = []
-        """Cells that share no problem with their reference."""
-        self._left_out = [0, 0]
-        for cell, other in claim.pairs:
-            self._match(cell, results[cell], (accepted if claim.accepted else results)[other])
+    claim: Claim
+    k: int
+    cells: Mapping[tuple[CellId, CellId], Sequence[ProblemPair]]
+    """The problems of each of the claim's pairs of cells."""
+    span: float = 1.0
+    """The largest difference that the metric is taken to allow."""
+    segments: Mapping[str, str | None] = field(default_factory=dict)
+    """The values that it is narrowed to."""
 
-        cell, reference = claim.pairs[0]
-        self.name = cell.prompt
-        self.reference = "ACCEPTED" if claim.accepted else reference.prompt
-        self.changes_model = any(a.model and b.model and a.model != b.model for a, b in claim.pairs)
-        if self.changes_model:
-            self.reference += f".on({reference.model!r})"
+    def split(self, name: str) -> dict[str | None, "Comparison"]:
+        """Return a comparison for each value of a segment, in order, with None last."""
+        cells = {pair: Segments(problems, name) for pair, problems in self.cells.items()}
+        values = {value for cell in cells.values() for value in cell.groups}
+        return {
+            value: self._narrowed(cells, name, value)
+            for value in sorted(values, key=lambda value: (value is None, value))
+        }
 
-    def _match(self, cell: CellId, own: Sequence[Result], theirs: Sequence[Result]) -> None:
-        references = {(row.user, row.problem): row for row in theirs}
-        both = [
-            (row, references[key]) for row in own if (key := (row.user, row.problem)) in references
-        ]
-        self._left_out[0] += len(own) - len(both)
-        self._left_out[1] += len(theirs) - len(both)
-        if not both:
-            self.unmatched.append(cell)
-        for row, other in both:
-            if self.claim.user_type in (None, row.user_type):
-                # Its own name keeps an accepted cell apart from the same cell of this run.
-                name = f"accepted {other.prompt}" if self.claim.accepted else other.prompt
-                self.rows.append((row, replace(other, prompt=name, user_type=row.user_type)))
+    def within(self, name: str, value: str) -> "Comparison":
+        cells = {pair: Segments(problems, name) for pair, problems in self.cells.items()}
+        return self._narrowed(cells, name, value)
+
+    def _narrowed(
+        self, cells: Mapping[tuple[CellId, CellId], Segments], name: str, value: str | None
+    ) -> "Comparison":
+        problems = {pair: segments[value] for pair, segments in cells.items()}
+        return replace(self, cells=problems, segments={**self.segments, name: value})
+
+    @cached_property
+    def problems(self) -> list[ProblemPair]:
+        return [problem for problems in self.cells.values() for problem in problems]
+
+    @cached_property
+    def compared(self) -> list[ProblemPair]:
+        """The problems that both sides have."""
+        return [problem for problem in self.problems if problem.is_complete]
+
+    @cached_property
+    def sides(self) -> tuple[list[Result], list[Result]]:
+        """Each side's rows of the compared problems."""
+        return (
+            [row for problem in self.compared for row in problem.own],
+            [row for problem in self.compared for row in problem.theirs],
+        )
+
+    @property
+    def name(self) -> str:
+        return self.claim.pairs[0][0].prompt
+
+    @property
+    def reference(self) -> str:
+        pairs = self.claim.pairs
+        name = "ACCEPTED" if self.claim.accepted else pairs[0][1].prompt
+        changes_model = any(a.model and b.model and a.model != b.model for a, b in pairs)
+        return f"{name}.on({pairs[0][1].model!r})" if changes_model else name
 
     @property
     def scope(self) -> str:
-        pairs = self.claim.pairs
+        """The models, datasets and segments, as in "on small (shop, country=JP)"."""
+        pairs = [pair for pair, problems in self.cells.items() if problems] or self.claim.pairs
         models = ", ".join(dict.fromkeys(filter(None, (a.model or b.model for a, b in pairs))))
-        datasets = ", ".join(dict.fromkeys(cell.dataset for cell, _ in pairs))
-        users = f", {self.claim.user_type} users" if self.claim.user_type else ""
-        return f"on {models} ({datasets}{users})" if models else f"on {datasets}{users}"
-
-    @property
-    def unchanged(self) -> bool:
-        return all(a.calls and (a.calls, a.rank) == (b.calls, b.rank) for a, b in self.rows)
-
-    def left_out(self) -> list[str]:
-        if not any(self._left_out):
-            return []
-        own, theirs = self._left_out
-        return [
-            f"{LEFT_OUT}: {count(own, 'problem')} of {self.name} and {theirs:,} of {self.reference}"
-        ]
+        parts = list(dict.fromkeys(cell.dataset for cell, _ in pairs))
+        for name, value in self.segments.items():
+            if name == "user_type" and value:
+                parts.append(f"{value} users")
+            elif name != "dataset" or value not in parts:
+                parts.append(segment_name(name, value))
+        return f"on {models} ({', '.join(parts)})" if models else f"on {', '.join(parts)}"
 
 
 class Scored:
     """A comparison's scores, user by user."""
 
-    def __init__(self, comparison: Comparison, k: int) -> None:
-        self._comparison, self._k = comparison, k
-        self.scores = Scores([row for pair in comparison.rows for row in pair])
-        arms = {((a.prompt, a.model), (b.prompt, b.model)) for a, b in comparison.rows}
-        ordered = sorted(arms, key=lambda pair: in_order(pair[0] + pair[1]))
-        self._sides = self.scores.paired(ordered, comparison.claim.metric, self.scores.everyone)
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison, claim = comparison, comparison.claim
+        rows: list[Result] = []
+        arms: set[tuple[Arm, Arm]] = set()
+        for own, theirs in comparison.compared:
+            # Its own name keeps an accepted cell apart from the same cell of this run.
+            name = f"accepted {own[0].prompt}" if claim.accepted else theirs[0].prompt
+            rows += own
+            rows += [msgspec.structs.replace(row, prompt=name, user=own[0].user) for row in theirs]
+            arms.add(((own[0].prompt, own[0].model), (name, theirs[0].model)))
+        self.arms = sorted(arms, key=lambda pair: in_order(pair[0] + pair[1]))
+        self.scores = scores = Scores(rows, [claim.metric], comparison.k)
+        self._sides = scores.paired(self.arms, claim.metric, scores.everyone, by_id=True)
         self.changes = differences(*self._sides)
+        """Each user's difference, where one id in several datasets is one user."""
         self.paired = paired_test(self.changes)
 
     def evidence(self, *findings: str) -> list[str]:
         comparison, paired = self._comparison, self.paired
         names = comparison.name, comparison.reference
+        label = metric_label(comparison.claim.metric, comparison.k)
         lines = []
-        for side, name in enumerate(names):
-            failures = fmean(pair[side].ranked == 0 for pair in comparison.rows)
-            mean = (
-                f"{metric_label(comparison.claim.metric, self._k)} {self._sides[side].mean():.3f}"
-            )
-            lines.append(f"{name:<{max(map(len, names))}}  {mean}, failure rate {failures:.1%}")
-        return [
-            *lines,
-            *findings,
-            f"n = {count(paired.users, 'user')}; wins/ties/losses "
-            f"{paired.wins}/{paired.ties}/{paired.losses}",
-            *comparison.left_out(),
-        ]
+        for name, scores, rows in zip(names, self._sides, comparison.sides, strict=True):
+            lines.append(f"{name:<{max(map(len, names))}}  {label} {scores.mean():.3f}")
+            if all(row.ranked is not None for row in rows):
+                lines[-1] += f", failure rate {fmean([row.ranked == 0 for row in rows]):.1%}"
+        problems = len({(row.dataset, row.id) for row in comparison.sides[0]})
+        size = count(paired.users, "user")
+        size += f", with {count(problems, 'problem')}" if problems != paired.users else ""
+        outcomes = f"wins/ties/losses {paired.wins}/{paired.ties}/{paired.losses}"
+        return [*lines, *findings, f"n = {size}; {outcomes}"]

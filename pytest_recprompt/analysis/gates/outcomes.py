@@ -1,14 +1,15 @@
-"""A gate's verdict in a run, and what its marks make of that."""
+"""A gate's verdict in a run, and its outcome as a test."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
-from pytest_recprompt.analysis.gates.comparison import ProblemCounts, Verdict
+from pytest_recprompt.analysis.gates.comparison import Verdict
+from pytest_recprompt.analysis.gates.pairing import ProblemCounts
 from pytest_recprompt.analysis.gates.verdicts import judge
 from pytest_recprompt.analysis.run import GateRun, Run, Status
-from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
+from pytest_recprompt.scores.results import CellId, CellResult, Result
 from pytest_recprompt.text import printable
 
 Outcome = Literal["passed", "failed", "xfailed", "xpassed"]
@@ -48,28 +49,19 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
     if gate.fault:
         return GateVerdict(gate.id, "fail", "failed", _message([gate.fault]))
     shared = {cell.id: cell.shared_cost for cell in run.cells}
-    own = {cell: _billed(CellResult(results[cell], shared[cell])) for cell in gate.claim.cells()}
-    accepted = {cell.id: _billed(cell.result(run.k)) for cell in gate.accepted}
-    verdict, lines, has_evidence = judge(gate.claim, own, run.k, accepted)
-    allowed = verdict == "inconclusive" and gate.claim.allow_inconclusive and has_evidence
+    own = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
+    judged = judge(gate.claim, own, run.k, {cell.id: cell for cell in gate.accepted})
+    verdict, lines = judged.verdict, judged.lines
+    allowed = verdict == "inconclusive" and gate.claim.allow_inconclusive and judged.has_evidence
     outcome: Outcome = "passed" if verdict == "pass" or allowed else "failed"
-    if gate.xfail is None or not has_evidence:
-        return GateVerdict(gate.id, verdict, outcome, _message(lines))
-    if outcome == "failed":
-        outcome = "xfailed"
-    elif gate.strict:
-        outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
-    else:
-        outcome = "xpassed"
-    return GateVerdict(gate.id, verdict, outcome, _message(lines))
-
-
-def _billed(result: CellResult) -> Sequence[Result]:
-    """The rows, each with its part of the shared calls, so that no cost can hide there."""
-    if result.shared_cost == 0:
-        return result.rows
-    part = result.shared_cost and result.shared_cost / result.users
-    return [msgspec.structs.replace(row, cost=total_cost([row.cost, part])) for row in result.rows]
+    if gate.xfail is not None and judged.has_evidence:
+        if outcome == "failed":
+            outcome = "xfailed"
+        elif gate.strict:
+            outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
+        else:
+            outcome = "xpassed"
+    return GateVerdict(gate.id, verdict, outcome, _message(lines), judged.problems)
 
 
 def _message(lines: Sequence[str]) -> str:

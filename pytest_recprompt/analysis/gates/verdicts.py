@@ -1,40 +1,163 @@
 """Judging a claim on the results of the cells that it names, and on nothing else."""
 
-from pytest_recprompt.analysis.gates import regression, superiority
+from collections.abc import Mapping
+from dataclasses import replace
+
+import msgspec
+
+from pytest_recprompt.analysis.gates import evidence, limits, regression, superiority
 from pytest_recprompt.analysis.gates.claims import Claim
-from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Results
+from pytest_recprompt.analysis.gates.comparison import (
+    LEFT_OUT,
+    Comparison,
+    Judgement,
+    segment_name,
+)
+from pytest_recprompt.analysis.gates.pairing import ProblemCounts, pair_by_id, segment_of
+from pytest_recprompt.scores.accepted import AcceptedCell
+from pytest_recprompt.scores.metrics import built_in
+from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
+from pytest_recprompt.text import count, listed
 
 _RELATIONS = {
-    "beats": ("beats", superiority.judge),
-    "loses_to": ("loses to", superiority.judge),
-    "no_worse_than": ("is no worse than", regression.judge_scores),
-    "costs_no_more_than": ("costs no more than", regression.judge_cost),
-    "fails_no_more_than": ("fails no more often than", regression.judge_failures),
+    "beats": ("beats {reference}", superiority.judge),
+    "loses_to": ("loses to {reference}", superiority.judge),
+    "no_worse_than": ("is no worse than {reference}", regression.judge),
+    "costs_no_more_than": ("costs no more than {reference}", limits.judge_cost),
+    "fails_no_more_than": ("fails no more often than {reference}", limits.judge_failures),
+    "takes_no_longer_than": ("takes no longer than {seconds:g} s", limits.judge_latency),
 }
+_ON_SCORES = ("beats", "loses_to", "no_worse_than")
+_MOST_SEGMENTS_SHOWN = 20
 
 
-def judge(claim: Claim, results: Results, k: int, accepted: Results | None = None) -> Judgement:
-    accepted = accepted or {}
+def judge(
+    claim: Claim,
+    results: Mapping[CellId, CellResult],
+    k: int,
+    accepted: Mapping[CellId, AcceptedCell],
+) -> Judgement:
     if claim.accepted and (new := [other for _, other in claim.pairs if other not in accepted]):
-        return _not_accepted(f"Nothing is accepted yet for {', '.join(map(str, new))}.")
-    comparison = Comparison(claim, results, accepted)
-    if claim.accepted and comparison.unmatched:
-        cells = ", ".join(map(str, comparison.unmatched))
-        return _not_accepted(f"None of the accepted problems is in this run of {cells}.")
-    verb, judge_relation = _RELATIONS[claim.relation]
-    if not comparison.rows:
-        types = sorted({row.user_type or "none" for cell in claim.cells() for row in results[cell]})
-        sentence = (
-            f"Cannot tell whether {comparison.name} {verb} {comparison.reference} "
-            f"{comparison.scope}: no such users (types: {', '.join(types)})."
+        return evidence.not_accepted(f"Nothing is accepted yet for {', '.join(map(str, new))}.")
+    cells = {
+        (cell, other): pair_by_id(
+            _with_shared_cost(results[cell]),
+            _with_shared_cost(accepted[other].result(k) if claim.accepted else results[other]),
+            edits=claim.accepted,
         )
+        for cell, other in claim.pairs
+    }
+    whole = comparison = Comparison(claim, k, cells)
+    if unknown := evidence.unknown_segment(claim, whole.problems):
+        return unknown
+    if claim.user_type:
+        comparison = comparison.within("user_type", claim.user_type)
+    for name, value in claim.where.items():
+        comparison = comparison.within(name, value)
+
+    judgement = _judge_narrowed(whole, comparison, accepted)
+    lines, counts = judgement.lines, ProblemCounts.of(comparison.problems)
+    for name in claim.where:
+        rows = (problem.first for problem in whole.problems if problem.own)
+        if lacking := {(row.dataset, row.id) for row in rows if segment_of(row, name) is None}:
+            lines = [*lines, f"not judged: {count(len(lacking), 'problem')} with no {name}"]
+    if claim.accepted:
+        return judgement._replace(lines=[*lines, str(counts)], problems=counts)
+    if counts.added or counts.gone:
+        own, theirs = count(counts.added, "problem"), f"{counts.gone:,} of {whole.reference}"
+        lines = [*lines, f"{LEFT_OUT}: {own} of {whole.name} and {theirs}"]
+    return judgement._replace(lines=lines)
+
+
+def _with_shared_cost(result: CellResult) -> list[Result]:
+    """Return the rows, each with its problem's part of the cost of the shared calls."""
+    if result.shared_cost == 0 or not result.rows:
+        return list(result.rows)
+    part = result.shared_cost and result.shared_cost / result.problems
+    return [msgspec.structs.replace(row, cost=total_cost([row.cost, part])) for row in result.rows]
+
+
+def _judge_narrowed(
+    whole: Comparison, comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]
+) -> Judgement:
+    """Judge the part of the whole comparison that `user_type` and `where` leave."""
+    claim = whole.claim
+    unmatched = [
+        str(cell)
+        for (cell, _), problems in whole.cells.items()
+        if not any(problem.is_complete for problem in problems)
+    ]
+    if claim.accepted and unmatched:
+        cells = ", ".join(unmatched)
+        return evidence.not_accepted(f"None of the accepted problems is in this run of {cells}.")
+    if not comparison.problems or unmatched:
+        types = ", ".join(sorted({problem.first.user_type or "none" for problem in whole.problems}))
+        cause = f"no such users (types: {types})" if claim.user_type else "no such problems"
+        cause = f"{unmatched[0]} has no problem to compare" if unmatched else cause
+        sentence = f"Cannot tell whether {_in_words(comparison)}: {cause}."
         return Judgement("inconclusive", [sentence], has_evidence=False)
-    return judge_relation(comparison, k)
+    if _is_all_added(comparison):
+        return evidence.not_accepted(f"Nothing is accepted yet {comparison.scope}.")
+    if claim.relation in _ON_SCORES:
+        if missing := evidence.unscored(whole, accepted):
+            return missing
+        comparison = replace(comparison, span=_span(whole))
+    return _judge_each(comparison, claim.by) if claim.by else _judge_one(comparison)
 
 
-def _not_accepted(sentence: str) -> Judgement:
-    advice = (
-        "To accept this run's scores, run it with --recprompt-accept. "
-        "Under --recprompt-accepted, they must reach that checkout first."
+def _span(comparison: Comparison) -> float:
+    """Return 1, or for a custom metric the width of a wider range that holds 0 and its scores."""
+    if built_in(metric := comparison.claim.metric, comparison.k):
+        return 1.0
+    scores = [0.0, *(row.scores[metric] for rows in comparison.sides for row in rows)]
+    return max(1.0, max(scores) - min(scores))
+
+
+def _is_all_added(comparison: Comparison) -> bool:
+    return comparison.claim.accepted and not any(one.theirs for one in comparison.problems)
+
+
+def _in_words(comparison: Comparison) -> str:
+    claim = comparison.claim
+    verb = _RELATIONS[claim.relation][0].format(
+        reference=comparison.reference, seconds=claim.seconds
     )
-    return Judgement("fail", [sentence, advice], has_evidence=False)
+    return f"{comparison.name} {verb} {comparison.scope}"
+
+
+def _judge_one(comparison: Comparison) -> Judgement:
+    missing = evidence.too_many_gone(comparison, _in_words(comparison))
+    return missing or _RELATIONS[comparison.claim.relation][1](comparison)
+
+
+def _judge_each(comparison: Comparison, by: str) -> Judgement:
+    """Judge every value of a segment. All must pass, so alpha needs no correction."""
+    parts = {segment_name(by, value): part for value, part in comparison.split(by).items()}
+    new = [name for name, part in parts.items() if _is_all_added(part)]
+    judged = {name: _judge_one(part) for name, part in parts.items() if not _is_all_added(part)}
+    notes = [f"not judged, as all their problems were added: {listed(new)}"] if new else []
+    if not (others := {name: one for name, one in judged.items() if one.verdict != "pass"}):
+        sentence = f"{_in_words(comparison)}, for every {by} ({count(len(judged), 'segment')})."
+        sentences = [one.lines[0] for one in judged.values()]
+        return Judgement("pass", [sentence, *sentences[:_MOST_SEGMENTS_SHOWN], *notes])
+
+    shown = sorted(others.items(), key=lambda item: item[1].verdict)[:_MOST_SEGMENTS_SHOWN]
+    clauses = []
+    for verdict, clause in (("fail", "fails for"), ("inconclusive", "cannot be judged for")):
+        names = [
+            name + (f" (it needs about {one.users_needed:,} users)" if one.users_needed else "")
+            for name, one in shown
+            if one.verdict == verdict
+        ]
+        clauses += [f"{clause} {', '.join(names)}"] if names else []
+    more = f", and is not shown for {len(others) - len(shown):,} more" * (len(others) > len(shown))
+    sentence = f"The claim that {_in_words(comparison)} {', and '.join(clauses)}{more}."
+    details = [
+        f"  {line}" if place else line for _, one in shown for place, line in enumerate(one.lines)
+    ]
+    held = f"It holds in {len(judged) - len(others):,} of {count(len(judged), 'segment')}."
+    return Judgement(
+        shown[0][1].verdict,
+        [sentence, *details, held, *notes],
+        has_evidence=all(one.has_evidence for one in others.values()),
+    )

@@ -19,7 +19,7 @@ from scipy import linalg, special
 from threadpoolctl import ThreadpoolController
 
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask, Scores
-from pytest_recprompt.scores.metrics import METRICS
+from pytest_recprompt.scores.metrics import PAPER_METRICS
 
 
 class Effect(NamedTuple):
@@ -60,16 +60,16 @@ class _Model:
     ) -> None:
         models = sorted({model for _, model in arms if model})
         models = models if len(models) > 1 else []  # a factor with one level drops out
-        levels = [size for size in (len(models), len(METRICS)) if size]
+        levels = [size for size in (len(models), len(PAPER_METRICS)) if size]
         self.factor_of = np.repeat(np.arange(len(levels)), levels)  # for each random column
         self.random = len(self.factor_of)
 
         # All users of one (prompt, model, metric) share their row of indicators.
-        series = [(arm, metric) for arm in arms for metric in METRICS]
+        series = [(arm, metric) for arm in arms for metric in PAPER_METRICS]
         design = np.array(
             [
                 [model == level for level in models]
-                + [metric == level for level in METRICS]
+                + [metric == level for level in PAPER_METRICS]
                 + [True]
                 + [prompt == level for level in prompts]
                 for (prompt, model), metric in series

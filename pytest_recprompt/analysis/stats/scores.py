@@ -28,7 +28,7 @@ class Scores:
             by_arm[row.prompt, row.model].append(row)
         self._values: dict[Arm, dict[Metric, Floats]] = {}
         for arm, own in by_arm.items():
-            own.sort(key=lambda row: row.id)
+            own.sort(key=lambda row: (row.id, row.repeat))
             whose = np.array([places[row.dataset, row.user] for row in own])
             self._values[arm] = {
                 metric: _means(whose, [score_of(row, metric, k) for row in own], len(users))
@@ -47,7 +47,7 @@ class Scores:
         return arm in self._values
 
     def of(self, arm: Arm, metric: Metric) -> Floats:
-        """NaN for a user who has no result."""
+        """Return each user's score, with NaN for one who has no result."""
         return self._values[arm][metric]
 
     def paired(

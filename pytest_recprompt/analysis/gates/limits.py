@@ -1,0 +1,90 @@
+"""The gates on cost, failures and latency. They compare what was recorded, with no test."""
+
+import math
+from collections.abc import Callable
+
+from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
+from pytest_recprompt.scores.results import Result, all_known
+from pytest_recprompt.text import count, usd
+
+
+def judge_cost(comparison: Comparison) -> Judgement:
+    margin, problems = comparison.claim.margin, len(comparison.compared)
+    name, rest = comparison.name, f"{comparison.reference} {comparison.scope}"
+    if not (totals := _totals(comparison, lambda row: row.cost)):
+        sentence = f"Cannot tell whether {name} costs more than {rest}: a cost is unknown."
+        advice = "It needs a price=, and replies that have token counts."
+        return Judgement("inconclusive", [sentence, advice], has_evidence=False)
+    own, theirs = totals
+    rows = comparison.sides[0]
+    users = {(row.dataset, row.user) for row in rows}
+    unit = "users" if len(users) == len({(row.dataset, row.id) for row in rows}) else "problems"
+    change = f"{own / theirs - 1:+.1%}, " if theirs else ""
+    sentence = (
+        f"{name} costs {usd(1000 * own / problems)} USD per 1,000 {unit}, against "
+        f"{usd(1000 * theirs / problems)} for {rest}: {change}where {margin:+.1%} is allowed."
+    )
+    return Judgement("pass" if own <= round(theirs * (1 + margin), 12) else "fail", [sentence])
+
+
+def judge_failures(comparison: Comparison) -> Judgement:
+    margin, problems = comparison.claim.margin, len(comparison.compared)
+    name, rest = comparison.name, f"{comparison.reference} {comparison.scope}"
+    if not (totals := _totals(comparison, lambda row: row.ranked and 1)):
+        sentence = f"Cannot tell whether {name} fails more often than {rest}: failures are unknown."
+        return Judgement("inconclusive", [sentence], has_evidence=False)
+    own, theirs = (problems - answered for answered in totals)
+    sentence = (
+        f"{name} fails on {round(own, 1):,.10g} of {count(problems, 'problem')}, against "
+        f"{round(theirs, 1):,.10g} for {rest}: {100 * (own - theirs) / problems:+.1f} points, "
+        f"where {100 * margin:+.1f} are allowed."
+    )
+    holds = round(own - theirs, 9) <= round(margin * problems, 9)
+    return Judgement("pass" if holds else "fail", [sentence])
+
+
+def _totals(comparison: Comparison, value: Callable[[Result], float | None]) -> list[float] | None:
+    """Return each side's sum of its problems' means over repeats. None if a value is unknown."""
+    sides: tuple[list[float], list[float]] = ([], [])
+    for problem in comparison.compared:
+        for means, rows in zip(sides, problem, strict=True):
+            if (values := all_known(map(value, rows))) is None:
+                return None
+            means.append(math.fsum(values) / len(values))
+    return [round(math.fsum(means), 12) for means in sides]
+
+
+def _made_no_call(row: Result) -> bool:
+    """Only calls are timed, so such a row's 0 seconds say nothing of how long the code took."""
+    return row.latency == 0 and (row.model is None or row.input_tokens == 0)
+
+
+def judge_latency(comparison: Comparison) -> Judgement:
+    """Hold each cell to the limit by itself, so that a quick model cannot hide a slow one."""
+    claim, name, scope = comparison.claim, comparison.name, comparison.scope
+    limit = f"{claim.seconds:g} s at p{claim.percentile:g}"
+    found, unknown = [], []
+    for (cell, _), problems in comparison.cells.items():
+        if not (rows := [row for problem in problems for row in problem.own]):
+            continue
+        timed = [row.latency for row in rows if not _made_no_call(row)]
+        if not (latencies := all_known(timed)):
+            cause = "has an unknown latency" if timed else "recorded no call, so nothing was timed"
+            unknown.append(f"{cell} {cause}")
+            continue
+        place = math.ceil(round(claim.percentile * len(latencies) / 100, 9))  # the nearest rank
+        seconds = sorted(latencies)[max(place, 1) - 1]
+        line = (
+            f"{cell}: {seconds:g} s; {sum(one > claim.seconds for one in latencies):,} of "
+            f"{count(len(latencies), 'ranking')} took over {claim.seconds:g} s"
+        )
+        untimed = len(rows) - len(timed)
+        found.append((seconds, line + (f", and {untimed:,} more made no call" if untimed else "")))
+    found.sort(reverse=True)
+    evidence = [line for _, line in found]
+    if unknown:
+        sentence = f"Cannot tell whether {name} takes longer than {limit} {scope}: {unknown[0]}."
+        return Judgement("inconclusive", [sentence, *unknown[1:], *evidence], has_evidence=False)
+    holds = (slowest := found[0][0]) <= claim.seconds
+    sentence = f"{name} takes {'no ' if holds else ''}longer than {limit} {scope}: {slowest:g} s."
+    return Judgement("pass" if holds else "fail", [sentence, *evidence])
