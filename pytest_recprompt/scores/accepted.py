@@ -84,7 +84,7 @@ class AcceptedRow(NamedTuple):
         grades = self.grades or ((self.rank, 1),)
         return Result(
             **cell._asdict(),
-            **self._asdict() | {"scores": dict(self.scores), "ranking": None},
+            **self._replace(scores=dict(self.scores), ranking=None)._asdict(),
             ndcg=BuiltIn("ndcg", k).score(grades),
             hit=BuiltIn("hit", k).score(grades),
         )

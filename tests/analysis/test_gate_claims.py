@@ -60,7 +60,7 @@ def test_problems_that_lack_the_segment_are_not_dropped_in_silence():
 
 
 @pytest.mark.parametrize(
-    ("relation", "new", "users"), [("no_worse_than", 2, 67), ("beats", 2, 5), ("beats", 1, 11)]
+    ("relation", "new", "users"), [("no_worse_than", 2, 70), ("beats", 2, 5), ("beats", 1, 11)]
 )
 def test_a_small_segment_is_named_with_the_users_that_it_needs(relation, new, users):
     rows = WINS_IN_US + both(range(100, 103), new, 2, "FR")
@@ -69,6 +69,9 @@ def test_a_small_segment_is_named_with_the_users_that_it_needs(relation, new, us
     assert f"cannot be judged for country=FR (it needs about {users} users)" in judged.message
     judged = gate(rows, relation, where={"country": "FR"}, margin=0.05)
     assert f"about {users} " in judged.message
+    if (relation, new) != ("beats", 2):  # no number of ties is a win
+        enough = WINS_IN_US + both(range(100, 100 + users), new, 2, "FR")
+        assert gate(enough, relation, by="country", margin=0.05).verdict == "pass"
 
 
 def test_allow_inconclusive_excuses_a_small_segment_but_not_a_worse_one():
