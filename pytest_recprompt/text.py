@@ -21,8 +21,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def usd(amount: float) -> str:
+def usd(amount: float | None) -> str:
     """Three digits at least, so that a small cost never reads as none."""
+    if amount is None:
+        return "unknown"
     decimals = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2
     return f"{amount:,.{decimals}f}"
 

@@ -5,31 +5,35 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from pytest_recprompt.analysis.breakdown import mean, total
+from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
-from pytest_recprompt.analysis.stats.chance import chance, p_above_chance
-from pytest_recprompt.analysis.stats.facts import Sheet
-from pytest_recprompt.analysis.stats.paired import differences, paired_test
+from pytest_recprompt.analysis.stats.columns import group_means, mean
+from pytest_recprompt.analysis.stats.paired import paired_test
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
-from pytest_recprompt.analysis.wording import ALPHA, about, arm_name, usd
-from pytest_recprompt.scores.metrics import Metric
-from pytest_recprompt.text import count
-
-MARGIN = 0.05
+from pytest_recprompt.analysis.wording import ALPHA, about, arm_name
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
+from pytest_recprompt.text import count, usd
 
 
 class Option(msgspec.Struct, frozen=True):
+    """A prompt on a model, or a ranker, that could be chosen."""
+
     prompt: str
     model: str | None
     ndcg: float
     hit: float
     cost_per_1000: float | None
     interval: tuple[float, float] | None
-    """Of nDCG, at 95%."""
+    """Of the first metric, at 95%."""
+    scores: dict[Metric, float]
+
+    def __hash__(self) -> int:
+        return hash(self.arm)
 
     @property
-    def scores(self) -> dict[Metric, float]:
-        return {"ndcg": self.ndcg, "hit": self.hit}
+    def score(self) -> float:
+        """On the first metric."""
+        return next(iter(self.scores.values()))
 
     @property
     def arm(self) -> Arm:
@@ -61,50 +65,64 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def picks(self) -> list[Pick]:
-        """What is recommended."""
+        """The picks that are recommended."""
         if self.beats_chance is False:
             return []
         return [self.most_accurate, self.cheapest][: len(self.options)]
 
 
-def find_answer(arms: Sequence[Arm], sheet: Sheet, k: int, margin: float) -> Answer:
-    users = _common_users(arms, sheet)
-    size = int(users.sum())
-    facts = {arm: sheet[arm].of(users) for arm in arms if sheet[arm].present[users].all()}
-    options = []
-    for arm, own in facts.items():
-        cost = total(own.cost)
-        each = None if cost is None else round(1000 * cost / size, 12)
-        ends = paired_test(own.ndcg).interval
-        interval = ends and (max(0.0, ends[0]), min(1.0, ends[1]))
-        options.append(Option(*arm, mean(own.ndcg), mean(own.hit), each, interval))
-    options.sort(key=lambda option: (-option.ndcg, _cost(option)))
+def find_answer(arrays: Arrays) -> Answer:
+    users = _common_users([arrays.present(arm) for arm in arrays.arms])
+    arms = [arm for arm in arrays.arms if arrays.present(arm)[users].all()]
+    options = [_option(arrays, arm, users) for arm in arms]
+    options.sort(key=lambda option: (-option.score, _cost(option)))
     best = options[0]
-    leads = {one: differences(facts[best.arm].ndcg, facts[one.arm].ndcg) for one in options[1:]}
-    random = chance(facts[best.arm].candidates, k)
+    leads = {one: arrays.changes([(best.arm, one.arm)], users) for one in options[1:]}
+    p = arrays.p_above_chance(best.arm, users)
     # The highest of many random scores looks good, hence the correction.
-    beats = p_above_chance(best.ndcg, *random, size) < ALPHA / len(options) if random else None
-    picks = _most_accurate(best, leads), _cheapest(best, leads, margin)
+    beats = None if p is None else p < ALPHA / len(options)
+    picks = _most_accurate(best, leads), _cheapest(best, leads, arrays.margin, arrays.span)
     if beats is False:
         picks = (
             msgspec.structs.replace(picks[0], title="Highest score", decided=False),
             msgspec.structs.replace(picks[1], decided=False),
         )
     return Answer(
-        margin=margin,
-        users=size,
+        margin=arrays.margin,
+        users=int(users.sum()),
         options=options,
-        chance=random[0] if random else None,
+        chance=arrays.chance(arrays.lead, users).overall(),
         beats_chance=beats,
         most_accurate=picks[0],
         cheapest=picks[1],
-        caveats=list(_caveats([arm for arm in arms if arm not in facts], users)),
+        caveats=list(_caveats([arm for arm in arrays.arms if arm not in arms], users)),
     )
 
 
-def _common_users(arms: Sequence[Arm], sheet: Sheet) -> Mask:
-    """Means over different users do not compare. Take the users that keep the most results."""
-    covered = [sheet[arm].present for arm in arms]
+def frontier(options: Sequence[Option]) -> list[Option]:
+    """Return those that score higher than everything cheaper, the cheapest first."""
+    found: list[Option] = []
+    for option in sorted(options, key=lambda one: (_cost(one), -one.score)):
+        if not found or option.score > found[-1].score:
+            found.append(option)
+    return found
+
+
+def _option(arrays: Arrays, arm: Arm, users: Mask) -> Option:
+    own, scores = arrays.columns(arm, users), arrays.means(arm, users, arrays.run.metrics)
+    cost = own.total_cost
+    each = None if cost is None else round(1000 * cost / len(own.rows), 12)
+    test = paired_test(group_means(arrays.ids[users], arrays.scores.of(arm, arrays.lead)[users]))
+    if interval := test.interval:
+        shift = scores[arrays.lead] - test.difference  # not 0 if ids recur in only some datasets
+        low, high = map(float, arrays.extremes)
+        interval = max(low, interval[0] + shift), min(high, interval[1] + shift)
+    ndcg, hit = arrays.means(arm, users, PAPER_METRICS).values()
+    return Option(*arm, ndcg, hit, each, interval, scores)
+
+
+def _common_users(covered: Sequence[Mask]) -> Mask:
+    """Return the users that keep the most results, as means over others do not compare."""
 
     def kept(users: Mask) -> tuple[bool, int]:
         having = sum(bool(one[users].all()) for one in covered)
@@ -117,19 +135,19 @@ def _most_accurate(best: Option, leads: dict[Option, Floats]) -> Pick:
     if not leads:
         return Pick("The only result", best, False, "There is nothing to compare it with.")
     # Two-sided tests against every other pay for having picked the winner after the fact.
-    tests = {one: paired_test(lead).p for one, lead in leads.items()}
-    rivals = [one for one, p in tests.items() if p is None or p >= ALPHA]
+    tests = {one: paired_test(lead).tails for one, lead in leads.items()}
+    rivals = [one for one, tails in tests.items() if not tails or 2 * tails.better >= ALPHA]
     if not rivals:
         second = next(iter(leads))
         beaten = "" if len(leads) == 1 else f"each of the other {len(leads):,}. The next is "
-        reason = f"It is shown to beat {beaten}{second.name}, at {second.ndcg:.3f}."
+        reason = f"It is shown to beat {beaten}{second.name}, at {second.score:.3f}."
         return Pick("Most accurate", best, True, reason)
     more = f" or {len(rivals) - 1:,} more" if len(rivals) > 1 else ""
-    reason = f"The data cannot tell it from {rivals[0].name} ({rivals[0].ndcg:.3f}){more}."
+    reason = f"The data cannot tell it from {rivals[0].name} ({rivals[0].score:.3f}){more}."
     return Pick("Highest score", best, False, reason)
 
 
-def _cheapest(best: Option, leads: dict[Option, Floats], margin: float) -> Pick:
+def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: float) -> Pick:
     title = f"Cheapest within {margin:g} of it"
     unpriced = sum(one.cost_per_1000 is None for one in (best, *leads))
     if unpriced > len(leads):
@@ -137,10 +155,10 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float) -> Pick:
     cheaper = [one for one in leads if _cost(one) < _cost(best)]
     # Of many that are too far behind, one would pass by luck, so the bounds hold all at once.
     alpha = ALPHA / max(1, len(cheaper))
-    at_most = {one: upper_bound(leads[one], alpha) for one in cheaper}
+    at_most = {one: upper_bound(leads[one], alpha, (-span, span)) for one in cheaper}
     pick = min([best, *(one for one in cheaper if at_most[one] < margin)], key=_cost)
     if pick is not best:
-        behind = f"{best.ndcg - pick.ndcg:.3f} behind, and at most {at_most[pick]:.3f}"
+        behind = f"{mean(leads[pick]):z.3f} behind, and at most {at_most[pick]:.3f}"
         reasons = [f"It is {behind} with 95% confidence."]
     elif cheaper:
         reasons = ["Nothing cheaper is shown to be that close."]
@@ -149,16 +167,15 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float) -> Pick:
     undecided = [
         one
         for one in cheaper
-        if _cost(one) < _cost(pick) and -upper_bound(-leads[one], ALPHA) <= margin
+        if _cost(one) < _cost(pick) and -upper_bound(-leads[one], ALPHA, (-span, span)) <= margin
     ]
     if undecided:
         nearest = undecided[0]
         more = f" and {len(undecided) - 1:,} more" if len(undecided) > 1 else ""
-        reasons.append(
-            f"Cannot tell for {nearest.name} ({nearest.ndcg:.3f}, {usd(_cost(nearest))} USD){more}."
-        )
-        if (room := margin - best.ndcg + nearest.ndcg) > margin / 10:
-            needed = users_to_show(room, leads[nearest], alpha)
+        figures = f"{nearest.score:.3f}, {usd(_cost(nearest))} USD"
+        reasons.append(f"Cannot tell for {nearest.name} ({figures}){more}.")
+        if (room := margin - mean(leads[nearest])) > margin / 10:
+            needed = users_to_show(room / span, leads[nearest] / span, alpha)
             if needed > len(leads[nearest]):
                 reasons.append(f"Settling that one takes {about(needed)}.")
     if unpriced:

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from statistics import fmean
 
 import msgspec
 import numpy as np
 
-from pytest_recprompt.analysis.comparisons import Pairs
-from pytest_recprompt.analysis.stats.facts import Facts, Sheet
-from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask, Scores
-from pytest_recprompt.scores.metrics import METRICS
+from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.comparisons import WilcoxonRow
+from pytest_recprompt.analysis.stats.columns import Columns, mean
+from pytest_recprompt.analysis.stats.paired import paired_test
+from pytest_recprompt.analysis.stats.scores import Floats, Mask
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 
 
 class Spread(msgspec.Struct, frozen=True):
@@ -28,24 +30,26 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     user_type: str | None
     """None stands for all, here and in `dataset`."""
     users: int
+    problems: int
     ndcg: float
     hit: float
+    scores: dict[Metric, float]
     difference: float | None
-    """In nDCG, from the baseline on the same model and users, with its 95% interval."""
+    """In the first metric, from the baseline on the same model and users, with its 95% interval."""
     low: float | None
     high: float | None
     cost: float | None
+    cost_per_1000: float | None
+    """Of 1,000 problems, each asked once."""
     failure_rate: float | None
+    partial_rate: float | None
+    """Answers that rank something, but do not reach the metrics' deepest cut-off."""
     short_rate: float | None
     half_rate: float | None
     incomplete_rate: float | None
-    """Answers that rank something, but at most k candidates, at most half, or not all."""
+    """The paper's: answers that rank something, but at most k, at most half, or not all."""
     input_tokens: Spread | None
     output_tokens: Spread | None
-
-    @property
-    def cost_per_1000(self) -> float | None:
-        return None if self.cost is None else 1000 * self.cost / self.users
 
 
 class GainRow(msgspec.Struct, frozen=True):
@@ -53,64 +57,85 @@ class GainRow(msgspec.Struct, frozen=True):
     model: str | None
     """The baseline's, if the prompt is a ranker."""
     gain: float | None
-    """The mean of the relative gains in nDCG and in Hit. None if the baseline scores 0."""
+    """The mean of the metrics' relative gains. None if the baseline scores 0 on one."""
 
 
-def score_rows(
-    arms: Sequence[Arm], sheet: Sheet, scores: Scores, pairs: Pairs, k: int
-) -> Iterator[ScoreRow]:
-    datasets = [(None, sheet.everyone), *sheet.datasets.items()]
-    types = [(None, sheet.everyone), *sheet.user_types.items()]
-    for arm in arms:
-        own = [pair for pair in pairs.get(arm[0], ()) if pair[0] == arm]
+class MeanGain(msgspec.Struct, frozen=True):
+    prompt: str
+    gain: float | None
+    """The mean over models."""
+    net: int
+    """The significant gains less the losses, over models and metrics."""
+
+
+def score_rows(arrays: Arrays) -> Iterator[ScoreRow]:
+    datasets = [(None, arrays.everyone), *arrays.datasets.items()]
+    types = [(None, arrays.everyone), *arrays.user_types.items()]
+    depth = arrays.depth or math.inf
+    for arm in arrays.arms:
+        pairs = [pair for pair in arrays.pairs.get(arm[0], ()) if pair[0] == arm]
         for (dataset, inside), (user_type, of_type) in product(datasets, types):
-            facts = sheet[arm].of(inside & of_type)
-            if not len(facts.ndcg):
+            users = inside & of_type
+            own = arrays.columns(arm, users)
+            if not len(own.rows):
                 continue
-            changes = differences(*scores.paired(own, "ndcg", inside & of_type))
-            test = paired_test(changes) if len(changes) else None
+            changes = arrays.changes(pairs, users) if pairs else ()
+            test = paired_test(np.asarray(changes)) if len(changes) else None
             low, high = (test and test.interval) or (None, None)
-            partial = (facts.ranked > 0) & (facts.ranked < facts.candidates)
+            incomplete, cost = own.is_partial(math.inf), own.total_cost
+            means = arrays.means(arm, users, {*PAPER_METRICS, *arrays.run.metrics})
             yield ScoreRow(
                 prompt=arm[0],
                 model=arm[1],
                 dataset=dataset,
                 user_type=user_type,
-                users=len(facts.ndcg),
-                ndcg=mean(facts.ndcg),
-                hit=mean(facts.hit),
+                users=own.users,
+                problems=own.problems,
+                ndcg=means["ndcg"],
+                hit=means["hit"],
+                scores={metric: means[metric] for metric in arrays.run.metrics},
                 difference=test.difference if test else None,
                 low=low,
                 high=high,
-                cost=total(facts.cost),
-                failure_rate=_rate(facts.ranked == 0, facts),
-                short_rate=_rate(facts.is_short(k), facts),
-                half_rate=_rate(partial & (2 * facts.ranked <= facts.candidates), facts),
-                incomplete_rate=_rate(partial, facts),
-                input_tokens=_spread(facts.input_tokens),
-                output_tokens=_spread(facts.output_tokens),
+                cost=cost,
+                cost_per_1000=None if cost is None else 1000 * cost / len(own.rows),
+                failure_rate=_rate(own.ranked == 0, own),
+                partial_rate=_rate(own.is_partial(depth), own),
+                short_rate=_rate(own.is_partial(arrays.run.k + 1), own),
+                half_rate=_rate(incomplete & (2 * own.ranked <= own.candidates), own),
+                incomplete_rate=_rate(incomplete, own),
+                input_tokens=_spread(own.input_tokens),
+                output_tokens=_spread(own.output_tokens),
             )
 
 
-def gain_rows(scores: Scores, pairs: Pairs) -> Iterator[GainRow]:
-    for arm, reference in (pair for own in pairs.values() for pair in own):
-        sides = [scores.paired([(arm, reference)], name, scores.everyone) for name in METRICS]
+def gain_rows(arrays: Arrays) -> Iterator[GainRow]:
+    for arm, reference in (pair for own in arrays.pairs.values() for pair in own):
+        sides = [
+            arrays.scores.paired([(arm, reference)], metric, arrays.everyone)
+            for metric in arrays.run.metrics
+        ]
         if len(sides[0][0]):
-            gains = [mean(new) / mean(old) - 1 for new, old in sides if old.any()]
-            yield GainRow(arm[0], arm[1] or reference[1], sum(gains) / 2 if gains else None)
+            means = [(mean(new), mean(old)) for new, old in sides]
+            # A rise is a gain on a metric whose scores are negative, too.
+            gains = [math.copysign(1, old) * (new / old - 1) for new, old in means if old]
+            gain = fmean(gains) if len(gains) == len(sides) else None
+            yield GainRow(arm[0], arm[1] or reference[1], gain)
 
 
-def mean(values: Floats) -> float:
-    # Exactly rounded, so that equal scores tie in any order.
-    return math.fsum(values.tolist()) / len(values)
+def mean_gains(gains: Sequence[GainRow], tests: Sequence[WilcoxonRow]) -> list[MeanGain]:
+    """Return a row for each prompt, the highest net count first."""
+    overall = [test for test in tests if test.slice == "all"]
+    rows = []
+    for prompt in dict.fromkeys(row.prompt for row in gains):
+        known = [row.gain for row in gains if row.prompt == prompt and row.gain is not None]
+        net = sum(test.sign for test in overall if test.prompt == prompt)
+        rows.append(MeanGain(prompt, fmean(known) if known else None, net))
+    return sorted(rows, key=lambda row: (-row.net, -(row.gain or 0)))
 
 
-def total(costs: Floats) -> float | None:
-    return None if np.isnan(costs).any() else round(math.fsum(costs.tolist()), 12)
-
-
-def _rate(counted: Mask, facts: Facts) -> float | None:
-    return None if np.isnan(facts.ranked).any() else int(counted.sum()) / len(counted)
+def _rate(counted: Mask, own: Columns) -> float | None:
+    return None if np.isnan(own.ranked).any() else int(counted.sum()) / len(counted)
 
 
 def _spread(tokens: Floats) -> Spread | None:

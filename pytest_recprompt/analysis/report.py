@@ -2,22 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 import msgspec
-import numpy as np
 
-from pytest_recprompt.analysis import comparisons
-from pytest_recprompt.analysis.answer import MARGIN, Answer, find_answer
-from pytest_recprompt.analysis.breakdown import GainRow, ScoreRow, gain_rows, score_rows
+from pytest_recprompt.analysis import breakdown, comparisons
+from pytest_recprompt.analysis.answer import Answer, find_answer
+from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.examples import Example, find_examples
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict, judge_gate
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Run
-from pytest_recprompt.analysis.stats.chance import chance
-from pytest_recprompt.analysis.stats.facts import Sheet
-from pytest_recprompt.analysis.stats.scores import Arm, Scores
-from pytest_recprompt.analysis.warnings import Alert, find_warnings
-from pytest_recprompt.scores import metrics
-from pytest_recprompt.scores.results import CellId, CellResult, Result, all_known, total_tokens
+from pytest_recprompt.analysis.segments import Segment, analyse_segments
+from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
+from pytest_recprompt.scores.results import (
+    CellId,
+    Result,
+    all_known,
+    score_of,
+    total_cost,
+    total_tokens,
+)
 from pytest_recprompt.text import count
 
 
@@ -26,29 +31,47 @@ class CellRow(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     dataset: str
     users: int
+    problems: int
+    nothing_relevant: int
     ndcg: float
     hit: float
+    scores: dict[Metric, float]
+    """Means over users."""
+    scores_by_problem: dict[Metric, float]
     cost: float | None
     failure_rate: float | None
     shared_cost: float | None
     input_tokens: int | None
     output_tokens: int | None
+    unreadable: int
+    cut_off: int
+    unknown_ids: int
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     study: str
     k: int
+    metrics: list[Metric]
+    """The first leads."""
+    depth: int | None
+    """The metrics' deepest cut-off. None if they look at whole rankings."""
     baseline: str
+    given_order: list[str]
+    """The datasets whose order is a retriever's."""
     partial: bool
     failed_cells: list[str]
     notes: list[str]
-    chance: dict[metrics.Metric, float] | None
+    cost: float | None
+    """USD for all the cells, with their shared calls."""
+    chance: dict[Metric, float] | None
     answer: Answer | None
-    warnings: list[Alert]
+    warnings: list[ReportWarning]
     cells: list[CellRow]
-    scores: list[ScoreRow]
-    gains: list[GainRow]
+    scores: list[breakdown.ScoreRow]
+    segments: list[Segment]
+    gains: list[breakdown.GainRow]
+    mean_gains: list[breakdown.MeanGain]
     wilcoxon: list[comparisons.WilcoxonRow]
     lmem: list[comparisons.MixedRow]
     paired: list[comparisons.PairedRow]
@@ -56,59 +79,95 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     examples: list[Example]
     """The one part that report.json leaves out, as run.json has the conversations."""
 
+    @property
+    def lead(self) -> Metric:
+        return self.metrics[0]
 
-def make_report(run: Run, rows: Sequence[Result], margin: float = MARGIN) -> Report:
+    @property
+    def has_paper_metrics(self) -> bool:
+        return tuple(self.metrics) == PAPER_METRICS
+
+    @property
+    def unit(self) -> str:
+        """The word for what is ranked and paid for once: a user, unless some have several."""
+        return "problem" if any(cell.problems > cell.users for cell in self.cells) else "user"
+
+    def label(self, metric: Metric) -> str:
+        return metric_label(metric, self.k)
+
+
+def make_report(run: Run, rows: Sequence[Result]) -> Report:
     results: dict[CellId, list[Result]] = defaultdict(list)
+    by_cell = defaultdict(list)
     for row in rows:
-        results[CellId(row.prompt, row.model, row.dataset)].append(row)
-    cells = [_cell_row(cell, results[cell.id]) for cell in run.cells if results[cell.id]]
-    arms = list(dict.fromkeys((cell.prompt, cell.model) for cell in cells))
-    scores, sheet = Scores(rows), Sheet(rows)
-    pairs = comparisons.baseline_pairs(scores, run.baseline)
-    lmem = list(comparisons.mixed_rows(scores, run.baseline))
-    paired = list(comparisons.paired_rows(scores, run.baseline))
+        by_cell[row.prompt, row.model, row.dataset].append(row)
+    results.update((CellId(*cell), own) for cell, own in by_cell.items())
+    arrays = Arrays(run, rows)
+    scores, segmented = arrays.scores, analyse_segments(arrays, rows)
+    cells = [_cell_row(arrays, cell, results[cell.id]) for cell in run.cells if results[cell.id]]
+    wilcoxon = list(comparisons.wilcoxon_rows(scores, scores.slices, run))
+    lmem = list(comparisons.mixed_rows(scores, run))
+    paired = list(comparisons.paired_rows(scores, scores.slices, run))
+    gains = list(breakdown.gain_rows(arrays))
     judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
     return Report(
         study=run.study,
         k=run.k,
+        metrics=run.metrics,
+        depth=arrays.depth,
         baseline=run.baseline,
+        given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
         partial=len(cells) < len(run.cells),
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
         notes=list(_notes(run, cells, paired, lmem)),
-        chance=_chance(arms, sheet, run.k) if arms else None,
-        answer=find_answer(arms, sheet, run.k, margin) if arms else None,
-        warnings=list(find_warnings(arms, sheet, scores, pairs, run.k, margin)) if arms else [],
+        cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
+        chance=_chance(arrays) if cells else None,
+        answer=find_answer(arrays) if cells else None,
+        warnings=list(find_warnings(arrays)) if cells else [],
         cells=cells,
-        scores=list(score_rows(arms, sheet, scores, pairs, run.k)),
-        gains=list(gain_rows(scores, pairs)),
-        wilcoxon=list(comparisons.wilcoxon_rows(scores, run.baseline)),
+        scores=list(breakdown.score_rows(arrays)),
+        segments=segmented.segments,
+        gains=gains,
+        mean_gains=breakdown.mean_gains(gains, wilcoxon),
+        wilcoxon=wilcoxon + segmented.wilcoxon,
         lmem=lmem,
-        paired=paired,
+        paired=paired + segmented.paired,
         gates=[judge_gate(gate, run, results) for gate in judged],
         examples=list(find_examples(run, results)),
     )
 
 
-def _cell_row(cell: CellRun, rows: Sequence[Result]) -> CellRow:
-    result = CellResult(rows)
+def _cell_row(arrays: Arrays, cell: CellRun, rows: Sequence[Result]) -> CellRow:
+    arm, users, run = (cell.prompt, cell.model), arrays.datasets[cell.dataset], arrays.run
+    own, ranked = arrays.columns(arm, users), all_known(row.ranked for row in rows)
+    ndcg, hit = arrays.means(arm, users, PAPER_METRICS).values()
     return CellRow(
         **cell.id._asdict(),
-        users=result.users,
-        ndcg=result.ndcg,
-        hit=result.hit,
-        cost=result.cost,
-        failure_rate=result.failure_rate if all_known(row.ranked for row in rows) else None,
+        users=own.users,
+        problems=own.problems,
+        nothing_relevant=cell.nothing_relevant,
+        ndcg=ndcg,
+        hit=hit,
+        scores=arrays.means(arm, users, run.metrics),
+        scores_by_problem={
+            metric: fmean(all_known(score_of(row, metric, run.k) for row in rows) or ())
+            for metric in run.metrics
+        },
+        cost=own.total_cost,
+        failure_rate=ranked.count(0) / len(ranked) if ranked else None,
         shared_cost=cell.shared_cost,
         input_tokens=total_tokens(row.input_tokens for row in rows),
         output_tokens=total_tokens(row.output_tokens for row in rows),
+        unreadable=int(own.unreadable.sum()),
+        cut_off=int(own.cut_off.sum()),
+        unknown_ids=int(own.unknown_ids.sum()),
     )
 
 
-def _chance(arms: Sequence[Arm], sheet: Sheet, k: int) -> dict[metrics.Metric, float] | None:
-    """What a random ranking of these problems scores on average."""
-    sizes = np.fmax.reduce([sheet[arm].candidates for arm in arms])
-    means = {name: found[0] for name in metrics.METRICS if (found := chance(sizes, k, name))}
-    return means or None
+def _chance(arrays: Arrays) -> dict[Metric, float] | None:
+    """Return what a random ranking scores, for each metric on which that is known."""
+    means = {name: arrays.chance(name, arrays.everyone).overall() for name in arrays.run.metrics}
+    return {name: mean for name, mean in means.items() if mean is not None} or None
 
 
 def _notes(
@@ -125,6 +184,11 @@ def _notes(
             f"Shard {numbers} of {run.shards.count}. No gate is judged until "
             "`recprompt report` merges all the shards."
         )
+    unscored: dict[str, int] = defaultdict(int)
+    for cell in run.cells:
+        unscored[cell.dataset] = max(unscored[cell.dataset], cell.nothing_relevant)
+    if left_out := sum(unscored.values()):
+        yield f"The scores and costs leave out {count(left_out, 'problem')} with nothing relevant."
     if not cells:
         yield "There are no results: cannot tell which prompt is better."
         return

@@ -1,35 +1,34 @@
 """Warnings that stop a wrong conclusion: one of each kind, however many cells it concerns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import msgspec
-import numpy as np
 
-from pytest_recprompt.analysis import symptoms
-from pytest_recprompt.analysis.comparisons import Pairs
+from pytest_recprompt.analysis import warning_checks as checks
+from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.stats.bounds import users_to_show
-from pytest_recprompt.analysis.stats.facts import Facts, Sheet
-from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Scores
-from pytest_recprompt.analysis.symptoms import Evidence
+from pytest_recprompt.analysis.stats.paired import paired_test
+from pytest_recprompt.analysis.warning_kinds import KINDS
 from pytest_recprompt.analysis.wording import ALPHA, about, arm_name
 from pytest_recprompt.text import count
 
-# Each symptom, with its chance of a false alarm anywhere in a study. The first is wrong only
-# about a model that is just barely of use, so it can afford more.
-_SYMPTOMS: dict[str, tuple[Callable[[Facts, int, float], Evidence | None], float]] = {
-    "chance": (symptoms.at_chance, 0.05),
-    "same_answer": (symptoms.same_answer, 0.01),
-    "position": (symptoms.favours_position, 0.01),
-    "inverse": (symptoms.inverted, 0.01),
-    "failed": (symptoms.failed, 0.01),
-    "partial": (symptoms.partial, 0.01),
-    "cut_off": (symptoms.cut_off, 0.01),
+# Each check, with its chance of a false alarm anywhere in a study. The first is wrong only about
+# a model that is just barely of use, so it can afford more. The last two only count.
+_CHECKS: dict[str, tuple[Callable[[checks.Subject, float], checks.Evidence | None], float]] = {
+    "chance": (checks.at_chance, 0.05),
+    "same_answer": (checks.same_answer, 0.01),
+    "position": (checks.favours_position, 0.01),
+    "inverse": (checks.inverted, 0.01),
+    "failed": (checks.failed, 0.01),
+    "partial": (checks.partial, 0.01),
+    "cut_off": (checks.cut_off, 0.01),
+    "unreadable": (checks.unreadable, 0),
+    "unknown_ids": (checks.unknown_ids, 0),
 }
 _DATASET_ALPHA = 0.01
 
 
-class Case(msgspec.Struct, frozen=True):
+class WarningCase(msgspec.Struct, frozen=True):
     prompt: str | None
     model: str | None
     dataset: str | None
@@ -37,44 +36,43 @@ class Case(msgspec.Struct, frozen=True):
     message: str
 
 
-class Alert(msgspec.Struct, frozen=True):
+class ReportWarning(msgspec.Struct, frozen=True):
     kind: str
     message: str
     """The worst case, and how many others there are."""
-    cases: list[Case]
+    cases: list[WarningCase]
 
 
-_Found = list[tuple[float, Case]]
+_Found = list[tuple[float, WarningCase]]
 
 
-def find_warnings(
-    arms: Sequence[Arm], sheet: Sheet, scores: Scores, pairs: Pairs, k: int, margin: float
-) -> Iterator[Alert]:
-    found = _in_answers(arms, sheet, k)
-    found["positives"] = _in_datasets(arms, sheet)
-    found["users"] = _too_few_users(scores, pairs, margin)
-    for kind, ranked in found.items():
-        ranked.sort(key=lambda one: (one[1].dataset is not None, -round(one[0], 9)))
-        if cases := [case for _, case in ranked]:
+def find_warnings(arrays: Arrays) -> Iterator[ReportWarning]:
+    found = _in_answers(arrays)
+    found["positives"] = _in_datasets(arrays)
+    found["users"] = _too_few_users(arrays)
+    for kind in KINDS:
+        found[kind].sort(key=lambda one: (one[1].dataset is not None, -round(one[0], 9)))
+        if (cases := [case for _, case in found[kind]]) and kind not in arrays.run.silence:
             more = f" ({len(cases) - 1:,} more like it.)" if len(cases) > 1 else ""
-            yield Alert(kind, cases[0].message + more, cases)
+            yield ReportWarning(kind, cases[0].message + more, cases)
 
 
-def _in_answers(arms: Sequence[Arm], sheet: Sheet, k: int) -> dict[str, _Found]:
+def _in_answers(arrays: Arrays) -> dict[str, _Found]:
     """Look at each prompt and model whole, and then at the cells of those that seem healthy."""
-    parts = [(None, sheet.everyone), *(sheet.datasets.items() if len(sheet.datasets) > 1 else ())]
-    found: dict[str, _Found] = {kind: [] for kind in _SYMPTOMS}
-    for arm in arms:
+    datasets = arrays.datasets.items() if len(arrays.datasets) > 1 else ()
+    parts = [(None, arrays.everyone), *datasets]
+    found: dict[str, _Found] = {kind: [] for kind in _CHECKS}
+    for arm in arrays.arms:
         settled: set[str] = set()
         for dataset, users in parts:
-            facts, seen = sheet[arm].of(users), set(settled)
+            subject, seen = checks.Subject(arrays, arm, users & arrays.present(arm)), set(settled)
             name = arm_name(arm) + (f" ({dataset})" if dataset else "")
-            for kind, (symptom, alpha) in _SYMPTOMS.items():
+            for kind, (check, alpha) in _CHECKS.items():
                 is_implied = kind == "position" and "same_answer" in seen
-                if kind in seen or is_implied or not len(facts.ndcg):
+                if kind in seen or is_implied or not subject.users.any():
                     continue
-                if evidence := symptom(facts, k, alpha / (len(arms) * len(parts))):
-                    case = Case(*arm, dataset, f"{name} {evidence.text}.")
+                if evidence := check(subject, alpha / (len(arrays.arms) * len(parts))):
+                    case = WarningCase(*arm, dataset, f"{name} {evidence.text}.")
                     found[kind].append((evidence.severity, case))
                     seen.add(kind)
             if dataset is None:
@@ -82,33 +80,34 @@ def _in_answers(arms: Sequence[Arm], sheet: Sheet, k: int) -> dict[str, _Found]:
     return found
 
 
-def _in_datasets(arms: Sequence[Arm], sheet: Sheet) -> _Found:
-    positives = np.fmax.reduce([sheet[arm].positive for arm in arms])
-    sizes = np.fmax.reduce([sheet[arm].candidates for arm in arms])
+def _in_datasets(arrays: Arrays) -> _Found:
     found = []
-    for dataset, users in sheet.datasets.items():
-        known = users & ~np.isnan(positives + sizes)
-        alpha = _DATASET_ALPHA / len(sheet.datasets)
-        if evidence := symptoms.positives_in_one_position(positives[known], sizes[known], alpha):
-            case = Case(None, None, dataset, f"The dataset {dataset} {evidence.text}.")
+    for dataset, users in arrays.datasets.items():
+        if arrays.given_order[users].any():
+            continue
+        rows = [row for _, row in arrays.problems if row.dataset == dataset]
+        if evidence := checks.relevant_in_one_position(rows, _DATASET_ALPHA / len(arrays.datasets)):
+            case = WarningCase(None, None, dataset, f"The dataset {dataset} {evidence.text}.")
             found.append((evidence.severity, case))
     return found
 
 
-def _too_few_users(scores: Scores, pairs: Pairs, margin: float) -> _Found:
-    """Where no difference from the baseline shows, but one that matters might not have."""
-    found = []
-    for prompt, own in pairs.items():
-        if not len(changes := differences(*scores.paired(own, "ndcg", scores.everyone))):
+def _too_few_users(arrays: Arrays) -> _Found:
+    """Find where no difference from the baseline shows, but one that matters might not have."""
+    found, margin = [], arrays.margin
+    for prompt, pairs in arrays.pairs.items():
+        if not len(changes := arrays.changes(pairs, arrays.everyone)):
             continue
         test = paired_test(changes)
+        if test.tails and min(test.tails) < ALPHA:
+            continue
         size = max(abs(test.difference), margin)
-        needed = users_to_show(size, changes, ALPHA)
-        if needed > test.users and (test.tails is None or min(test.tails) >= ALPHA):
+        needed = users_to_show(size / arrays.span, changes / arrays.span, ALPHA)
+        if needed > test.users:
             message = (
-                f"Too few users to tell {prompt} from {own[0][1][0]}: they differ by "
+                f"Too few users to tell {prompt} from {arrays.run.baseline}: they differ by "
                 f"{test.difference:+z.3f} on {count(test.users, 'user')}, and showing a difference "
-                f"of {size:.2g} takes {about(needed)}."
+                f"of {float(f'{size:.2g}'):g} takes {about(needed)}."
             )
-            found.append((abs(test.difference), Case(prompt, None, None, message)))
+            found.append((abs(test.difference), WarningCase(prompt, None, None, message)))
     return found

@@ -6,6 +6,8 @@ from pytest_recprompt.analysis.stats.scores import Arm
 
 ALPHA = 0.05
 BETTER, WORSE = "*", "\N{WHITE DOWN-POINTING TRIANGLE}"
+MARKS = {1: BETTER, 0: "", -1: WORSE}
+"""By the sign of a significant difference."""
 RANKERS = "rankers"
 """Stands in the place of a model's name."""
 
@@ -13,14 +15,6 @@ RANKERS = "rankers"
 def arm_name(arm: Arm) -> str:
     prompt, model = arm
     return prompt if model is None else f"{prompt} on {model}"
-
-
-def usd(amount: float | None) -> str:
-    """Three digits at least, so that a small cost never reads as none."""
-    if amount is None:
-        return "unknown"
-    decimals = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2
-    return f"{amount:,.{decimals}f}"
 
 
 def percent(rate: float | None) -> str:
@@ -32,6 +26,6 @@ def p_value(p: float) -> str:
 
 
 def about(users: int) -> str:
-    """An estimate of users needed, rounded up to two digits."""
+    """Return an estimate of users needed, rounded up to two digits."""
     step = 10 ** max(0, len(str(users)) - 2)
     return f"about {math.ceil(users / step) * step:,} users"

@@ -1,7 +1,7 @@
 """Putting report folders and result files together, a run for each study."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from pytest_recprompt.analysis.run import CellRun, Run, Shards, Status
 from pytest_recprompt.cli.ranks_csv import read_ranks
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.scores import metrics
-from pytest_recprompt.scores.results import CellId, Result, in_order
+from pytest_recprompt.scores.metrics import PAPER_METRICS, built_in
+from pytest_recprompt.scores.results import CellId, CellResult, Result, in_order
 from pytest_recprompt.study.storage import REPORT, RESULTS, RUN, read_results, read_run
+from pytest_recprompt.text import listed
 
 # When two runs disagree on a cell, the earlier status here stands.
 _PRECEDENCE: list[Status] = ["failed", "passed", "skipped", "unused", "lost", "unselected"]
@@ -21,7 +22,7 @@ _PRECEDENCE: list[Status] = ["failed", "passed", "skipped", "unused", "lost", "u
 def load_studies(
     paths: Sequence[Path], k: int | None, baseline: str | None
 ) -> list[tuple[Run, list[Result]]]:
-    """A file with no run.json joins the one study given, or else makes a study of its own."""
+    """Return each study's run and rows. A file with no run.json joins the one study, if any."""
     runs: dict[str, Run] = {}
     files: list[tuple[Path, str | None]] = []
     for path in (file for given in paths for file in _result_files(given)):
@@ -35,11 +36,13 @@ def load_studies(
         files.append((path, run.study))
     if len(runs) > 1 and (loose := [path for path, study in files if study is None]):
         raise RecpromptError(f"{loose[0]}: there are several studies that it could belong to.")
-    runs = runs or {"results": Run(study="results", k=k or 3, baseline="baseline", cells=[])}
+    runs = runs or {
+        "results": Run(study="results", k=k or 3, metrics=[], baseline="baseline", cells=[])
+    }
 
     studies = []
     for run in runs.values():
-        rows = _merge_rows([path for path, study in files if study in (None, run.study)], run.k)
+        rows = _merge_rows([path for path, study in files if study in (None, run.study)], run)
         _fit_cells(run, rows)
         if run.shards and not run.shards.missing():
             run.shards = None
@@ -74,10 +77,17 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
         raise RecpromptError(
             f"{path}: k, the baseline or a gate differs from another run of {run.study!r}."
         )
+    if merged.metrics != run.metrics:
+        raise RecpromptError(
+            f"{path}: its metrics are {listed(run.metrics)}, and another run of {run.study!r} has "
+            f"{listed(merged.metrics)}. Replay both with the same metrics=, which needs no call."
+        )
+    if merged.silence != run.silence:
+        merged.silence = sorted({*merged.silence, *run.silence})
     cells = {cell.id: cell for cell in merged.cells}
     for cell in run.cells:
         both = cells.get(cell.id, cell), cell
-        cells[cell.id] = min(both, key=lambda one: (_PRECEDENCE.index(one.status), -one.users))
+        cells[cell.id] = min(both, key=lambda one: (_PRECEDENCE.index(one.status), -one.problems))
     merged.cells = list(cells.values())
     merged.gates = sorted(gates.values(), key=lambda gate: (gate.location, gate.id))
     merged.stopped |= run.stopped
@@ -96,22 +106,28 @@ def _merge_shards(one: Shards | None, other: Shards | None, path: Path) -> Shard
     return replace(one, numbers=sorted({*one.numbers, *other.numbers}))
 
 
-def _merge_rows(paths: Sequence[Path], k: int) -> list[Result]:
-    rows: dict[tuple[str, str | None, str, str], Result] = {}
+def _merge_rows(paths: Sequence[Path], run: Run) -> list[Result]:
+    """Return each row once. A run with no metrics takes those of its first row."""
+    rows: dict[tuple[str, str | None, str, str, int], Result] = {}
     types: dict[tuple[str, str], str | None] = {}
+    users: dict[tuple[str, str], str] = {}
     for path in paths:
         is_json = path.suffix.lower() in (".jsonl", ".json")
-        for row in read_results(path) if is_json else read_ranks(path, k):
-            if rows.setdefault((row.prompt, row.model, row.dataset, row.user), row) != row:
-                fault = "has two different results"
+        for row in read_results(path) if is_json else read_ranks(path, run.k):
+            run.metrics = run.metrics or list(row.scores)
+            key = row.prompt, row.model, row.dataset, row.id, row.repeat
+            if rows.setdefault(key, row) != row:
+                fault: str | None = "has two different results"
+            elif users.setdefault((row.dataset, row.id), row.user) != row.user:
+                fault = "has another user elsewhere"
             elif types.setdefault((row.dataset, row.user), row.user_type) != row.user_type:
                 fault = "has another user type elsewhere"
-            elif not _scored_at(row, k):
-                fault = f"has scores that do not follow from its rank at k={k} (see --k)"
-            else:
+            elif not (fault := _fault_in(row, run)):
                 continue
             cell = CellId(row.prompt, row.model, row.dataset)
-            raise RecpromptError(f"{path}: user {row.user!r} of {str(cell)!r} {fault}.")
+            unit = "user" if row.id == row.user else "problem"
+            raise RecpromptError(f"{path}: {unit} {row.id!r} of {str(cell)!r} {fault}.")
+    run.metrics = run.metrics or list(PAPER_METRICS)
     names = Counter(["all", *{dataset for dataset, _ in types}, *set(types.values())])
     if clashes := [name for name, uses in names.items() if uses > 1]:
         raise RecpromptError(
@@ -121,23 +137,40 @@ def _merge_rows(paths: Sequence[Path], k: int) -> list[Result]:
     return list(rows.values())
 
 
-def _scored_at(row: Result, k: int) -> bool:
-    if not row.rank or row.rank < 1:
-        return False
-    ndcg_fits = math.isclose(row.ndcg, metrics.ndcg(row.rank, k), abs_tol=1e-9)
-    return ndcg_fits and row.hit == metrics.hit(row.rank, k)
+def _fault_in(row: Result, run: Run) -> str | None:
+    """Return how a row contradicts itself or its study, if it does."""
+    size = len(row.ranking or ())
+    places = [place for place, _ in row.grades if place is not None]
+    if row.ranking and sorted(row.ranking) != list(range(1, size + 1)):
+        return "has a ranking that does not hold each candidate's number once"
+    in_range = all(0 < place <= (size or place) for place in places)
+    graded = all(grade > 0 for _, grade in row.grades) and places == sorted(set(places))
+    if not (in_range and graded) or row.rank != min(places, default=None):
+        return "has a rank or grades that do not fit its ranking"
+    for name, score in (("ndcg", row.ndcg), ("hit", row.hit), *row.scores.items()):
+        expected = metric.score(row.grades) if (metric := built_in(name, run.k)) else score
+        if not math.isfinite(score) or not math.isclose(score, expected, abs_tol=1e-9):
+            return f"has scores that do not follow from its rank at k={run.k} (see --k)"
+    for name in run.metrics:
+        if name not in row.scores and not built_in(name, run.k):
+            return f"has no score for {name!r}, a metric that only the study's own code computes"
+    return None
 
 
 def _fit_cells(run: Run, rows: Sequence[Result]) -> None:
     """Notice rows that have gone missing, and add the cells that only the rows know of."""
-    found = Counter(CellId(row.prompt, row.model, row.dataset) for row in rows)
+    found: dict[CellId, list[Result]] = defaultdict(list)
+    for row in rows:
+        found[CellId(row.prompt, row.model, row.dataset)].append(row)
     for cell in run.cells:
-        if found.pop(cell.id, 0) < cell.users:
+        own = found.pop(cell.id, [])
+        if len(own) < cell.problems * max((row.repeat for row in own), default=1):
             cell.status = "lost"
-    run.cells += [
-        CellRun(**cell._asdict(), status="passed", users=found[cell])
-        for cell in sorted(found, key=in_order)
-    ]
+    for new in sorted(found, key=in_order):
+        result = CellResult(found[new])
+        run.cells.append(
+            CellRun(**new._asdict(), status="passed", users=result.users, problems=result.problems)
+        )
 
 
 def _find_baseline(run: Run, chosen: str | None) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.report import Report
-from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE
+from pytest_recprompt.analysis.wording import MARKS
 from pytest_recprompt.scores.metrics import Metric
 
 
 class Grid:
+    """A report, with its rows indexed and its names in the order in which they are shown."""
+
     def __init__(self, report: Report) -> None:
         self.report = report
         cells = report.cells
@@ -22,9 +24,13 @@ class Grid:
         self.datasets = list(dict.fromkeys(cell.dataset for cell in cells))
         types = {row.user_type for row in report.scores if row.user_type is not None}
         self.user_types = sorted(types, key=lambda name: (name != "light", name))
+        self.paired_tests = {(row.prompt, row.slice, row.metric): row for row in report.paired}
         self.paired = {
-            row.prompt: row for row in report.paired if (row.slice, row.metric) == ("all", "ndcg")
+            row.prompt: row
+            for row in report.paired
+            if (row.slice, row.metric) == ("all", report.lead)
         }
+        """Each prompt's test on all users, in the first metric."""
         self.scores = {(r.prompt, r.model, r.dataset, r.user_type): r for r in report.scores}
         self._tests = {
             (row.prompt, row.model, row.slice, row.metric): row for row in report.wilcoxon
@@ -32,13 +38,13 @@ class Grid:
 
     @property
     def slices(self) -> list[str]:
-        """Without a dataset or a user type that holds everyone."""
+        """The datasets, the user types and "all", less any other that holds everyone."""
         parts = [names for names in (self.datasets, self.user_types) if len(names) > 1]
         return [*(name for names in parts for name in names), "all"]
 
     @staticmethod
     def key(name: str | None, names: Sequence[str | None]) -> str:
-        """What stands for a name in the page's filters."""
+        """Return what stands for a name in the page's filters."""
         return "" if name is None else str(names.index(name))
 
     def row(self, prompt: str, model: str | None, slice: str = "all") -> ScoreRow | None:
@@ -47,15 +53,13 @@ class Grid:
         return self.scores.get((prompt, model, dataset, user_type))
 
     def coverage(self, row: ScoreRow) -> frozenset[tuple[str, int]]:
-        """How many users of each dataset a row's means are over."""
+        """Return how many users of each dataset a row's means are over."""
         names = [row.dataset] if row.dataset else self.datasets
         parts = (self.scores.get((row.prompt, row.model, name, row.user_type)) for name in names)
         return frozenset((part.dataset or "", part.users) for part in parts if part)
 
     def mark(self, prompt: str, model: str | None, metric: Metric, slice: str = "all") -> str:
-        """The paper's: by the one-sided Wilcoxon test against the baseline on this model."""
+        """Return the paper's mark, by the one-sided Wilcoxon test against the baseline."""
         test = self._tests.get((prompt, model, slice, metric))
         test = test or self._tests.get((prompt, None, slice, metric))
-        if test is None or min(test.p_better, test.p_worse) >= ALPHA:
-            return ""
-        return BETTER if test.p_better < ALPHA else WORSE
+        return MARKS[test.sign if test else 0]

@@ -3,58 +3,108 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_recprompt.analysis.answer import Answer, Pick
+from pytest_recprompt.analysis.answer import Pick
 from pytest_recprompt.analysis.comparisons import PairedRow
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict
 from pytest_recprompt.analysis.report import Report
-from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, p_value, usd
+from pytest_recprompt.analysis.warnings import ReportWarning
+from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, p_value
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.scores.metrics import metric_label
 from pytest_recprompt.scores.results import total_cost
-from pytest_recprompt.text import count
+from pytest_recprompt.text import count, usd, without_middle
+
+_MOST_SEGMENTS = 3
 
 
-def no_pick(answer: Answer, k: int) -> Iterator[str]:
-    if answer.beats_chance is False:
-        best = answer.options[0]
+def joined(parts: Sequence[str]) -> str:
+    """Return "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def cost_unit(report: Report) -> str:
+    return f"USD per 1,000 {report.unit}s"
+
+
+def no_pick(report: Report) -> Iterator[str]:
+    if report.answer and report.answer.beats_chance is False:
+        best = report.answer.options[0]
         yield (
             "Nothing here is shown to beat a random ranking, so nothing is recommended. The "
-            f"highest {metric_label('ndcg', k)} is {best.ndcg:.3f}, by {best.name}."
+            f"highest {report.label(report.lead)} is {best.score:.3f}, by {best.name}."
         )
 
 
-def picks(answer: Answer, k: int) -> Iterator[tuple[str, str]]:
-    """Each as a title and what follows it."""
-    for place, pick in enumerate(answer.picks):
-        same = place and pick.option == answer.most_accurate.option
-        yield pick.title, f"the same. {pick.reason}" if same else _pick(pick, k)
+def picks(report: Report) -> Iterator[tuple[str, str]]:
+    """Return each pick as a title and the text that follows it."""
+    chosen = report.answer.picks if report.answer else []
+    for place, pick in enumerate(chosen):
+        same = place and pick.option == chosen[0].option
+        yield pick.title, f"the same. {pick.reason}" if same else _pick(report, pick)
 
 
-def _pick(pick: Pick, k: int) -> str:
+def _pick(report: Report, pick: Pick) -> str:
     if not (option := pick.option):
         return f"cannot tell. {pick.reason}"
     cost = option.cost_per_1000
-    price = "unknown cost" if cost is None else f"{usd(cost)} USD per 1,000 users"
-    return f"{option.name} ({metric_label('ndcg', k)} {option.ndcg:.3f}, {price}). {pick.reason}"
+    price = "unknown cost" if cost is None else f"{usd(cost)} {cost_unit(report)}"
+    return f"{option.name} ({report.label(report.lead)} {option.score:.3f}, {price}). {pick.reason}"
+
+
+def warning(warning: ReportWarning) -> str:
+    return f"{warning.message} [{warning.kind}]"
+
+
+def segment_findings(report: Report) -> Iterator[str]:
+    """Return the segments in which a prompt differs from the baseline, the losses first."""
+    slices = {value.slice for segment in report.segments for value in segment.values}
+    tests = [row for row in report.paired if row.slice in slices and row.metric == report.lead]
+    scope = f"{report.label(report.lead)}, after Holm's correction"
+    for sign, word in ((-1, "Worse"), (1, "Better")):
+        found = sorted((t for t in tests if t.sign == sign), key=lambda t: -abs(t.difference))
+        named = [
+            f"{test.prompt} in {without_middle(test.slice, 80)} ({test.difference:+.3f})"
+            for test in found[:_MOST_SEGMENTS]
+        ]
+        more = [f"{len(found) - len(named):,} more"] if found[len(named) :] else []
+        if found:
+            yield f"{word} than {report.baseline} by segment ({scope}): {joined(named + more)}."
+    if tests and not any(test.sign for test in tests):
+        segments = count(len(slices), "segment")
+        yield f"No difference from {report.baseline} is shown in {segments} ({scope})."
+    if unlisted := [one.name for one in report.segments if not one.values]:
+        yield f"Not broken down, as every value has just one user: {joined(unlisted)}."
+
+
+def _sizes(report: Report) -> tuple[int, int]:
+    """Return the numbers of users and of problems, over the largest cell of each dataset."""
+    sizes: dict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
+    for cell in report.cells:
+        sizes[cell.dataset] = max(sizes[cell.dataset], (cell.users, cell.problems))
+    return sum(users for users, _ in sizes.values()), sum(size for _, size in sizes.values())
 
 
 def extent(grid: Grid) -> str:
-    users: dict[str, int] = defaultdict(int)
-    for cell in grid.report.cells:
-        users[cell.dataset] = max(users[cell.dataset], cell.users)
+    report = grid.report
+    users, problems = _sizes(report)
     sizes = [
         count(len(grid.prompts), "prompt"),
         count(sum(map(bool, grid.models)), "model"),
         count(len(grid.datasets), "dataset"),
-        count(sum(users.values()), "user"),
+        count(users, "user"),
+        *([count(problems, "problem")] if problems > users else []),
     ]
-    total = whole_cost(grid.report)
     cost = (
         "The total cost is unknown."
-        if total is None
-        else f"The calls cost {usd(total)} USD in all."
+        if report.cost is None
+        else f"The calls cost {usd(report.cost)} USD in all."
     )
     return f"{', '.join(sizes)}. {cost}" if users else "No results."
+
+
+def means_over_users(report: Report) -> Iterator[str]:
+    users, problems = _sizes(report)
+    if problems > users:
+        yield f"Scores are means over users, whose {problems:,} problems are averaged first."
 
 
 def failed_cells(report: Report) -> Iterator[str]:
@@ -71,8 +121,19 @@ def gate_name(gate: GateVerdict) -> str:
     return gate.id.partition("::")[2] or gate.id
 
 
+def gate_sentences(gate: GateVerdict) -> list[str]:
+    """Return what every output says of a gate, even of one that passed."""
+    return [gate.message.partition("\n")[0], *([str(gate.problems)] if gate.problems else [])]
+
+
+def gate_evidence(gate: GateVerdict) -> list[str]:
+    """Return the other lines of a gate's message."""
+    said = gate_sentences(gate)
+    return [line for line in gate.message.split("\n")[1:] if line.strip() not in said]
+
+
 def gate_verdict(gate: GateVerdict) -> str:
-    """The verdict, and what became of it where that is not the obvious."""
+    """Return the verdict, and what became of it where that is not the obvious."""
     if gate.outcome == "xfailed":
         return f"{gate.verdict} (expected)"
     if gate.verdict == "pass":
@@ -83,7 +144,7 @@ def gate_verdict(gate: GateVerdict) -> str:
 
 
 def gates_tally(report: Report) -> str:
-    """Whether the gates fail the run, with a count of each verdict."""
+    """Return whether the gates fail the run, with a count of each verdict."""
     verdicts: dict[str, int] = defaultdict(int)
     for gate in report.gates:
         verdicts[gate_verdict(gate)] += 1
@@ -98,7 +159,7 @@ def gates_tally(report: Report) -> str:
 
 
 def paired_cells(row: PairedRow) -> list[str]:
-    """The change, its 95% interval and Holm's p."""
+    """Return the change, its 95% interval and Holm's p."""
     if row.p_holm is None or row.ties == row.users:
         return [f"{row.difference:+z.3f}", "cannot tell", "-"]
     interval = "-" if row.low is None else f"{row.low:+z.3f} to {row.high:+z.3f}"
@@ -122,12 +183,8 @@ def uneven_coverage(report: Report) -> Iterator[str]:
 
 def chance_scores(report: Report) -> Iterator[str]:
     if report.chance:
-        scores = (f"{metric_label(name, report.k)} {v:.3f}" for name, v in report.chance.items())
-        yield f"A random ranking scores {' and '.join(scores)}."
-
-
-def whole_cost(report: Report) -> float | None:
-    return total_cost(cost for cell in report.cells for cost in (cell.cost, cell.shared_cost))
+        scores = [f"{report.label(name)} {score:.3f}" for name, score in report.chance.items()]
+        yield f"A random ranking scores {joined(scores)}."
 
 
 def shared_costs(report: Report, figure: str) -> Iterator[str]:

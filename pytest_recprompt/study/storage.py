@@ -7,6 +7,7 @@ import msgspec
 
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.run import FORMAT, Run
+from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import json_line, read_lines, read_record, read_text, write_whole
 from pytest_recprompt.render.documents import write_documents
 from pytest_recprompt.scores.results import Result
@@ -15,7 +16,7 @@ RESULTS, RUN, REPORT = "results.jsonl", "run.json", "report.json"
 
 
 def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
-    ordered = sorted(rows, key=lambda row: (row.dataset, row.model or "", row.prompt, row.user))
+    ordered = sorted(rows, key=_order)
     lines = (json_line(msgspec.structs.asdict(row) | {"format": FORMAT}) for row in ordered)
     write_whole(folder / RESULTS, lines)
     write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])
@@ -25,8 +26,19 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
     write_documents(folder, report)
 
 
+def _order(row: Result) -> tuple[str | int, ...]:
+    return row.dataset, row.model or "", row.prompt, row.user, row.id, row.repeat
+
+
 def read_run(path: Path) -> Run:
-    return read_record(read_text(path), Run, FORMAT, str(path))
+    """Return the run in today's format, whichever it was written in."""
+    run = read_record(read_text(path), Run, FORMAT, str(path))
+    run.format = FORMAT
+    for cell in run.cells:
+        cell.problems = cell.problems or cell.users
+    if not run.metrics:
+        raise RecpromptError(f"{path}: it is damaged (it has no metrics). Restore the file.")
+    return run
 
 
 def read_results(path: Path) -> list[Result]:

@@ -1,26 +1,99 @@
-"""What a random ranking scores, and whether some scores stand above that."""
+"""What a random ranking scores on the built-in metrics, exactly."""
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from pytest_recprompt.analysis.stats.scores import Floats
-from pytest_recprompt.scores.metrics import METRICS, Metric
+from pytest_recprompt.scores.metrics import BuiltIn, Grades
 
 
-def chance(candidates: Floats, k: int, metric: Metric = "ndcg") -> tuple[float, float] | None:
-    """The mean score of random rankings of problems of these sizes, and its standard error."""
-    if not len(candidates) or np.isnan(candidates).any():
-        return None
-    total = variance = 0.0
-    for size, problems in zip(*np.unique(candidates, return_counts=True), strict=True):
-        scores = np.array([METRICS[metric](rank, k) for rank in range(1, int(size) + 1)])
-        total += float(problems * scores.mean())
-        variance += float(problems * scores.var())
-    return total / len(candidates), math.sqrt(variance) / len(candidates)
+class Shape(NamedTuple):
+    """All that the score of a random ranking depends on."""
+
+    candidates: int
+    inside: tuple[int, ...]
+    outside: tuple[int, ...]
+    """The grades of the relevant items that are candidates, and of the others, highest first."""
+
+    @classmethod
+    def of(cls, candidates: int, grades: Grades) -> "Shape":
+        inside = sorted([grade for place, grade in grades if place], reverse=True)
+        outside = sorted([grade for place, grade in grades if not place], reverse=True)
+        return cls(candidates, tuple(inside), tuple(outside))
 
 
-def p_above_chance(score: float, mean: float, error: float, users: int) -> float:
-    """One-sided. Half of one user's score comes off, as the normal tail is thin for a few users."""
-    return float(special.ndtr((mean - score + 0.5 / users) / error)) if error else 1.0
+class Chance(NamedTuple):
+    """A metric's scores on random rankings, with a place for each problem or user."""
+
+    mean: Floats
+    variance: Floats
+    """NaN unless there is just one relevant item."""
+    perfect: Floats
+    """The score of the best ranking."""
+
+    def overall(self) -> float | None:
+        """Return the mean over all places, or None if any is unknown."""
+        values, counts = np.unique(self.mean, return_counts=True)
+        total = math.fsum((values * counts).tolist())
+        return None if math.isnan(total) else total / len(self.mean)
+
+
+def exact_chance(metric: BuiltIn, shapes: Sequence[Shape]) -> Chance:
+    """Return what random rankings score on each shape. One with no candidates is unknown."""
+    longest = max(shape.candidates for shape in shapes)
+    by_place = np.array([metric.score(((place, 1),)) for place in range(1, longest + 1)])
+    values = []
+    for shape in shapes:
+        best = (*enumerate(shape.inside, 1), *((None, grade) for grade in shape.outside))
+        if not shape.candidates:
+            values.append((math.nan, math.nan, math.nan))
+        elif len(shape.inside) == len(best) == 1:
+            scores = by_place[: shape.candidates]
+            values.append((scores.mean(), scores.var(), scores[0]))
+        else:
+            values.append((_mean(metric, shape), math.nan, metric.score(best)))
+    return Chance(*np.array(values, dtype=float).T)
+
+
+def _mean(metric: BuiltIn, shape: Shape) -> float:
+    size, inside, outside = shape
+    depth, relevant = min(size, metric.cutoff or size), len(inside) + len(outside)
+    if metric.kind == "ndcg":
+        # Every place holds the candidates' mean grade, on average.
+        ideal = sorted(inside + outside, reverse=True)[: metric.cutoff]
+        best = sum(grade / math.log2(place + 1) for place, grade in enumerate(ideal, 1))
+        return sum(inside) / size * _discounts(depth) / best
+    if metric.kind in ("recall", "precision"):
+        found = len(inside) * depth / size
+        return found / (relevant if metric.kind == "recall" else metric.cutoff or depth)
+    if metric.kind == "map":
+        return _summed_precisions(size, len(inside), depth) / relevant
+    hit, reciprocal_rank = _first_relevant(size, len(inside), depth)
+    return {"hit": hit, "mrr": reciprocal_rank}[metric.kind]
+
+
+@lru_cache(2**10)
+def _discounts(depth: int) -> float:
+    return sum(1 / math.log2(place + 1) for place in range(1, depth + 1))
+
+
+@lru_cache(2**14)
+def _summed_precisions(size: int, relevant: int, depth: int) -> float:
+    """Return the expected sum of the precisions at the relevant places."""
+    places = np.arange(1, depth + 1)
+    # Given that a place is relevant, each place above it is so at this rate.
+    rate = (relevant - 1) / max(1, size - 1)
+    return relevant / size * float(((1 + (places - 1) * rate) / places).sum())
+
+
+@lru_cache(2**14)
+def _first_relevant(size: int, relevant: int, depth: int) -> tuple[float, float]:
+    """Return the chance of a relevant item within `depth`, and its expected reciprocal rank."""
+    left = size - np.arange(depth)
+    none_yet = np.cumprod([1, *np.maximum(0, 1 - relevant / left)])
+    first = none_yet[:-1] * relevant / left
+    return float(1 - none_yet[-1]), float((first / np.arange(1, depth + 1)).sum())

@@ -16,7 +16,6 @@ from pytest_recprompt.render.figures.drawing import (
 )
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.sentences import paired_cells
-from pytest_recprompt.scores.metrics import metric_label
 
 
 def difference_plot(grid: Grid) -> Iterator[Drawing]:
@@ -31,7 +30,7 @@ def difference_plot(grid: Grid) -> Iterator[Drawing]:
         if len(grid.hosts) > 1 and model and (own := grid.row(row.prompt, model))
         if own.difference is not None
     }
-    label = metric_label("ndcg", report.k)
+    label = report.label(report.lead)
     drawing = Drawing(
         "differences",
         f"Difference from {report.baseline}",
@@ -59,8 +58,7 @@ def difference_plot(grid: Grid) -> Iterator[Drawing]:
         ]
     for place, (row, name) in enumerate(zip(rows, names, strict=True)):
         y = 4 + step * (place + 0.5)
-        shown = row.p_holm is not None and row.p_holm < ALPHA
-        colour = ("better" if row.difference > 0 else "worse") if shown else "muted"
+        colour = {1: "better", 0: "muted", -1: "worse"}[row.sign]
         for number in range(len(grid.models)):
             if found := by_model.get((row.prompt, number)):
                 tip = f"{arm_name((row.prompt, found[0]))}: {found[1]:+z.3f}"

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_recprompt.analysis.answer import Answer, Option
-from pytest_recprompt.analysis.wording import RANKERS, usd
+from pytest_recprompt.analysis.answer import Answer, Option, frontier
+from pytest_recprompt.analysis.wording import RANKERS
 from pytest_recprompt.render.figures.drawing import (
     WIDTH,
     Drawing,
@@ -18,8 +18,8 @@ from pytest_recprompt.render.figures.drawing import (
     width_of,
 )
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.scores.metrics import metric_label
-from pytest_recprompt.text import count
+from pytest_recprompt.render.sentences import cost_unit
+from pytest_recprompt.text import count, usd
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 40, WIDTH - 6, 24, 300
 _FEW = 12  # up to so many points, each has its name and its interval
@@ -39,17 +39,8 @@ def cost_plots(grid: Grid) -> Iterator[Drawing]:
     yield _plot(grid, answer, kept, "best-prompts", title)
 
 
-def frontier(options: Sequence[Option]) -> list[Option]:
-    """Those that score higher than everything cheaper, the cheapest first."""
-    found: list[Option] = []
-    for option in sorted(options, key=lambda one: (one.cost_per_1000, -one.ndcg)):
-        if not found or option.ndcg > found[-1].ndcg:
-            found.append(option)
-    return found
-
-
 def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, title: str) -> Drawing:
-    label, edge = metric_label("ndcg", grid.report.k), frontier(options)
+    label, edge = grid.report.label(grid.report.lead), frontier(options)
     caption = (
         f"On the same {count(answer.users, 'user')}. The steps trace the highest score to be had "
         "at each cost, and the bars are 95% intervals."
@@ -59,7 +50,7 @@ def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, titl
     drawing = Drawing(name, title, caption, _BOTTOM + 42)
     named = [*reversed(edge), *(one for one in options if len(options) <= _FEW and one not in edge)]
 
-    scores = [one.ndcg for one in options] + [end for one in named for end in one.interval or ()]
+    scores = [one.score for one in options] + [end for one in named for end in one.interval or ()]
     # Far below every score, the line of chance would only squeeze the points together.
     near = answer.chance is not None and 2 * min(scores) - max(scores) < answer.chance
     random = [answer.chance] if near and answer.chance else []
@@ -68,8 +59,10 @@ def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, titl
     for value, text in up.ticks(7):
         y = up.place(value)
         drawing.shapes += [Line([(_LEFT, y), (_RIGHT, y)], "rule"), Text(34, y, text, anchor="end")]
-    across = _cost_axis(drawing, [one.cost_per_1000 or 0 for one in options])
-    points = {one: (across(one.cost_per_1000 or 0), up.place(one.ndcg)) for one in options}
+    across = _cost_axis(
+        drawing, [one.cost_per_1000 or 0 for one in options], cost_unit(grid.report)
+    )
+    points = {one: (across(one.cost_per_1000 or 0), up.place(one.score)) for one in options}
     taken = [(x - 5, y - 5, x + 5, y + 5) for x, y in points.values()]
     for y in map(up.place, random):
         drawing.shapes.append(Line([(_LEFT, y), (_RIGHT, y)], "muted", dashed=True))
@@ -83,8 +76,8 @@ def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, titl
     for one in named:
         if ends := [(points[one][0], up.place(end)) for end in one.interval or ()]:
             drawing.shapes.append(Line(ends, markers[one].colour, 0.8))
-    for one in sorted(options, key=lambda one: (one.prompt == grid.report.baseline, one.ndcg)):
-        tip = f"{one.name}: {label} {one.ndcg:.3f}, {usd(one.cost_per_1000)} USD"
+    for one in sorted(options, key=lambda one: (one.prompt == grid.report.baseline, one.score)):
+        tip = f"{one.name}: {label} {one.score:.3f}, {usd(one.cost_per_1000)} USD"
         hollow = one.prompt == grid.report.baseline
         drawing.shapes.append(markers[one]._replace(size=4.5, hollow=hollow, tip=tip))
     for one in named:
@@ -98,8 +91,8 @@ def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, titl
     return drawing
 
 
-def _cost_axis(drawing: Drawing, costs: Sequence[float]) -> Callable[[float], float]:
-    """Logarithmic, with a place of its own for what is free."""
+def _cost_axis(drawing: Drawing, costs: Sequence[float], unit: str) -> Callable[[float], float]:
+    """Draw a logarithmic axis, with a place of its own for what is free."""
     logs, free = [math.log10(cost) for cost in costs if cost], _LEFT + 14.0
     across = axis_over(logs or [0], _LEFT + (44 if 0 in costs else 4), _RIGHT - 14, least=0.3)
     span = across.high - across.low
@@ -115,13 +108,13 @@ def _cost_axis(drawing: Drawing, costs: Sequence[float]) -> Callable[[float], fl
     for x, text in ticks:
         rule = Line([(x, _TOP), (x, _BOTTOM)], "rule")
         drawing.shapes += [rule, Text(x, _BOTTOM + 11, text, anchor="middle")]
-    title = "USD per 1,000 users (logarithmic)"
+    title = f"{unit} (logarithmic)"
     drawing.shapes.append(Text((_LEFT + _RIGHT) / 2, _BOTTOM + 29, title, anchor="middle"))
     return lambda cost: across.place(math.log10(cost)) if cost else free
 
 
 def _add_label(drawing: Drawing, text: str, at: Point, taken: list[_Box], colour: str) -> None:
-    """In the first free place beside the point, or not at all."""
+    """Draw the text in the first free place beside the point, or not at all."""
     width = width_of(text)
     for rise in (9, -9, 0):
         for left in (at[0] - 7 - width, at[0] + 7):

@@ -10,6 +10,7 @@ from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.text import printable, printable_lines, without_middle
 
 _LENGTHS = (20_000, 2000, 600)  # texts get shorter before any conversation is left out
+_TOP = 30  # further down a ranking, only the relevant items are listed
 
 
 def pack(grid: Grid, room: int) -> str:
@@ -29,7 +30,7 @@ def _fill(
     texts = _Texts(length)
     packed: dict[int, str] = {}
     size = 0
-    for place in _turn_by_turn(examples):
+    for place in _cell_by_cell(examples):
         before = len(texts.encoded)
         encoded = _json(_example(grid, examples[place], texts))
         size += len(encoded.encode()) + 1
@@ -39,8 +40,8 @@ def _fill(
     return texts.encoded, packed
 
 
-def _turn_by_turn(examples: Sequence[Example]) -> list[int]:
-    """Every cell's first disagreement and first failure, and only then any cell's second."""
+def _cell_by_cell(examples: Sequence[Example]) -> list[int]:
+    """Order them: every cell's first disagreement and first failure, then its second ones."""
     seen: Counter[object] = Counter()
     turns = []
     for example in examples:
@@ -51,7 +52,7 @@ def _turn_by_turn(examples: Sequence[Example]) -> list[int]:
 
 
 class _Texts:
-    """Most texts recur, across prompts and models, so each is stored once."""
+    """The page's texts, each stored once, as most recur across prompts and models."""
 
     def __init__(self, length: int) -> None:
         self.encoded: list[str] = []
@@ -68,27 +69,38 @@ class _Texts:
 
 
 def _example(grid: Grid, example: Example, texts: _Texts) -> dict[str, object]:
-    row = example.own.result
+    report, row, sides = grid.report, example.own.result, (example.own, example.baseline)
+    problem = "" if row.id == row.user else f", problem {row.id}"
+    by_place = report.has_paper_metrics and row.positive
     return {
         "prompt": grid.key(row.prompt, grid.prompts),
         "model": grid.key(row.model, grid.models),
         "dataset": grid.key(row.dataset, grid.datasets),
         "type": grid.key(row.user_type, grid.user_types),
         "why": example.why,
-        "user": printable(f"{row.dataset}, user {row.user}"),
-        "candidates": [texts.place(title) for title in example.candidates],
-        "sides": [_side(side, texts) for side in (example.own, example.baseline) if side],
+        "user": printable(f"{row.dataset}, user {row.user}{problem}"),
+        "givenOrder": row.dataset in report.given_order,
+        "metric": None if by_place else printable(report.label(report.lead)),
+        "sides": [_side(side, example.candidates, texts) for side in sides if side],
     }
 
 
-def _side(side: Side, texts: _Texts) -> dict[str, object]:
-    row = side.result
+def _side(side: Side, titles: Sequence[str], texts: _Texts) -> dict[str, object]:
+    row, grades = side.result, dict(side.result.grades)
+    places = [
+        (place, number, texts.place("".join(titles[number - 1 : number])), grades.get(place, 0))
+        for place, number in enumerate(row.ranking or [], 1)
+        if place <= _TOP or place in grades
+    ]
     return {
         "name": texts.place(arm_name((row.prompt, row.model))),
         "rank": row.rank,
-        "ranking": row.ranking or [],
+        "score": side.score,
+        "places": places,
+        "size": len(row.ranking or []),
+        "missing": sum(place is None for place, _ in row.grades),
         "ranked": row.ranked,
-        "positive": row.positive,
+        "single": row.positive is not None,
         "ended": printable(row.finish_reason or "stop"),
         "turns": [(texts.place(role), texts.place(text)) for role, text in side.turns],
     }

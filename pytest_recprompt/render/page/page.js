@@ -41,20 +41,24 @@ function sortBy(header) {
 }
 
 function drawSide(example, side) {
-  const ranked = side.ranked ?? side.ranking.length;
-  const places = side.ranking.map((number, place) => {
-    const item = element("li", place < ranked ? "" : "random");
-    item.append(element("code", "", `#${number}`), " ", texts[example.candidates[number - 1]] ?? "");
-    if (number === side.positive) {
-      item.classList.add("positive");
-      item.append(" ", element("span", "badge good", "positive"));
+  const ranked = side.ranked ?? side.size;
+  const places = side.places.map(([place, number, title, grade]) => {
+    const item = Object.assign(element("li", place <= ranked ? "" : "fallback"), { value: place });
+    item.append(element("code", "", `#${number}`), " ", texts[title]);
+    if (grade) {
+      item.classList.add("relevant");
+      item.append(" ", element("span", "badge good", side.single && grade === 1 ? "positive" : `grade ${grade}`));
     }
     return item;
   });
-  const notes = [`The positive is in place ${side.rank}.`];
-  if (ranked < places.length) {
-    notes.push(ranked ? `After place ${ranked} the order is random.` : "Nothing was ranked, so the order is random.");
+  const notes = [];
+  if (side.rank) notes.push(`The ${side.single ? "positive" : "first relevant item"} is in place ${side.rank}.`);
+  if (side.missing) notes.push(`Relevant items that were not candidates: ${side.missing}.`);
+  if (ranked < side.size) {
+    const order = example.givenOrder ? "the fallback's" : "random";
+    notes.push(ranked ? `After place ${ranked} the order is ${order}.` : `Nothing was ranked, so the order is ${order}.`);
   }
+  if (places.length < side.size) notes.push(`Of ${side.size} candidates, the top and the relevant ones are listed.`);
   if (Object.hasOwn(ENDINGS, side.ended)) notes.push(ENDINGS[side.ended]);
   const turns = side.turns.map(([role, text]) =>
     element("div", texts[role] === "assistant" ? "turn reply" : "turn", element("b", "", texts[role]), element("pre", "", texts[text])),
@@ -71,13 +75,15 @@ function drawSide(example, side) {
 
 function drawExample(example, open) {
   const [own, baseline] = example.sides;
-  const places = `place ${own.rank}` + (baseline ? `, against the baseline's ${baseline.rank}` : "");
-  const tone = example.why === "failure" ? "unsure" : baseline && own.rank < baseline.rank ? "good" : "bad";
+  const figure = (side) => (example.metric ? side.score.toFixed(3) : side.rank);
+  const result = `${example.metric ?? "place"} ${figure(own)}` + (baseline ? `, against the baseline's ${figure(baseline)}` : "");
+  const gain = !baseline ? 0 : example.metric ? own.score - baseline.score : baseline.rank - own.rank;
+  const tone = example.why === "failure" || !gain ? "unsure" : gain > 0 ? "good" : "bad";
   const summary = element(
     "summary",
     "",
     element("span", `badge ${tone}`, example.why),
-    element("span", "", `${texts[own.name]}: ${places} `, element("code", "", example.user)),
+    element("span", "", `${texts[own.name]}: ${result} `, element("code", "", example.user)),
   );
   const sides = element("div", "pair", ...example.sides.map((side) => drawSide(example, side)));
   return Object.assign(element("details", "", summary, sides), { open });

@@ -19,8 +19,7 @@ from pytest_recprompt.render.figures.svg import svg
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page.conversations import pack
 from pytest_recprompt.render.tables.table import Table
-from pytest_recprompt.scores.metrics import metric_label
-from pytest_recprompt.text import count, printable
+from pytest_recprompt.text import count, printable, usd
 
 _HERE = Path(__file__).parent
 _MOST_BYTES = 9_500_000
@@ -30,15 +29,16 @@ _PLACE = "<!-- conversations -->"  # no one else's text can look like this, once
 
 def page(grid: Grid, tables: Sequence[Table], drawings: Sequence[Drawing]) -> str:
     report = grid.report
+    segments = [table for table in tables if table.segment is not None]
     script = (_HERE / "page.js").read_text(encoding="utf-8")
     html = _template().render(
         report=report,
         grid=grid,
-        tables=tables,
+        tables=[table for table in tables if table.segment is None],
+        segments=sorted(segments, key=lambda table: not _shows_a_loss(table)),
         figures=[(one, Markup(svg(one))) for one in drawings if one.name in _SHOWN],
-        scores=sorted(report.scores, key=lambda row: -row.ndcg),
-        ndcg=metric_label("ndcg", report.k),
-        hit=metric_label("hit", report.k),
+        scores=sorted(report.scores, key=lambda row: -row.scores[report.lead]),
+        labels=[report.label(metric) for metric in report.metrics],
         colours=COLOURS,
         style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
@@ -58,13 +58,13 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    helpers = {"say": sentences, "word": wording, "count": count}
-    helpers |= {"doubts": _doubts, "score_cells": _score_cells}
+    helpers = {"say": sentences, "count": count, "usd": usd}
+    helpers |= {"warnings_about": _warnings_about, "score_cells": _score_cells}
     return environment.get_template("page.html", globals=helpers)
 
 
 def _score_cells(row: ScoreRow) -> list[tuple[str, str]]:
-    """Each with its class."""
+    """Return each cell's class and text."""
     tone, interval = "", "-"
     if row.low is not None and row.high is not None:
         tone = "better" if row.low > 0 else "worse" if row.high < 0 else ""
@@ -72,18 +72,21 @@ def _score_cells(row: ScoreRow) -> list[tuple[str, str]]:
     return [
         ("words", row.prompt),
         ("words", row.model or "-"),
-        ("", f"{row.ndcg:.3f}"),
-        ("", f"{row.hit:.3f}"),
+        *(("", f"{score:.3f}") for score in row.scores.values()),
         (tone, "-" if row.difference is None else f"{row.difference:+z.3f}"),
         ("", interval),
-        ("", wording.usd(row.cost_per_1000)),
+        ("", usd(row.cost_per_1000)),
         ("", wording.percent(row.failure_rate)),
-        ("", wording.percent(row.short_rate)),
+        ("", wording.percent(row.partial_rate)),
         ("", f"{row.users:,}"),
     ]
 
 
-def _doubts(report: Report, pick: Pick) -> int:
-    """How many kinds of warning are about what was picked."""
+def _shows_a_loss(table: Table) -> bool:
+    return any(entry.tone == "worse" for row in table.rows for entry in row)
+
+
+def _warnings_about(report: Report, pick: Pick) -> int:
+    """Return how many kinds of warning are about what was picked."""
     arm = pick.option and pick.option.arm
     return sum(any((c.prompt, c.model) == arm for c in one.cases) for one in report.warnings)

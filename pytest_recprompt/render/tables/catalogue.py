@@ -1,7 +1,7 @@
 """Every table of a report, in the order in which the page shows them."""
 
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables import accuracy, costs, failures, published
+from pytest_recprompt.render.tables import accuracy, costs, failures, published, segments
 from pytest_recprompt.render.tables.table import Table
 
 
@@ -15,5 +15,6 @@ def all_tables(grid: Grid) -> list[Table]:
         failures.failure_tables,
         costs.token_tables,
         accuracy.slice_tables,
+        segments.segment_tables,
     )
     return [table for make in makers for table in make(grid)] if grid.prompts else []

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
-from pytest_recprompt.analysis.wording import RANKERS, usd
+from pytest_recprompt.analysis.wording import RANKERS
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.accuracy import score_caption, score_column
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
-from pytest_recprompt.scores.metrics import metric_label
 from pytest_recprompt.scores.results import total_cost
+from pytest_recprompt.text import usd
 
 _STATISTICS = ("max", "min", "mean", "std")
 
@@ -24,13 +24,15 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
             entry._replace(after=f" / {usd(row.cost_per_1000)}")
             if (row := grid.row(prompt, model) or grid.row(prompt, None))
             else entry
-            for prompt, entry in zip(grid.prompts, score_column(grid, model, "ndcg"), strict=True)
+            for prompt, entry in zip(
+                grid.prompts, score_column(grid, model, report.lead), strict=True
+            )
         ]
         for model in grid.hosts
     ]
     yield Table(
         "accuracy-and-cost",
-        f"{metric_label('ndcg', report.k)} / USD per 1,000 users",
+        f"{report.label(report.lead)} / {sentences.cost_unit(report)}",
         " ".join([score_caption(grid, columns), *shared]),
         ["prompt", *(model or RANKERS for model in grid.hosts)],
         by_rows(grid.prompts, columns),
@@ -38,12 +40,13 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
 
     rows = [[grid.row(prompt, model) for prompt in grid.prompts] for model in grid.models]
     totals = [total_cost(row.cost for row in column if row) for column in rows]
-    sizes = sorted({row.users for column in rows for row in column if row})
-    users = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+    sizes = sorted({row.problems for column in rows for row in column if row})
+    size = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+    caption = f"{report.unit.capitalize()}s in each entry: {size}. Every attempt is included."
     yield Table(
         "cost",
         "Cost of the study, in USD",
-        " ".join([f"Users in each entry: {users}. Every attempt is included.", *shared]),
+        " ".join([caption, *shared]),
         ["prompt", *(model or RANKERS for model in grid.models)],
         by_rows(
             grid.prompts,
@@ -54,7 +57,7 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
 
 
 def token_tables(grid: Grid) -> Iterator[Table]:
-    """For the paper's two prompts. report.json has these figures for all."""
+    """Return tables for the paper's two prompts. report.json has these figures for all."""
     scores = grid.scores
     types: list[str | None] = [*grid.user_types] or [None]
     with_tokens = {row.prompt for row in scores.values() if row.model and row.input_tokens}
@@ -73,8 +76,8 @@ def token_tables(grid: Grid) -> Iterator[Table]:
         ]
         yield Table(
             f"tokens-{path_name(prompt)}",
-            f"Input tokens for each user: {prompt}",
-            "As the provider counted them, summed over a user's calls and attempts.",
+            f"Input tokens for each {grid.report.unit}: {prompt}",
+            f"As the provider counted them, summed over a {grid.report.unit}'s calls and attempts.",
             ["model", "dataset", *(f"{t or ''} {s}".strip() for t in types for s in _STATISTICS)],
             rows,
             labels=2,

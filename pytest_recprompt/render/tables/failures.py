@@ -3,33 +3,36 @@
 from collections.abc import Iterator
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
-from pytest_recprompt.analysis.symptoms import MANY
+from pytest_recprompt.analysis.warning_checks import MANY
 from pytest_recprompt.analysis.wording import RANKERS
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
 
 
 def failure_tables(grid: Grid) -> Iterator[Table]:
-    if all(cell.failure_rate is None for cell in grid.report.cells):
+    report = grid.report
+    if all(cell.failure_rate is None for cell in report.cells):
         return
-    for name, title, rates in [
-        (
-            "failures",
-            f"Failures / answers with {grid.report.k} or fewer candidates",
-            ("failure_rate", "short_rate"),
-        ),
+    if report.has_paper_metrics:
+        short, short_rate = f"{report.k} or fewer", "short_rate"
+    else:
+        short, short_rate = f"fewer than {report.depth or 'all'}", "partial_rate"
+    tables = [
+        ("failures", f"Failures / answers with {short} candidates", ("failure_rate", short_rate)),
         (
             "partial-answers",
             "Answers with half of the candidates or fewer / with fewer than all",
             ("half_rate", "incomplete_rate"),
         ),
-    ]:
+    ]
+    order = "The fallback" if report.given_order else "A random order"
+    for name, title, rates in tables if report.has_paper_metrics else tables[:1]:
         columns = [[_entry(grid.row(p, m), rates) for p in grid.prompts] for m in grid.models]
         yield Table(
             name,
             title,
-            f"In percent of users, and bold where either is {MANY:.0%} or more. A failure ranks "
-            "nothing, and does not count as a partial answer. A random order completes both.",
+            f"In percent of {report.unit}s, and bold where either is {MANY:.0%} or more. A failure "
+            f"ranks nothing, and does not count as a partial answer. {order} completes both.",
             ["prompt", *(model or RANKERS for model in grid.models)],
             by_rows(grid.prompts, columns),
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
-from pytest_recprompt.scores.metrics import METRICS, Metric, metric_label
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
 
 _STUDIES = ("paper-section-4", "paper-section-5.1", "paper-section-5.2")
 _DATASETS = {"music", "movie", "groceries", "clothes", "book", "yelp", "news", "food"}
@@ -29,7 +29,7 @@ def published_tables(grid: Grid) -> Iterator[Table]:
         rows = [row for row in csv.DictReader(file) if row["study"] == grid.report.study]
     published = {(row["metric"], row["model"], row["prompt"]): row for row in rows}
     models = [model for model in grid.models if model]
-    for metric in METRICS:
+    for metric in PAPER_METRICS:
         label = f"{metric_label(metric, 3)} as measured (and as published)"
         layouts: list[tuple[str, str, str | None, dict[str, tuple[str, str]]]]
         layouts = [(f"published-{metric}", label, None, {m: (m, "all") for m in models})]

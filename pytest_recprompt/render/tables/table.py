@@ -36,7 +36,8 @@ class Table(NamedTuple):
     """How many columns, from the left, hold words and not numbers."""
     footer: Sequence[Entry] = ()
     model: str | None = None
-    """For a table that is about one."""
+    segment: str | None = None
+    """For a table that is about one model, or one segment."""
 
 
 def by_rows(names: Sequence[str], columns: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
