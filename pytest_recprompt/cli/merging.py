@@ -87,12 +87,16 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
     cells = {cell.id: cell for cell in merged.cells}
     for cell in run.cells:
         both = cells.get(cell.id, cell), cell
-        cells[cell.id] = min(both, key=lambda one: (_PRECEDENCE.index(one.status), -one.problems))
+        cells[cell.id] = min(both, key=lambda one: (_PRECEDENCE.index(one.status), -_problems(one)))
     merged.cells = list(cells.values())
     merged.gates = sorted(gates.values(), key=lambda gate: (gate.location, gate.id))
     merged.stopped |= run.stopped
     merged.add_conversations(run.conversations)
     merged.shards = _merge_shards(merged.shards, run.shards, path)
+
+
+def _problems(cell: CellRun) -> int:
+    return cell.problems or cell.users  # format 1 counts only the users
 
 
 def _merge_shards(one: Shards | None, other: Shards | None, path: Path) -> Shards | None:
@@ -164,7 +168,7 @@ def _fit_cells(run: Run, rows: Sequence[Result]) -> None:
         found[CellId(row.prompt, row.model, row.dataset)].append(row)
     for cell in run.cells:
         own = found.pop(cell.id, [])
-        if len(own) < cell.problems * max((row.repeat for row in own), default=1):
+        if len(own) < _problems(cell) * max((row.repeat for row in own), default=1):
             cell.status = "lost"
     for new in sorted(found, key=in_order):
         result = CellResult(found[new])

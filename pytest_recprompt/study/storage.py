@@ -34,8 +34,6 @@ def read_run(path: Path) -> Run:
     """Return the run in today's format, whichever it was written in."""
     run = read_record(read_text(path), Run, FORMAT, str(path))
     run.format = FORMAT
-    for cell in run.cells:
-        cell.problems = cell.problems or cell.users
     if not run.metrics:
         raise RecpromptError(f"{path}: it is damaged (it has no metrics). Restore the file.")
     return run

@@ -2,17 +2,19 @@
 
 import pytest
 from msgspec.structs import replace
-from simulated_grid import cell, report
+from simulated_grid import cell, logged, placed, study
 
-from pytest_recprompt.render.figures.frontier import frontier
+from pytest_recprompt.analysis.answer import find_answer, frontier
+from pytest_recprompt.analysis.arrays import Arrays
 
 
-def answer(*cells):
-    return report(*cells).answer
+def answer(*cells, **options):
+    return find_answer(Arrays(*study(*cells, **options)))
 
 
 def at_rank(row, rank, **fields):
-    return replace(row, rank=rank, ndcg=float(rank == 1), hit=float(rank == 1), **fields)
+    scores = {"ndcg": float(rank == 1), "hit": float(rank == 1)}
+    return replace(row, rank=rank, grades=((rank, 1),), scores=scores, **scores, **fields)
 
 
 def test_the_most_accurate_and_the_cheapest_that_is_nearly_as_good():
@@ -97,3 +99,62 @@ def test_the_frontier_holds_what_nothing_cheaper_beats():
     )
     assert [option.prompt for option in frontier(found.options)] == ["a", "c"]
     assert found.chance == pytest.approx(0.213, abs=0.0005)
+
+
+def test_the_first_metric_chooses():
+    def alternating(ranking, positive, user):  # first for most users, and otherwise last
+        others = [number for number in ranking if number != positive]
+        return [positive, *others] if user % 4 else [*others, positive]
+
+    cells = cell("baseline", edit=alternating), cell("steady", edit=placed([3] * 200))
+    assert answer(*cells, metrics=["mrr", "hit@5"]).most_accurate.option.prompt == "baseline"
+    assert answer(*cells, metrics=["hit@5", "mrr"]).most_accurate.option.prompt == "steady"
+
+
+def test_a_metric_of_ones_own_decides_alike_in_any_unit():
+    def in_unit(size):
+        cells = [
+            [
+                replace(row, scores={"revenue": size * row.scores["revenue"]})
+                for row in logged(prompt, users=150, skill=skill, cost=cost)
+            ]
+            for prompt, skill, cost in [("baseline", 1, 0.001), ("dear", 1.3, 0.01)]
+        ]
+        return answer(*cells, each={"chance": {"revenue": size * 55}})
+
+    dollars, cents = in_unit(1), in_unit(100)
+    low, high = dollars.options[0].interval
+    assert 1 < low < dollars.options[0].score < high
+    assert (dollars.beats_chance, dollars.chance) == (True, 55)
+    assert dollars.margin == pytest.approx(0.05 * dollars.options[0].score, rel=0.05)
+    assert cents.margin == pytest.approx(100 * dollars.margin)
+    assert [(p.option.prompt, p.decided) for p in cents.picks] == [
+        (p.option.prompt, p.decided) for p in dollars.picks
+    ]
+
+
+def test_copies_of_a_dataset_add_no_evidence():
+    cells = cell("baseline", users=60), cell("new", users=60, skill=1, cost=0.01)
+    copies = [[replace(row, dataset=name) for row in rows] for rows in cells for name in "wxyz"]
+    once, four_times = answer(*cells), answer(*copies)
+    assert not once.most_accurate.decided
+    assert [pick.reason for pick in four_times.picks] == [pick.reason for pick in once.picks]
+    assert four_times.options[0].interval == pytest.approx(once.options[0].interval)
+
+
+def test_a_lead_that_rests_on_a_few_users_in_many_datasets_is_not_shown():
+    def ranked(prompt, dataset, ranks):
+        return cell(prompt, dataset=dataset, users=len(ranks), edit=placed(ranks))
+
+    cells = [ranked("baseline", "big", [1] * 20), ranked("new", "big", [2] * 20)]
+    for name in "abcdefghij":
+        cells += [ranked("baseline", name, [9]), ranked("new", name, [1])]
+    best = answer(*cells).most_accurate
+    assert (best.option.prompt, best.decided) == ("new", False)
+
+
+@pytest.mark.parametrize("metric", ["ndcg@10", "hit@10"])
+def test_random_rankings_of_logged_requests_seldom_beat_chance(metric):
+    runs = (logged("baseline", users=15, skill=0, seed=n, metrics=[metric]) for n in range(100))
+    assert sum(answer(rows).beats_chance for rows in runs) <= 8
+    assert answer(logged("baseline", users=60, skill=2, metrics=[metric])).beats_chance

@@ -4,14 +4,19 @@ import re
 
 import numpy as np
 import pytest
-from simulated_grid import HEALTHY, cell, report
+from msgspec.structs import replace
+from simulated_grid import HEALTHY, cell, logged, report, study
 from statsmodels.stats.power import TTestPower
 
+from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.warnings import find_warnings
 from pytest_recprompt.render.terminal import terminal_lines
 
+GIVEN = {"given_order": True}
 
-def warnings(*cells):
-    return {warning.kind: warning for warning in report(*cells).warnings}
+
+def warnings(*cells, **options):
+    return {one.kind: one for one in find_warnings(Arrays(*study(*cells, **options)))}
 
 
 def copies_the_example(ranking, positive, user):
@@ -43,8 +48,10 @@ def positive_last(ranking, positive, user):
         (["position"], {"edit": likes_the_seventh}, r"candidate 7 first in 5\d% of its answers"),
         (["inverse"], {"edit": lists_places}, r"0\.4\d+ under that inverse reading"),
         (["failed"], {"edit": every_fourth(ranked=0)}, "anything for 50 of 200 users"),
-        (["partial"], {"edit": every_fourth(ranked=2)}, "3 or fewer candidates, for 50 of 200"),
-        (["partial"], {"ranked": 3}, "3 or fewer candidates, for 200 of 200"),
+        (["partial"], {"edit": every_fourth(ranked=2)}, "fewer than 3 candidates, for 50 of 200"),
+        (["cut_off"], {"edit": every_fourth(cut_off=2)}, "100 replies .* cut off, for 50 of 200"),
+        (["unreadable"], {"edit": every_fourth(unreadable=1)}, "no ranking in 50 replies"),
+        (["unknown_ids"], {"edit": lambda r, p, u: {"unknown_ids": int(u == 7)}}, "with 1 id that"),
         (["cut_off"], {"edit": every_fourth(finish_reason="length")}, "limit for 50 of 200"),
         (["positives"], {"edit": positive_last}, "candidate 10, for 200 of 200 users"),
     ],
@@ -53,11 +60,13 @@ def test_a_planted_fault_is_named_with_its_evidence(kinds, planted, evidence):
     found = warnings(cell("baseline", **planted))
     assert found.keys() == set(kinds)
     assert re.search(evidence, found[kinds[0]].message)
+    assert warnings(cell("baseline", **planted), silence=kinds[:1]).keys() == set(kinds[1:])
 
 
 def test_a_warning_is_in_the_terminal():
     lines = terminal_lines(report(cell("baseline", edit=every_fourth(ranked=0))), 200)
-    assert any(line.startswith("warning: baseline on m failed to rank") for line in lines)
+    [line] = [line for line in lines if line.startswith("warning: baseline on m failed to rank")]
+    assert line.endswith("[failed]")
 
 
 def test_a_fault_on_one_dataset_is_not_lost_in_the_mean():
@@ -107,3 +116,72 @@ def test_a_large_healthy_study_with_rare_failures_has_no_warning():
         for dataset in "wxyz"
     ]
     assert not warnings(*cells)
+
+
+@pytest.mark.parametrize(
+    ("metrics", "enough"),
+    [(["ndcg", "hit"], 3), (["ndcg@5", "mrr", "recall@10"], 10), (["mrr"], 20), (["hit@50"], 20)],
+)
+def test_an_answer_that_reaches_the_deepest_cut_off_is_not_partial(metrics, enough):
+    assert "partial" not in warnings(logged("baseline", ranked=enough, metrics=metrics))
+    assert "partial" in warnings(logged("baseline", ranked=enough - 1, metrics=metrics))
+
+
+def test_agreeing_with_a_retrievers_order_is_no_fault():
+    as_given = logged("as_given", None, edit=lambda ranking, number: sorted(ranking))
+    keeps_the_top = logged("baseline", edit=lambda r, n: sorted(r, key=(1).__ne__))
+    assert warnings(as_given, keeps_the_top).keys() >= {"same_answer", "position", "positives"}
+    assert warnings(as_given, keeps_the_top, each=GIVEN).keys() <= {"users"}
+
+
+def test_another_fixed_answer_is_a_fault_in_a_retrievers_order_too():
+    copied = logged("baseline", edit=lambda ranking, number: [3, 1, 2, *range(4, 21)])
+    assert "[3,1,2,...]" in warnings(copied, each=GIVEN)["same_answer"].message
+
+
+def test_logged_requests_are_never_said_to_need_a_shuffle():
+    message = warnings(logged("baseline", size=10))["positives"].message
+    assert "rankers.as_given" in message
+    assert "huffle" not in message
+
+
+def test_a_fallback_that_may_keep_the_order_is_not_called_random():
+    rows = logged("baseline", edit=lambda ranking, number: {"ranked": (0, 2, 20)[number % 3]})
+    found = warnings(rows, each=GIVEN)
+    assert f"of {len(rows)} problems, which got the fallback's order" in found["failed"].message
+    assert "random" not in found["partial"].message
+
+
+def test_the_inverse_reading_with_grades_and_never_of_a_ranker():
+    def places(ranking, number):
+        return [ranking.index(candidate) + 1 for candidate in range(1, 21)]
+
+    assert "nDCG@10" in warnings(logged("baseline", skill=2, edit=places))["inverse"].message
+    assert "inverse" not in warnings(logged("baseline", None, skill=2, edit=places))
+
+
+def test_spoiling_a_retrievers_order_is_not_the_inverse_reading():
+    # Its inverse keeps the retriever's best near the top, and so scores higher.
+    rows = logged("baseline", edit=lambda r, n: [*range(4, 21), 1, 2, 3], metrics=["recall@10"])
+    assert "inverse" in warnings(rows)
+    assert "inverse" not in warnings(rows, each=GIVEN)
+
+
+def test_chance_is_judged_against_what_the_metric_can_reach():
+    # With one relevant item, Precision@5 is 0.1 by chance and 0.2 at best.
+    assert "chance" not in warnings(cell("baseline", users=12, skill=0), metrics=["precision@5"])
+    assert "chance" in warnings(cell("baseline", users=600, skill=0), metrics=["precision@5"])
+    assert "chance" not in warnings(cell("baseline"), metrics=["hit@10"])  # all score 1
+
+
+def test_repeats_are_no_further_evidence():
+    rows = cell("baseline", users=8, edit=lambda r, p, user: {} if user else {"ranked": 0})
+    assert not warnings([replace(row, repeat=n) for row in rows for n in range(1, 11)])
+
+
+def test_healthy_logged_studies_seldom_raise_a_false_alarm():
+    alarms = 0
+    for seed in range(30):
+        cells = (logged(prompt, users=25, skill=1.5, seed=seed) for prompt in ("baseline", "new"))
+        alarms += bool(warnings(*cells, each=GIVEN).keys() - {"users"})
+    assert alarms <= 1

@@ -2,13 +2,18 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
+from simulated_grid import cell, logged, write
 
 from pytest_recprompt.cli.main import main
 
 GATE = "test_wins = study.expect(right, model='a').beats(baseline)"
+FORMAT_1 = Path(__file__).with_name("format_1")
+"""A folder as version 0.1.0 wrote it, for a simulated model."""
 CSV = "user,dataset,user_type,model,prompt,rank\n" + "".join(
     f"{user:03},d,light,m,baseline,{user % 10 + 1}\n{user:03},d,light,m,new,{user % 2 + 1}\n"
     for user in range(20)
@@ -45,7 +50,26 @@ def from_csv(tmp_path, monkeypatch):
     return run
 
 
-def test_the_table(grid):
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_what_pytest_prints_and_writes(grid):
+    """One run serves these checks, as it is slow."""
+    check_the_table(grid)
+    check_the_documented_keys(grid)
+    (grid.path / "test_s.py").unlink()
+    for path in ("reports", "reports/s", "reports/s/results.jsonl"):
+        result = report(path)
+        assert result.exit_code == 0
+        assert "pass: test_wins" in result.output
+        assert files(grid.path / "merged") == files(grid.path / "reports/s")
+        shutil.rmtree(grid.path / "merged")
+
+
+def check_the_table(grid):
     start = next(n for n, line in enumerate(grid.result.outlines) if "recprompt: s" in line)
     assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 18]] == [
         "a (n=20) b (n=20) nDCG@3 against baseline",
@@ -62,21 +86,22 @@ def test_the_table(grid):
         "The data cannot tell it from right on a (1.000).",
         "Cheapest within 0.05 of it: the same. Nothing costs less.",
         "warning: wrong on a is no better than chance: nDCG@3 0.000 on 20 users, "
-        "where a random ranking scores 0.213. (1 more like it.)",
+        "where a random ranking scores 0.213. (1 more like it.) [chance]",
         "warning: baseline on a gives nearly every user the same answer: [1,2,3,...], "
-        "20 times in 20. (1 more like it.)",
+        "20 times in 20. (1 more like it.) [same_answer]",
         "warning: wrong on a favours a position: it puts candidate 1 first in 90% of its answers, "
-        "and that is the positive in 10%. (1 more like it.)",
+        "and that is the positive in 10%. (1 more like it.) [position]",
         "pass: test_wins",
         "right beats baseline on a (d).",
         "Reports are in reports/s",
     ]
 
 
-def test_report_json_has_the_documented_keys(grid):
+def check_the_documented_keys(grid):
     made = grid.report()
     for part, keys in {
-        "cells": "prompt model dataset users ndcg hit cost failure_rate",
+        "cells": "prompt model dataset users problems ndcg hit scores scores_by_problem cost "
+        "failure_rate",
         "wilcoxon": "prompt model slice metric p_better p_worse",
         "lmem": "prompt slice coef se p",
         "paired": "prompt slice metric difference low high p p_holm",
@@ -88,15 +113,6 @@ def test_report_json_has_the_documented_keys(grid):
     assert made["gates"][0]["id"] == "test_s.py::test_wins"
 
 
-@pytest.mark.parametrize("path", ["reports", "reports/s", "reports/s/results.jsonl"])
-def test_the_command_writes_what_pytest_wrote(grid, path):
-    (grid.path / "test_s.py").unlink()
-    result = report(path)
-    assert result.exit_code == 0
-    assert "pass: test_wins" in result.output
-    assert files(grid.path / "merged") == files(grid.path / "reports/s")
-
-
 def test_parts_merge_into_the_whole(grid):
     grid.run()
     grid.run("-k", "wins", "--recprompt-out=one")
@@ -106,43 +122,95 @@ def test_parts_merge_into_the_whole(grid):
     assert files(grid.path / "merged") == files(grid.path / "reports/s")
 
 
-def test_several_studies_get_a_folder_each(grid):
-    grid.study(name="t")
-    grid.record()
+def test_several_studies_get_a_folder_each(here):
+    for name in "st":
+        write(here / "reports" / name, cell("baseline", users=4), study=name)
     assert report("reports").exit_code == 0
-    assert files(grid.path / "merged/t") == files(grid.path / "reports/t")
+    assert files(here / "merged/t") == files(here / "reports/t")
 
 
-def test_a_gate_fails_on_results_that_have_lost_a_row(grid):
-    results = grid.path / "reports/s/results.jsonl"
-    results.write_text("".join(results.read_text().splitlines(keepends=True)[1:]))
-    result = report("reports")
+def holds(new, old):
+    """Whether `new` has all that `old` has."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == pytest.approx(old)
+
+
+def test_a_folder_of_format_1_gives_the_report_that_it_gave(here):
+    assert report(FORMAT_1).exit_code == 0
+    old, new = (json.loads((f / "report.json").read_bytes()) for f in (FORMAT_1, here / "merged"))
+    assert [gate["verdict"] for gate in new["gates"]] == ["pass", "pass"]
+    for key in ("cells", "scores", "answer", "chance", "gains", "wilcoxon", "paired"):
+        assert holds(new[key], old[key]), key
+    assert report(FORMAT_1, shutil.move(here / "merged", here / "rewritten")).exit_code == 0
+
+
+def test_a_gate_fails_on_results_that_have_lost_a_row(here):
+    results = shutil.copytree(FORMAT_1, here / "old") / "results.jsonl"
+    results.write_text("".join(results.read_text().splitlines(keepends=True)[:-1]))
+    result = report("old")
     assert result.exit_code == 1
-    assert "baseline-a-d did not finish, or its results were lost" in result.output
+    assert "baseline-simulated-d did not finish, or its results were lost" in result.output
+
+
+def test_logged_runs_merge_by_problem(here):
+    cells = [logged(prompt, users=6) for prompt in ("baseline", "new")]
+    cells = [[replace(row, repeat=n) for row in rows for n in (1, 2)] for rows in cells]
+    write(here / "one", cells[0])
+    write(here / "both", *cells)
+    assert report("one", "both").exit_code == 0
+    assert files(here / "merged") == files(here / "both")
+    alone = shutil.copy(here / "both/results.jsonl", here / "rows.jsonl")
+    assert report(alone).exit_code == 0
+    assert json.loads((here / "merged/run.json").read_bytes())["metrics"][-1] == "revenue"
+
+
+@pytest.mark.parametrize("lost", [1, 2], ids=["a repeat", "a problem"])
+def test_a_lost_row_is_noticed_though_its_user_has_others(here, lost):
+    rows = [replace(row, repeat=n, user="u") for row in logged("baseline", users=3) for n in (1, 2)]
+    results = write(here / "one", rows) / "results.jsonl"
+    results.write_text("".join(results.read_text().splitlines(keepends=True)[lost:]))
+    result = report("one")
+    assert (result.exit_code, "LOST cell baseline-m-d" in result.output) == (1, True)
 
 
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        (
-            "results.jsonl",
-            '"rank":5',
-            '"rank":6',
-            "user 'u004' of 'baseline-a-d' has two different",
-        ),
-        ("results.jsonl", '"rank":5', '"rank":"x"', "results.jsonl:5: it is damaged"),
-        ("results.jsonl", '"format":1', '"format":2', "format 2 is newer"),
-        ("run.json", '"format": 1', '"format": 2', "format 2 is newer"),
+        ("results.jsonl", '"cost":0.001', '"cost":1', "'r0' of 'baseline-m-d' has two different"),
+        ("results.jsonl", '"ranked":20', '"ranked":"x"', "results.jsonl:1: it is damaged"),
+        ("results.jsonl", '"format":2', '"format":3', "format 3 is newer"),
+        ("run.json", '"format": 2', '"format": 3', "format 3 is newer"),
         ("run.json", '"k": 3', '"k": 5', "k, the baseline or a gate differs"),
+        ("run.json", '"mrr"', '"map"', "its metrics are 'ndcg@10', 'map'"),
     ],
 )
-def test_folders_that_disagree_or_are_damaged_are_refused(grid, name, old, new, cause):
-    path = shutil.copytree(grid.path / "reports/s", grid.path / "other") / name
+def test_folders_that_disagree_or_are_damaged_are_refused(here, name, old, new, cause):
+    path = shutil.copytree(write(here / "one", logged("baseline", users=2)), here / "other") / name
     path.write_text(path.read_text().replace(old, new))
-    result = report("reports", "other")
+    result = report("one", "other")
     assert result.exit_code == 2
     assert cause in result.output
-    assert not (grid.path / "merged").exists()
+    assert not (here / "merged").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"ranking": [1] * 20}, "does not hold each candidate's number once"),
+        ({"grades": [[21, 1]], "rank": 21}, "do not fit its ranking"),
+        ({"scores": {"mrr": 0.77, "revenue": 1}}, "scores that do not follow"),
+        ({"scores": {"revenue": float("nan")}}, "scores that do not follow"),
+        ({"scores": {}}, "no score for 'revenue'"),
+    ],
+)
+def test_a_row_that_contradicts_itself_is_refused(here, change, cause):
+    results = write(here / "one", logged("baseline", users=1)[:1]) / "results.jsonl"
+    results.write_text(json.dumps(json.loads(results.read_text()) | change))
+    result = report("one")
+    assert (result.exit_code, cause in result.output) == (2, True)
 
 
 def test_a_folder_that_cannot_be_written_fails_the_run(grid):

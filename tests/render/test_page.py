@@ -8,8 +8,18 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
-from simulated_grid import cell, conversation, many_conversations, paper_sized, report, write
+from simulated_grid import (
+    cell,
+    conversation,
+    graded,
+    logged,
+    many_conversations,
+    paper_sized,
+    report,
+    write,
+)
 
+from pytest_recprompt.render.notebook import html_table
 from pytest_recprompt.render.terminal import terminal_lines
 
 NASTY = (
@@ -83,7 +93,34 @@ def test_scores_sort_as_numbers_and_filter(open_page, small):
 def test_a_conversation_stands_beside_the_baselines_with_the_positive_marked(open_page, small):
     first = open_page(small).locator("#examples details").first
     assert first.locator(".side h3").all_inner_texts() == ["good on cheap", "baseline on cheap"]
-    assert first.locator("li.positive").count() == 2
+    assert first.locator("li.relevant").count() == 2
+
+
+def test_a_logged_study_shows_its_metrics_segments_and_grades(open_page, tmp_path):
+    cells = logged("baseline"), logged("new", skill=lambda of: -1 if of["country"] == "JP" else 1)
+    said = [conversation(cells[1][7], "disagreement"), conversation(cells[0][7], "baseline")]
+    page = open_page(write(tmp_path, *cells, conversations=said))
+    assert page.locator("#scores th").all_inner_texts()[2:7] == [
+        *("nDCG@10", "MRR", "Recall@5", "MAP@10", "revenue")
+    ]
+    assert page.locator("#segments details[open] tr:has(.worse) td").first.inner_text() == "JP"
+    side, grades = page.locator("#examples .side").first, cells[1][7].grades
+    assert [
+        (int(item.get_attribute("value")), item.locator(".badge").inner_text())
+        for item in side.locator("li.relevant").all()
+    ] == [(place, f"grade {grade}") for place, grade in grades if place]
+    assert "not candidates: 1." in side.inner_text()
+    assert "problem r7" in page.locator("#examples summary").inner_text()
+
+
+@pytest.mark.parametrize(("relevant", "marked"), [({900: 2, 3: 1}, ["3", "900"]), ({0: 1}, [])])
+def test_a_conversation_with_1000_candidates(open_page, tmp_path, relevant, marked):
+    row = graded(list(range(1, 1001)), relevant, user="u")
+    page = open_page(write(tmp_path, [row], conversations=[conversation(row, "failure")]))
+    items = page.locator("#examples li.relevant").all()
+    assert [item.get_attribute("value") for item in items] == marked
+    assert page.locator("#examples li").count() < 40
+    assert not re.search("null|undefined|NaN", page.locator("#examples").inner_text())
 
 
 def test_a_narrow_window_does_not_scroll_sideways(open_page, small):
@@ -111,7 +148,7 @@ def test_little_to_go_on_still_makes_a_page(open_page, tmp_path, cells, says):
 
 
 def test_the_papers_size_stays_under_10_mb(open_page, tmp_path):
-    cells = paper_sized()
+    cells = paper_sized(users=6)
     write(tmp_path, *cells, conversations=many_conversations(cells, words=300))
     assert (tmp_path / "report.html").stat().st_size < 10**7
     assert len((tmp_path / "summary.md").read_text()) < 10_000
@@ -119,8 +156,9 @@ def test_the_papers_size_stays_under_10_mb(open_page, tmp_path):
 
 
 def nasty_cells():
+    labels = {"user_type": f"{NASTY} t", "segments": {NASTY: NASTY}}
     return [
-        cell(prompt, f"{NASTY} m", f"{NASTY} d", users=30, skill=skill, user_type=f"{NASTY} t")
+        cell(prompt, f"{NASTY} m", f"{NASTY} d", users=30, skill=skill, **labels)
         for prompt, skill in (("baseline", 0), (NASTY, 3))
     ]
 
@@ -153,6 +191,9 @@ def test_untrusted_text_stays_text_in_markdown_figures_and_the_terminal(nasty):
         assert "text" in tags
         assert not tags & {"script", "img"}
     assert "\x1b" not in "".join(terminal_lines(report(*nasty_cells()), 100))
+    fragment = ElementTree.fromstring(html_table(report(*nasty_cells())))
+    assert not {node.tag for node in fragment.iter()} & {"script", "img"}
+    assert SHOWN.split()[1] in "".join(fragment.itertext())
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

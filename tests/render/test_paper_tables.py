@@ -6,11 +6,12 @@ from importlib.resources import files
 
 import msgspec
 import pytest
-from project import problem
 from simulated_grid import cell, placed, report
 
+from pytest_recprompt.models import gpt_4_1_mini
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.catalogue import all_tables
+from pytest_recprompt.render.tables.markdown import markdown
 
 TABLE_31 = {  # the Baseline's mean input tokens, for light and for heavy users
     "yelp": (6218.2, 24749.6),
@@ -47,7 +48,10 @@ def as_printed(prompt, model):
         for row in PUBLISHED
         if (row["study"], row["prompt"], row["model"]) == ("paper-section-4", prompt, model)
     }
-    return [msgspec.structs.replace(row, **scores) for row in cell(prompt, model, users=1)]
+    return [
+        msgspec.structs.replace(row, scores=scores, **scores)
+        for row in cell(prompt, model, users=1)
+    ]
 
 
 def test_the_gain_of_rephrase_on_gpt_4_1_mini():
@@ -80,28 +84,20 @@ def test_a_mark_in_table_8_needs_both_metrics():
     }
 
 
-def test_table_31_and_the_prices_give_the_cost_in_table_33(project):
-    for name, means in TABLE_31.items():
-        users = [problem(0), problem(1)]
-        for user, tokens in zip(users, means, strict=True):
-            user["history"][0]["title"] = f"tokens {round(tokens)}"
-        project.dataset(name, users)
-    project.study(
-        before="""
-        import re
-        from pytest_recprompt.models import gpt_4_1_mini
-        def simulated(messages):
-            return Reply("[1,2,3]", int(re.search(r"tokens (\\d+)", str(messages))[1]), 22)
-        """,
-        prompts="[baseline]",
-        models="[gpt_4_1_mini.replace(call=simulated)]",
-        datasets=repr([f"{name}.jsonl" for name in TABLE_31]),
-    )
-    project.record().assert_outcomes(passed=8)
-    [option] = project.report()["answer"]["options"]
-    assert 1.6 * option["cost_per_1000"] == pytest.approx(4.25, rel=0.01)
-    tokens = (project.path / "reports/s/tables/tokens-baseline.md").read_text()
-    assert "| gpt-4.1-mini | news | 1,537 | 1,537 | 1,537.0 | - | 3,891 |" in tokens
+def test_table_31_and_the_prices_give_the_cost_in_table_33():
+    def bill(means):
+        def edit(ranking, positive, user):
+            tokens = round(means[user])
+            cost = (tokens * gpt_4_1_mini.price[0] + 22 * gpt_4_1_mini.price[1]) / 10**6
+            return {"input_tokens": tokens, "cost": cost}
+
+        return edit
+
+    cells = [cell("baseline", "m", d, users=2, edit=bill(means)) for d, means in TABLE_31.items()]
+    made = report(*cells)
+    assert 1.6 * made.answer.options[0].cost_per_1000 == pytest.approx(4.25, rel=0.01)
+    [tokens] = [table for table in all_tables(Grid(made)) if table.name == "tokens-baseline"]
+    assert "| m | news | 1,537 | 1,537 | 1,537.0 | - | 3,891 |" in markdown(tokens)
 
 
 def test_scores_by_dataset_and_user_type():
