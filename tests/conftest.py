@@ -11,6 +11,7 @@ from raw_data import Preparer
 # Nothing in these tests may reach beyond loopback, or use a real key.
 os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
     LITELLM_MODE="PRODUCTION",
     LITELLM_OFFLINE_MODE="true",
     AWS_EC2_METADATA_DISABLED="true",

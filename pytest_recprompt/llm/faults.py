@@ -1,24 +1,43 @@
-"""What a provider's error means: try again, stop the model, or fail this one cell."""
+"""Deciding what a failed request leads to: a recorded rejection, a retry, or an error."""
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
+from pytest_recprompt.llm.model import (
+    CONTEXT_OVERFLOW,
+    REFUSAL,
+    FatalError,
+    Model,
+    ModelError,
+    OutageError,
+)
+from pytest_recprompt.llm.rejections import THROTTLED, rejection
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.text import printable
 
-# litellm reads overflows and refusals from the message, and Bedrock's throttling resembles one.
-THROTTLED = re.compile(r"please wait|throttl|rate.?limit", re.IGNORECASE)
-
 _LONGEST_WAIT = 600
+# OpenAI's SDK retries 408, 409, 429 and 5xx. Bedrock's 424 is a fault of the model's host.
+_RETRIED = (408, 409, 424, 429)
+# The model may have gone on to finish. 524 is Cloudflare's.
+_TIMED_OUT = (408, 504, 524)
+# httpx's errors for a request that never reached the provider.
+_UNSENT = {
+    *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"),
+    *("InvalidURL", "LocalProtocolError", "UnsupportedProtocol"),
+}
+_TOO_LARGE = re.compile(r"request too large", re.IGNORECASE)
+# Gemini asks for a wait of some seconds even when the quota is the day's, or is 0.
+_NO_QUOTA_TODAY = re.compile(r"quotaId\W+\w+PerDay|Quota exceeded for metric: \S+ limit: 0\b")
 # Each has its statuses, and the words of providers that send it under another status.
 _FATAL = [
     (
         (402,),
-        r"insufficient_quota|insufficient balance|credit balance",
+        r"insufficient_quota|insufficient balance|credit balance|billing_hard_limit"
+        r"|specified .{0,20}usage limits",
         "The account's quota or credit is used up.",
     ),
     (
@@ -36,27 +55,122 @@ _FATAL = [
 ]
 
 
-def model_error(error: Exception, model: Model, settings: Mapping[str, Any]) -> ModelError:
-    text, status = str(error), getattr(error, "status_code", None) or 0
-    said = f"Model {model.name!r} failed: {printable(redact(text, settings)[:600])}\n"
-    retry_after = _retry_after(getattr(error, "litellm_response_headers", None) or {})
+@dataclass(frozen=True)
+class Failure:
+    """A failed request as the provider reported it, before litellm changed its status or text."""
+
+    message: str
+    """What to show the user."""
+    text: str
+    """The message with the response's body."""
+    status: int
+    headers: Mapping[str, str]
+    kind: str
+    """The name of litellm's error class."""
+    broke_off: bool = False
+    """The request reached the provider, and neither a whole reply nor an error status came back."""
+    tokens: tuple[int, int] | None = None
+    """The input and output tokens that the provider reported along with its error."""
+
+    @classmethod
+    def of(
+        cls, error: Exception, sent: bool, body: str, earlier: BaseException | None
+    ) -> "Failure":
+        """Read litellm's error and its causes, down to the `earlier` one that was being handled."""
+        causes = list(_causes(error, earlier))
+        by_name: dict[str, Any] = {type(cause).__name__: cause for cause in causes}
+        message, kind = str(error), type(error).__name__
+        if http := by_name.get("HTTPStatusError"):
+            response = http.response
+            text = f"{message} {response.text}"
+            return cls(message, text, response.status_code, response.headers, kind)
+        if not _UNSENT.isdisjoint(by_name):
+            return cls(message, message, 503, {}, kind)
+        # Of an error inside a 200, litellm keeps the text in the first exception alone.
+        if (inner := str(getattr(causes[-1], "message", ""))) not in message:
+            message += inner
+        statuses = [getattr(cause, "status_code", None) for cause in causes]
+        status = next((one for one in reversed(statuses) if isinstance(one, int)), 0)
+        # litellm gives 422 to any 200 that it cannot read. Other 4xx come from the body's code.
+        has_a_code = 400 <= status < 500 and status not in (408, 422)
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        return cls(message, message, status, headers, kind, sent and not has_a_code, _tokens(body))
+
+    @property
+    def rejection(self) -> str | None:
+        """CONTEXT_OVERFLOW or REFUSAL if the model turns this request down for good."""
+        if self.status == 429 or THROTTLED.search(self.text):
+            return None
+        # Some servers and gateways report an overflow as a 500, in words that litellm knows.
+        if self.kind == "ContextWindowExceededError":
+            return CONTEXT_OVERFLOW
+        if self.status >= 500:
+            return None
+        return REFUSAL if self.kind == "ContentPolicyViolationError" else rejection(self.text)
+
+    @property
+    def is_about_temperature(self) -> bool:
+        """Whether litellm or the provider refused the request and named its temperature."""
+        refused = self.status in (400, 422) or self.kind == "UnsupportedParamsError"
+        return refused and not self.broke_off and "temperature" in self.text.lower()
+
+
+def _causes(error: BaseException | None, earlier: BaseException | None) -> Iterator[BaseException]:
+    seen = {id(earlier)}
+    while error is not None and id(error) not in seen:
+        yield error
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+
+
+def _tokens(body: str) -> tuple[int, int] | None:
+    counts = dict(re.findall(r'"(prompt|completion|total)_tokens":\s*(\d+)', body))
+    read, written, total = (int(counts.get(name, 0)) for name in ("prompt", "completion", "total"))
+    return (read, max(written, total - read)) if read else None
+
+
+def model_error(failure: Failure, model: Model, settings: Mapping[str, Any]) -> ModelError:
+    """Return the error to raise for a failure that is no rejection, with advice for the user."""
+    text, status = failure.text, failure.status
+    said = f"Model {model.name!r} failed: {printable(redact(failure.message, settings)[:600])}\n"
+    wait = _retry_after(failure)
+    if failure.broke_off:
+        advice = "No whole reply arrived. Check the model's host."
+        return OutageError(said + advice, billed=True, tokens=failure.tokens)
+    if status == 413 or _TOO_LARGE.search(text):
+        return ModelError(
+            f"{said}This request alone is over the provider's limit, so waiting cannot help. "
+            "Shorten the prompt, lower max_tokens, or have the limit raised."
+        )
+    if _NO_QUOTA_TODAY.search(text):
+        return FatalError(f"{said}The account has no quota left for this model today.")
     # A limit that names the key, or that says when it ends, is still only a limit.
-    is_a_limit = retry_after is not None or THROTTLED.search(text.replace("RateLimitError", ""))
+    is_a_limit = wait is not None or THROTTLED.search(text)
     for statuses, words, advice in _FATAL:
-        named = not is_a_limit and re.search(words, f"{text} {getattr(error, 'body', '')}", re.I)
-        if status in statuses or named:
+        if status in statuses or (not is_a_limit and re.search(words, text, re.IGNORECASE)):
             return FatalError(said + advice)
-    if retry_after and retry_after > _LONGEST_WAIT:
-        return FatalError(f"{said}The provider asks for a wait of {retry_after / 60:,.0f} minutes.")
-    if status in (408, 429) or status >= 500 or THROTTLED.search(text):
+    if wait and wait > _LONGEST_WAIT:
+        return FatalError(f"{said}The provider asks for a wait of {wait / 60:,.0f} minutes.")
+    if failure.is_about_temperature:
+        return ModelError(f"{said}Leave temperature= out, or pass temperature=None to send none.")
+    should_retry = failure.headers.get("x-should-retry")
+    if should_retry == "false" and (status in _RETRIED or status >= 500):
+        return ModelError(f"{said}The provider says that the request should not be repeated.")
+    if should_retry == "true" or status in _RETRIED or status >= 500 or THROTTLED.search(text):
         advice = "Check that the model can be reached."
-        return OutageError(said + advice, retry_after, billed=status == 408)
-    return ModelError(f"{said}Check the Model's settings; temperature=None sends no temperature.")
+        if status == 429:
+            advice = "If this goes on, lower the Model's concurrency= or requests_per_minute=."
+        billed = status in _TIMED_OUT or failure.tokens is not None
+        return OutageError(said + advice, wait, billed=billed, tokens=failure.tokens)
+    return ModelError(f"{said}Check the Model's settings.")
 
 
-def _retry_after(headers: Mapping[str, Any]) -> float | None:
+def _retry_after(failure: Failure) -> float | None:
+    """Return the seconds that the provider asks to wait, in a header or, for Gemini, the body."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", value := str(headers.get(name, "")).strip()):
+        if re.fullmatch(r"\d+(\.\d+)?", value := failure.headers.get(name, "").strip()):
             return float(value) * unit
-    date = parsedate_tz(str(headers.get("retry-after", "")))
-    return max(0.0, mktime_tz(date) - time.time()) if date else None
+    if date := parsedate_tz(failure.headers.get("retry-after", "")):
+        return max(0.0, mktime_tz(date) - time.time())
+    delay = re.search(r"retryDelay\W+(\d+(\.\d+)?)s", failure.text)
+    return float(delay[1]) if delay else None

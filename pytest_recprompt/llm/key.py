@@ -32,7 +32,7 @@ _REFUSED = {
 
 
 def generation_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that can change a reply, as plain data in one spelling."""
+    """Return the settings that can change a reply, as plain JSON data in a canonical form."""
     kept = {}
     for name, value in sorted(settings.items()):
         if value is None:
@@ -48,9 +48,9 @@ def generation_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any, name: str) -> Any:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else float(value)
+    if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, list | tuple):
         return [_plain(element, name) for element in value]
@@ -64,11 +64,13 @@ def _plain(value: Any, name: str) -> Any:
 
 
 def model_digest(name: str, id: str, revision: str | None, settings: Mapping[str, Any]) -> bytes:
+    """Return the digest of a model's identity and generation settings."""
     identity = [name, id, revision, generation_settings(settings)]
     return hashlib.sha256(json.dumps(identity, separators=(",", ":")).encode()).digest()
 
 
 def request_digest(model: bytes, messages: Sequence[Message]) -> bytes:
+    """Return the digest of a model's digest and the messages sent to it."""
     digest = hashlib.sha256(model)
     # Lengths keep the texts apart, at a fraction of the cost of JSON's escaping.
     for message in messages:
@@ -79,4 +81,5 @@ def request_digest(model: bytes, messages: Sequence[Message]) -> bytes:
 
 
 def call_key(request: bytes, sample: int, attempt: int) -> str:
+    """Return the cassette key of one sample and attempt of a request."""
     return hashlib.sha256(request + f"{sample} {attempt}".encode()).hexdigest()[:32]

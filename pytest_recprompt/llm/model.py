@@ -15,6 +15,16 @@ Price = tuple[float, float]
 CONTEXT_OVERFLOW, REFUSAL = "context_overflow", "content_filter"
 
 
+class DefaultTemperature(float):
+    """The temperature of a Model that was given none. A model that refuses it is sent none.
+
+    It counts in the cassette key as the plain number, whether or not it is sent.
+    """
+
+
+_DEFAULT_TEMPERATURE = DefaultTemperature(0.1)
+
+
 class ModelError(RecpromptError):
     """A call gave no reply: an outage, a refused key or a bad setting."""
 
@@ -24,7 +34,7 @@ class FatalError(ModelError):
 
 
 class OutageError(ModelError):
-    """The same call may well work later."""
+    """A rate limit, a server's fault or a broken reply: the same call may work later."""
 
     def __init__(
         self,
@@ -36,6 +46,7 @@ class OutageError(ModelError):
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+        """The seconds that the provider asks to wait, if it said so."""
         self.billed = billed
         """The provider may charge for the call all the same: it timed out, or broke off."""
         self.tokens = tokens
@@ -73,7 +84,8 @@ class Model:
     tokens. `concurrency` caps the calls in flight and `requests_per_minute` their pace, over all
     workers. `max_retries` caps the repeats of one call after an outage. Change `revision` when
     what stands behind the name has changed.
-    Other keywords go to litellm; `temperature=None` sends none.
+    `temperature` is 0.1 by default, or none for a model that refuses one; `None` sends none.
+    Other keywords go to litellm.
     """
 
     def __init__(
@@ -83,7 +95,7 @@ class Model:
         id: str | None = None,
         call: Callable[[list[Message]], str | Reply] | None = None,
         price: Price | None = None,
-        temperature: float | None = 0.1,
+        temperature: float | None = _DEFAULT_TEMPERATURE,
         concurrency: int = 8,
         requests_per_minute: float | None = None,
         max_retries: int | None = None,
@@ -115,7 +127,7 @@ class Model:
         generation_settings(self.settings)  # so that a bad one is refused where it is written
 
     def replace(self, **changes: Any) -> "Model":
-        """A copy with other arguments, such as another `name`, `api_base` or `concurrency`."""
+        """Return a copy with other arguments, such as another `name` or `api_base`."""
         own = ("name", "id", "price", "concurrency", "requests_per_minute", "revision")
         arguments = {name: getattr(self, name) for name in own}
         arguments |= {"call": self.call, "max_retries": self.max_retries, **self.settings}
@@ -131,6 +143,7 @@ def _is_pace(pace: object) -> bool:
 
 
 def is_price(price: object) -> bool:
+    """Return whether this is None or a pair of finite rates from 0."""
     return price is None or (
         isinstance(price, tuple | list)
         and len(price) == 2

@@ -49,6 +49,14 @@ def retirement_notice(model: Model, today: date) -> str | None:
     return f"{subject} ending on {end}, after which it can be replayed but not recorded."
 
 
+def reasons_by_default(model: Model) -> bool:
+    """Return whether litellm lists the model as one that spends tokens on reasoning unasked."""
+    entry = {} if model.call else _entry(model.id)
+    if "claude" in model.id:  # most of these reason only on request
+        return bool(entry.get("thinking_on_by_default") or entry.get("default_reasoning_effort"))
+    return bool(entry.get("supports_reasoning"))
+
+
 def _entry(id: str) -> dict[str, Any]:
     """Return what litellm lists for an id, with its provider's prefix or without."""
     provider, _, name = id.partition("/")

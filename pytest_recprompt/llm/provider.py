@@ -1,91 +1,175 @@
 """Calling a model through litellm. Only recording imports this: litellm takes seconds to load."""
 
-import os
 import re
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_recprompt.llm.faults import THROTTLED, model_error
-from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price, Reply
+from pytest_recprompt.llm.faults import Failure, model_error
+from pytest_recprompt.llm.key import model_digest
+from pytest_recprompt.llm.model import (
+    REFUSAL,
+    DefaultTemperature,
+    Model,
+    ModelError,
+    OutageError,
+    Price,
+    Reply,
+)
+from pytest_recprompt.llm.offline import offline_switches
+from pytest_recprompt.llm.prices import listed_price
+from pytest_recprompt.llm.rejections import BROKEN_OFF
 from pytest_recprompt.prompts.chat import Message
 
-# Otherwise the import fetches a price list and loads any .env file in reach.
-os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+with offline_switches():
+    import litellm
+    from litellm import anthropic_beta_headers_manager
+    from litellm.constants import openai_compatible_providers
+    from litellm.llms.openai_like.json_loader import JSONProviderRegistry
 
-import litellm
-from litellm import exceptions
+    # Loaded now from the bundled copy, it is not fetched at the first call to Anthropic.
+    if anthropic_beta_headers_manager.loaded_beta_headers_config() is None:
+        anthropic_beta_headers_manager.reload_beta_headers_config()
 
 litellm.suppress_debug_info = True
+litellm.disable_hf_tokenizer_download = True
 
 _TIMEOUT = 600
-# Refusals that litellm passes on as plain bad requests: Bedrock's, and some of OpenAI's.
-_OTHER_REFUSALS = re.compile(r"blocked by (our )?content filter|content_policy_violation")
-# Finish reasons that litellm turns into "stop".
-_BREAKDOWNS = ("error", "network_error", "abort", "insufficient_system_resource")
+# In any provider's JSON. A reply's own text cannot match, since its quotes are escaped.
+_FINISH_REASON = re.compile(r'"(?:finish|stop|done)_?[rR]eason":\s*"([^"]+)"')
+
+_refuse_a_temperature: set[tuple[bytes, str]] = set()
+"""The models, each with its settings and address, that have refused the default temperature."""
 
 
-class _CutOffError(Exception):
-    """The provider broke down in mid-reply, and says so only in the finish reason."""
+class _TemperatureDropped(BaseException):
+    """Stops a request before it is sent. litellm swallows an Exception from its logger_fn."""
 
-    status_code = 502
+
+class _Observer:
+    """litellm's logger_fn for one request. It sees the traffic before litellm fills in gaps."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.sent = False
+        self.body = ""
+        self._users_logger = settings.get("logger_fn")
+        temperature = settings.get("temperature", 1)  # 1 is what such models use anyway
+        self._needs_temperature = not (
+            isinstance(temperature, DefaultTemperature)
+            or temperature == 1
+            or settings.get("drop_params")
+            or "temperature" in settings.get("additional_drop_params", ())
+        )
+
+    def __call__(self, details: dict[str, Any]) -> None:
+        if details.get("log_event_type") == "pre_api_call":
+            request = details["additional_args"].get("complete_input_dict")
+            if self._needs_temperature and request and "temperature" not in str(request):
+                raise _TemperatureDropped
+            self.sent = True
+        elif details.get("log_event_type") == "post_api_call":
+            self.body += str(details["original_response"])
+        if self._users_logger:
+            self._users_logger(details)
 
 
 def complete(
     model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
 ) -> tuple[Reply, Price | None, float]:
-    """The reply, litellm's price for it and its latency. An outage is raised, never returned."""
-    try:
-        return _complete_once(model, messages, settings)
-    except Exception as error:
-        raise model_error(error, model, settings) from None
+    """Return the reply, litellm's price for it and its latency, or raise a ModelError.
+
+    An overflow or a refusal is a reply. A model that refuses the default temperature is asked
+    again with none; nothing else is repeated.
+    """
+    given = {name: value for name, value in settings.items() if value is not None}
+    variant = model_digest(model.name, model.id, None, given), str(given.get("api_base"))
+    is_default = isinstance(given.get("temperature"), DefaultTemperature)
+    if is_default and variant in _refuse_a_temperature:
+        del given["temperature"]
+        is_default = False
+    outcome = _request(model, messages, given)
+    if is_default and isinstance(outcome, Failure) and outcome.is_about_temperature:
+        del given["temperature"]
+        outcome = _request(model, messages, given)
+        if not isinstance(outcome, Failure):
+            _refuse_a_temperature.add(variant)
+    if isinstance(outcome, Failure):
+        raise model_error(outcome, model, settings)
+    return outcome
 
 
-def _complete_once(
+def _request(
     model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
-) -> tuple[Reply, Price | None, float]:
+) -> tuple[Reply, Price | None, float] | Failure:
     sendable = [
         # Half a surrogate pair, as in a reply cut inside an emoji, cannot be sent as UTF-8.
         {**message, "content": re.sub(r"[\ud800-\udfff]", "\ufffd", message["content"])}
         for message in messages
     ]
-    given = {name: value for name, value in settings.items() if value is not None}
-    started = time.perf_counter()
+    observer, earlier, started = _Observer(settings), sys.exception(), time.perf_counter()
     try:
+        ours = {"logger_fn": observer, **_no_retries(model, settings)}
         response = litellm.completion(
-            model.id, sendable, **{"timeout": _TIMEOUT, **given, "max_retries": 0}
+            model.id, sendable, **{"timeout": _TIMEOUT, **settings, **ours}
         )
-    except exceptions.BadRequestError as error:
-        if not (reason := _rejection(error)):
-            raise
-        return Reply("", 0, 0, finish_reason=reason), None, time.perf_counter() - started
-    latency = time.perf_counter() - started
-    reply = _reply(response)
+        latency = time.perf_counter() - started
+        reply = _reply(response)
+    except _TemperatureDropped:
+        raise ModelError(
+            f"Model {model.name!r} takes no temperature: litellm would leave "
+            f"temperature={settings['temperature']} out of the request.\n"
+            "Leave temperature= out, or pass temperature=None to send none."
+        ) from None
+    except Exception as error:
+        failure = Failure.of(error, observer.sent, observer.body, earlier)
+        if not (reason := failure.rejection):
+            return failure
+        reply = Reply("", *failure.tokens or (0, 0), finish_reason=reason)
+        price = listed_price(model.id) if failure.tokens else None
+        return reply, price, time.perf_counter() - started
+    if breakdown := _breakdown(response, reply, observer.body):
+        read, written = reply.input_tokens, reply.output_tokens
+        raise OutageError(
+            f"Model {model.name!r} failed: {breakdown}.\nCheck the model's host.",
+            billed=True,
+            tokens=None if read is None or written is None else (read, written),
+        )
     return reply, _price(model, response, reply), latency
 
 
-def _rejection(error: Exception) -> str | None:
-    """The finish reason of a request that the model turns down however often it is sent."""
-    if THROTTLED.search(str(error)):
-        return None
-    if isinstance(error, exceptions.ContextWindowExceededError):
-        return CONTEXT_OVERFLOW
-    refused = isinstance(error, exceptions.ContentPolicyViolationError)
-    said = f"{error} {getattr(error, 'body', '')}"
-    return REFUSAL if refused or _OTHER_REFUSALS.search(said) else None
+def _no_retries(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that stop litellm from repeating a request by itself."""
+    routing = {name: settings.get(name) for name in ("custom_llm_provider", "api_base", "api_key")}
+    provider = litellm.get_llm_provider(model.id, **routing)[1]
+    # For providers that it calls through OpenAI's SDK, litellm drops max_retries unless it is
+    # allowed, and the SDK then retries twice. Others would send it in the request's body.
+    compatible = [*openai_compatible_providers, "bigmodel"]
+    if provider in compatible or JSONProviderRegistry.exists(provider):
+        allowed = [*settings.get("allowed_openai_params", ()), "max_retries"]
+        return {"max_retries": 0, "allowed_openai_params": allowed}
+    return {"max_retries": 0}
+
+
+def _breakdown(response: Any, reply: Reply, body: str) -> str | None:
+    """Return what is wrong with a response that has status 200 and is not the model's answer."""
+    # litellm reports an unknown or a missing finish reason as "stop".
+    reasons = {reason.lower() for reason in _FINISH_REASON.findall(body)}
+    if broken := reasons & BROKEN_OFF:
+        return f"the provider broke off in mid-reply ({min(broken)})"
+    if not response.choices or not (reply.text or reasons or reply.finish_reason != "stop"):
+        return "the provider sent no reply"
+    extras = getattr(response.choices[0], "provider_specific_fields", None) or {}
+    return "the provider sent an error with its reply" if extras.get("error") else None
 
 
 def _reply(response: Any) -> Reply:
-    if not response.choices:
-        raise _CutOffError("the provider sent no reply")
-    choice, usage = response.choices[0], getattr(response, "usage", None)
-    extras = getattr(choice, "provider_specific_fields", None) or {}
-    if (native := str(extras.get("native_finish_reason")).lower()) in _BREAKDOWNS:
-        raise _CutOffError(f"the provider broke off in mid-reply ({native})")
-    refusal = getattr(choice.message, "refusal", None)
-    text = choice.message.content or refusal or ""
-    reason = REFUSAL if refusal else choice.finish_reason or "stop"
+    text, reason, usage = "", "stop", getattr(response, "usage", None)
+    if response.choices:
+        choice = response.choices[0]
+        refusal = getattr(choice.message, "refusal", None)
+        text = choice.message.content or refusal or ""
+        reason = REFUSAL if refusal else choice.finish_reason or "stop"
     # litellm fills in zeros for counts that the server does not send.
     if usage is None or not usage.prompt_tokens:
         return Reply(text, finish_reason=reason)
@@ -102,7 +186,7 @@ def _reply(response: Any) -> Reply:
 
 
 def _price(model: Model, response: Any, reply: Reply) -> Price | None:
-    """The rates that this call was charged at, with any discount for cached tokens."""
+    """Return the rates that this call was charged at, with any discount for cached tokens."""
     if not reply.input_tokens:
         return None
     try:

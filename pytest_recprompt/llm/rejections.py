@@ -4,7 +4,10 @@ import re
 
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL
 
-BROKEN_OFF = frozenset({"error", "network_error", "abort", "insufficient_system_resource"})
+BROKEN_OFF = frozenset(
+    {"error", "network_error", "abort", "timeout", "insufficient_system_resource"}
+    | {"malformed_response", "malformed_model_output"}
+)
 """The finish reasons, in lower case, of a reply during which the provider broke down."""
 
 # The lookahead leaves out the class name RateLimitError, which litellm also gives a spent quota.
@@ -17,7 +20,8 @@ _OVERFLOW = re.compile(
     "|".join(
         [
             r"context.(length|window|size|limit).?(is |was |has been )?exceeded",
-            r"(exceed|longer than|larger than|greater than|overflow|too long for)[^.\n]{0,60}"
+            r"(exceed|longer than|larger than|greater than|overflow|too (long|large) for)"
+            r"[^.\n]{0,60}"
             r"(context.(length|window|size|limit)|max\w*.(input|prompt|model|sequence).len)",
             r"maximum (context|input|prompt) (length|limit) (is|of) \d",
             rf"{_INPUT} (is |was |are )?too long",
@@ -49,10 +53,10 @@ _REFUSAL = re.compile(
 def rejection(text: str) -> str | None:
     """Return CONTEXT_OVERFLOW or REFUSAL if an error's text reports one, and otherwise None.
 
-    A model gives these however often it is asked, so they are recorded. Throttling, which is
-    often worded like an overflow, passes with time and is None.
+    A model gives these however often it is asked, so they are recorded. Throttling and spent
+    quotas, which are often worded like an overflow, pass with time and are None.
     """
-    if THROTTLED.search(text):
+    if THROTTLED.search(text) or "quota" in text.lower():
         return None
     if _OVERFLOW.search(text):
         return CONTEXT_OVERFLOW

@@ -14,13 +14,14 @@ _IN_A_URL = re.compile(r"(?<=://)[^\s/@]+(?=@)|(?<=key=)[^\s&'\"]+")
 
 
 def redact(text: str, settings: Mapping[str, Any]) -> str:
+    """Return the text with known secrets, and credentials in URLs, replaced by SECRET."""
     for secret in known_secrets(settings):
         text = text.replace(secret, SECRET)
     return _IN_A_URL.sub(SECRET, text)
 
 
 def known_secrets(settings: Mapping[str, Any]) -> list[str]:
-    """Those in the settings and in the environment, the longest first."""
+    """Return the credentials in the settings and in the environment, the longest first."""
     tokens = [value for name, value in os.environ.items() if name.endswith("_TOKEN")]
     secrets = {*_secrets(settings), *_secrets(os.environ), *tokens}
     secrets |= {word for secret in secrets for word in secret.split()[1:]}  # "Bearer sk-..."

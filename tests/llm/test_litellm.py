@@ -1,4 +1,4 @@
-"""The real litellm against a simulated provider on loopback."""
+"""Whole runs through the real litellm, against a simulated provider on loopback."""
 
 import socket
 import threading
@@ -88,34 +88,25 @@ def test_many_calls_are_in_flight(project, server, study):
 
 
 @pytest.mark.parametrize(
-    ("id", "usage", "cost"),
-    [
-        ("gpt-4.1-mini", USAGE, (1000 * 0.4 + 10 * 1.6) / 1e6),
-        (
-            "gpt-4.1-mini",
-            USAGE | {"prompt_tokens_details": {"cached_tokens": 600}},
-            (400 * 0.4 + 600 * 0.1 + 10 * 1.6) / 1e6,
-        ),
-        ("gpt-4.1-mini", None, None),
-        ("gpt-4.1-mini", {"prompt_tokens": 1000}, None),
-        ("openai/sim", USAGE, None),
-    ],
-    ids=["listed", "cached tokens", "no usage", "half a usage", "not listed"],
+    ("usage", "cost"),
+    [(USAGE, (1000 * 0.4 + 10 * 1.6) / 1e6), (None, None), ({"prompt_tokens": 1000}, None)],
+    ids=["listed", "no usage", "half a usage"],
 )
-def test_cost_from_litellms_price_list(project, server, study, id, usage, cost):
+def test_a_rows_cost_comes_from_litellms_price_list(project, server, study, usage, cost):
     server.respond = lambda request: completion(usage=usage)
-    study(id=id)
+    study(id="gpt-4.1-mini")
     project.record()
     [row] = project.rows()
     assert row["cost"] == pytest.approx(cost)
     assert row["input_tokens"] == (usage and 1000)
 
 
-def test_reasoning_that_only_the_total_counts_is_paid_for(project, server, study):
-    server.respond = lambda request: completion(usage=USAGE | {"total_tokens": 3010})
-    study("price=(0, 1)")
-    project.record()
-    assert [row["cost"] for row in project.rows()] == [0.00201]
+def test_a_plain_id_of_a_reasoning_model_records_and_replays(project, server, study):
+    study(id="gpt-6-luna")
+    for run in (project.record, project.run):
+        run().assert_outcomes(passed=1)
+    [request] = server.requests
+    assert "temperature" not in request
 
 
 def test_outages_are_retried_and_are_no_attempts(project, server, study):
@@ -136,11 +127,9 @@ def test_outages_are_retried_and_are_no_attempts(project, server, study):
     [
         (failure(503, "Down", retry_after="0"), 5),
         (failure(401, f"Incorrect API key provided: {KEY}"), 1),
-        (failure(429, "You exceeded your current quota", "insufficient_quota"), 1),
-        (failure(404, "The model does not exist"), 1),
         (failure(400, "Unknown parameter"), 1),
     ],
-    ids=["outage", "bad key", "no quota", "no model", "bad request"],
+    ids=["outage", "bad key", "bad request"],
 )
 def test_a_providers_error_fails_the_cell_and_is_never_a_ranking(
     project, server, study, reply, requests
@@ -173,9 +162,7 @@ def test_a_refused_connection_fails_the_cell(project, server):
     ("reply", "reason"),
     [
         (failure(400, "This model's maximum context length is 8192 tokens"), "context_overflow"),
-        (failure(400, "Not allowed", "content_policy_violation"), "content_filter"),
         (completion("[1", finish_reason="content_filter"), "content_filter"),
-        (completion(None, refusal="I cannot help with item 1."), "content_filter"),
     ],
 )
 def test_an_overflow_or_a_refusal_is_a_recorded_failure_at_once(
@@ -195,41 +182,6 @@ def test_an_empty_answer_is_asked_for_again(project, server, study):
     study()
     project.record()
     assert [row["attempts"] for row in project.rows()] == [3]
-
-
-def test_half_an_emoji_can_be_sent_back(project, server, study):
-    server.script = [completion("cut \ud83d")]
-    study(prompts="[rephrase]")
-    project.record().assert_outcomes(passed=1)
-    assert server.requests[1]["messages"][2]["content"] == "cut \ufffd"
-
-
-def test_anthropics_format(project, server, study):
-    usage = {"input_tokens": 100, "cache_read_input_tokens": 900, "output_tokens": 10}
-    content = [{"type": "text", "text": "[1, 2]"}]
-    body = {"id": "1", "type": "message", "role": "assistant", "model": "m", "content": content}
-    server.respond = lambda request: (200, body | {"stop_reason": "max_tokens", "usage": usage}, {})
-    study("price=(1, 2)", id="anthropic/sim", path="")
-    project.record().assert_outcomes(passed=1)
-    [row] = project.rows()
-    assert (row["rank"], row["input_tokens"], row["finish_reason"]) == (1, 1000, "length")
-
-
-@pytest.mark.parametrize(
-    ("status", "message", "reasons"),
-    [
-        (400, "Input is too long for requested model.", ["context_overflow"]),
-        (400, "The generated text has been blocked by our content filters.", ["content_filter"]),
-        (429, "Too many tokens, please wait before trying again.", []),
-        (429, "You sent too many tokens, please wait before trying again.", []),
-    ],
-)
-def test_bedrocks_throttling_is_no_overflow(project, server, study, status, message, reasons):
-    server.respond = lambda request: (status, {"message": message}, {})
-    study("aws_region_name='us-east-1', max_retries=0", id="bedrock/amazon.nova-lite-v1:0", path="")
-    project.record()
-    assert len(server.requests) == 1
-    assert [row["finish_reason"] for row in project.rows()] == reasons
 
 
 def test_no_call_counts_as_in_flight_while_litellm_loads(project, server, study):

@@ -1,50 +1,35 @@
 """What the real litellm sends for each of the paper's models, to a simulated provider."""
 
 import pytest
-from loopback import completion
+from loopback import anthropic_message, completion, converse
 
-from pytest_recprompt import models
+from pytest_recprompt import Model, models
 from pytest_recprompt.llm.key import model_digest
+from pytest_recprompt.llm.prices import reasons_by_default
 
 THINKING = {"type": "enabled", "budget_tokens": 8000}
-CONVERSE = {
-    "output": {"message": {"role": "assistant", "content": [{"text": "[2, 1, 3]"}]}},
-    "stopReason": "end_turn",
-    "usage": {"inputTokens": 1000, "outputTokens": 10, "totalTokens": 1010},
-}
-ANTHROPIC = {
-    "id": "1",
-    "type": "message",
-    "role": "assistant",
-    "model": "m",
-    "content": [
-        {"type": "thinking", "thinking": "Perhaps [3, 1, 2]", "signature": "s"},
-        {"type": "text", "text": "[2, 1, 3]"},
-    ],
-    "stop_reason": "end_turn",
-    "usage": {"input_tokens": 1000, "output_tokens": 10},
-}
+THOUGHT_AND_TEXT = [
+    {"type": "thinking", "thinking": "Perhaps [3, 1, 2]", "signature": "s"},
+    {"type": "text", "text": "[2, 1, 3]"},
+]
 
 
 @pytest.fixture
-def sent(project, server):
-    def record(name, reply, changes=""):
-        server.respond = lambda request: reply
-        project.dataset("d", 1)
-        project.study(
-            before="from pytest_recprompt import models",
-            prompts="[baseline]",
-            models=f"[models.{name}.replace(api_base={server.url!r}, api_key='k', {changes})]",
-        )
-        project.record().assert_outcomes(passed=1)
-        [row], [request] = project.rows(), server.requests
-        rates = getattr(models, name).price
-        assert row["cost"] == pytest.approx((1000 * rates[0] + 10 * rates[1]) / 1e6)
-        assert (row["ranking"][:3], row["attempts"]) == ([2, 1, 3], 1)
+def sent(server):
+    from pytest_recprompt.llm.provider import complete
+
+    def ask(name, response, **changes):
+        server.respond = lambda request: response
+        model = getattr(models, name).replace(api_base=server.url, api_key="k", **changes)
+        assert model.price == getattr(models, name).price
+        messages = [{"role": "system", "content": "Rank."}, {"role": "user", "content": "These."}]
+        reply, _, _ = complete(model, messages, model.settings)
+        assert (reply.text, reply.input_tokens, reply.output_tokens) == ("[2, 1, 3]", 1000, 10)
+        [request] = server.requests
         del request["messages"]
         return request
 
-    return record
+    return ask
 
 
 @pytest.mark.parametrize(
@@ -67,20 +52,22 @@ def test_openais_format(sent, name, expected):
     "name", ["llama3_3_70b", "amazon_nova_lite", "claude_3_5_haiku", "claude_3_7_sonnet"]
 )
 def test_bedrocks_format(sent, name):
-    request = sent(name, (200, CONVERSE, {}), "aws_region_name='us-east-1'")
+    request = sent(name, converse(), aws_region_name="us-east-1")
     assert request["inferenceConfig"] == {"maxTokens": 2048, "temperature": 0.1}
     assert not request.get("additionalModelRequestFields")
 
 
 def test_thinking_on_bedrock(sent):
-    request = sent("claude_3_7_sonnet_thinking", (200, CONVERSE, {}), "aws_region_name='us-east-1'")
+    request = sent("claude_3_7_sonnet_thinking", converse(), aws_region_name="us-east-1")
     assert request["inferenceConfig"] == {"maxTokens": 10048}
     assert request["additionalModelRequestFields"]["thinking"] == THINKING
 
 
 def test_thinking_in_anthropics_format(sent):
-    own = "id='anthropic/claude-3-7-sonnet-20250219'"
-    request = sent("claude_3_7_sonnet_thinking", (200, ANTHROPIC, {}), own)
+    own = "anthropic/claude-3-7-sonnet-20250219"
+    request = sent(
+        "claude_3_7_sonnet_thinking", anthropic_message(content=THOUGHT_AND_TEXT), id=own
+    )
     del request["system"]
     assert request == {
         "model": "claude-3-7-sonnet-20250219",
@@ -95,3 +82,9 @@ def test_their_part_of_the_cassette_key_never_changes():
         " ".join(digest.hex()[:4] for digest in digests)
         == "9cbb c189 b98a 047b 8ac9 2a21 216c e35b e92a 0029 5695 4f22"
     )
+
+
+def test_which_models_reason_unasked():
+    ids = ["gpt-6-luna", "claude-haiku-5-5", "claude-haiku-4-5", "gpt-4.1", "openai/unlisted"]
+    assert [id for id in ids if reasons_by_default(Model(id))] == ids[:2]
+    assert not reasons_by_default(Model("gpt-6-luna", call=str))
