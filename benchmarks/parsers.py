@@ -1,9 +1,10 @@
 """Whether reading a reply takes linear time, on made-up replies that repeat one awkward piece."""
 
+import json
 import sys
 import time
 
-from pytest_recprompt import Problem, parse_numbers, parse_titles
+from pytest_recprompt import Problem, parse_ids, parse_numbers, parse_titles
 
 PIECES = [
     *"[]{(\"'\\*#,9a \n",
@@ -23,11 +24,33 @@ PIECES = [
     ),
     *("<think>", "</think>", '{"id": 1}', "{1: {", "item ", "Item 3\n\nfoo\n", "- x\n", "a."),
     *("101 ", "for example ", "final [1,2] ", "Alien ", "the ", "rated ", "by "),
+    *("[]", "[] > ", "[1] > ", "[1] = [2] ", "[[1],", "[1,2]", "(1,", "1 (", "1: 2, ", '"1": 0.5,'),
+    *("1. A 2. B \U0001f600 ", "1. The Alien 1 2. The Alien 2 \U0001f600 ", "\\u00e9", "\u2463"),
+    *(
+        "|a",
+        "|a|b|\n|1|2|\n",
+        "Item 1\nScore: 1\n",
+        "Score: 1\n",
+        "[THINK]",
+        "Answer: []",
+        "*",
+        "a",
+    ),
+    *("b1,", "b1-", "b77 ", "b1\n", "b1. ", '"b1",', "1. b1 2. b2 ", "a-"),
 ]
 PROBLEM = Problem(
     user="u", history=[], candidates=[{"id": n, "title": f"The Alien {n}"} for n in range(10)]
 )
-SMALL, LARGE = 20_000, 200_000
+WITH_IDS = Problem(user="u", history=[], candidates=[{"id": f"b{n}"} for n in range(1000)])
+SMALL, LARGE = 10_000, 100_000
+# Whole replies that are long enough to show a small quadratic term.
+LONG = [
+    (parse_numbers, PROBLEM, "[]" * 500_000),
+    (parse_numbers, PROBLEM, "[1] is off topic. " * 55_000),
+    (parse_titles, PROBLEM, "1. A 2. B \U0001f600 " * 170_000),
+    (parse_titles, PROBLEM, "1. The Alien 1 2. The Alien 2 \U0001f600 " * 62_000),
+    (parse_ids, WITH_IDS, json.dumps([item["id"] for item in WITH_IDS.candidates[::-1]])),
+]
 
 
 def seconds(piece: str, size: int) -> float:
@@ -36,10 +59,16 @@ def seconds(piece: str, size: int) -> float:
     for reply in (text, f"[{text}x", f"1. {text}"):
         parse_numbers(reply, PROBLEM)
         parse_titles(reply, PROBLEM)
-    return (time.process_time() - started) / 6
+        parse_ids(reply, WITH_IDS)
+    return (time.process_time() - started) / 9
 
 
 def main() -> None:
+    for parse, problem, reply in LONG:
+        started = time.process_time()
+        parse(reply, problem)
+        took = time.process_time() - started
+        print(f"{parse.__name__}, {len(reply):,} characters of {reply[:20]!a}: {took:.2f} s")
     times = {piece: (seconds(piece, SMALL), seconds(piece, LARGE)) for piece in PIECES}
     slowest = max(times, key=lambda piece: times[piece][1])
     steepest = max(times, key=lambda piece: times[piece][1] / times[piece][0])

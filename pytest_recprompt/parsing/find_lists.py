@@ -1,51 +1,70 @@
-"""Finding everything in a reply that could be its ranking.
-
-Each pattern either cannot backtrack or has a bounded reach, so the time is linear in the reply.
-"""
+"""Finding every list in a reply that could be its ranking."""
 
 import re
 from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from pytest_recprompt.parsing.line_lists import PLACE, list_lines, read_lines, read_place
-from pytest_recprompt.parsing.numbers import NUMBER, NumberReader, best_first
+from pytest_recprompt.parsing.line_lists import (
+    PLACE,
+    are_verdicts,
+    line_lists,
+    read_lines,
+    read_place,
+)
+from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
+from pytest_recprompt.parsing.scores import best_first, read_pairs
 
 
 class Form(Enum):
     SENTENCE = 0  # I recommend item 4, then item 9.
     BARE = 1  # 4, 9, 8
     LINES = 2  # 1. Item 4
-    BRACKETS = 3  # [4, 9, 8]
+    PAIRS = 3  # {"4": 0.9, "9": 0.7}
+    BRACKETS = 4  # [4, 9, 8]
 
 
 class FoundList(NamedTuple):
     start: int
+    end: int
     form: Form
     numbers: list[int]
+    """Candidate numbers, best first. One that is out of range is an entry that was made up."""
 
 
-_INNERMOST = re.compile(r"\[([^\[\]]*+)(\]|\Z)")
+_INNERMOST = re.compile(r"\[([^\[\]]++)(\]|\Z)")
+_NESTED = re.compile(r"""\[(?=[^\[\]]*+\[)(?:[\d\s,.#"']++|\[[\d\s,.#"']++\])++\]""")
 _ELEMENT = re.compile(r"""(?:"[^"\n]{0,400}"|\([^()\n]{0,400}\)|[^,;>\n\u2192])++""")
-_PLAIN_NUMBERS = re.compile(r"[\d\s,]*")
+_PLAIN_NUMBERS = re.compile(r"[\d\s,=]*")
+_ENDS_STATEMENT = re.compile(r"""[ *`"'\\$]{0,9}(?:[\n.!}<(-]|,\s*"|\Z)""")
+_CALLED_THE_ANSWER = re.compile(r"(?i:answer|ranking|pick|choice)(?: is)?\W{1,9}\Z")
+_ASIDE = re.compile(r"\([^()]*+\)")
+_TIE = rf"[\[({{]#?{NUMBER}(?: ?[,=] ?#?{NUMBER})++[\])}}]"
+_SIGN = re.compile(r"[<=>~/\u2192\u223c\u2248\u2265]")
+# Between "[4]" and the next link, a title may come before the sign, or any mark stand for it.
+_BETWEEN_LINKS = re.compile(
+    rf"(?:(?<=\])[^\[\]<>=.\n]{{0,80}}?)?[*\s]*+-?{_SIGN.pattern}{{1,3}}\s{{0,3}}\**"
+    r"|(?<=\])(?:[^\w.\[\]\n]{1,5}|,? and |,? then )"
+)
 _OBJECT = re.compile(r"\{[^{}]*+")
 _BETWEEN_OBJECTS = re.compile(r"[^\[\]]{0,80}")
-_PAIR = re.compile(rf"""\b({PLACE})["']?\s{{0,9}}:\s{{0,9}}([^,{{}}\n]{{0,200}})""")
-_KEY_OF_AN_ITEM = re.compile(r"[{,]\s{0,9}(\d{1,3}): \{")
+_PLACE_AND_VALUE = re.compile(rf"""\b({PLACE})["']?\s{{0,9}}:\s{{0,9}}([^,{{}}\n]{{0,200}})""")
+_KEY_OF_AN_OBJECT = re.compile(r"""[{,]\s{0,9}["']?#?(\d{1,9})["']?: (\{[^{}]{0,600})""")
+_BETWEEN_PAIRS = re.compile(r"""[,;]?\s{1,20}(?:[-*] )?|[,;]""")
 _JOINT = re.compile(
     r"""[\]*`"'\\]{0,4}(?:\s{0,9}(?:[,;>\u2192]|[-=]>|\n)\s{0,9}(?:(?:and )?then |and )?"""
     r"""| and | then | {1,3})[\[*`"'\\]{0,4}"""
 )
 _UNIT = re.compile(r" ?(?:stars?|out of|points?|times|years?|percent)\b", re.IGNORECASE)
-_NAMES_IDS = re.compile(
+_INTRODUCES_NUMBERS = re.compile(
     r"(?:\b(?:rank\w*|order\w*|answer|recommend\w*|suggest\w*|picks?|choices?|top|best|list|result"
     r"|output|boxed|ids?|items?|products?|movies?|candidates?|prefer\w*|sort\w*|choose|go with)\b"
-    r"[^.\d\n]{0,30}|^\W*|: *\W*|top \w+(?: \w+){0,2}:? )\Z",
+    r"[^.\d\n]{0,30}|^\W*|: *\W*|\w>|top \w+(?: \w+){0,2}:? )\Z",
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\S))++")
 _RECOMMENDS = re.compile(
-    r"\b(?:recommend|suggest|best|first|top|(?:I|I'd|would|my) (?:choose|pick|choice))",
+    r"\b(?:recommend|suggest|best|first|top\b|most\b|(?:I|I'd|would|my) (?:choose|pick|choice|go))",
     re.IGNORECASE,
 )
 _NEGATION = re.compile(r"n't\b|\b(?:not|cannot|never|least|worst|last|avoid)\b", re.IGNORECASE)
@@ -56,110 +75,192 @@ _ONE_ANSWER = re.compile(
 
 
 def find_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    yield from _in_brackets(text, reader)
-    yield from _in_objects(text, reader)
-    yield from _in_reordered_items(text, reader)
-    yield from _in_lines(text, reader)
-    # What is inside a list in brackets has been read, or refused, as a whole.
-    outside = _INNERMOST.sub(lambda m: m[0] if len(m[1]) <= 3 else "~" * len(m[0]), text)
-    yield from _in_runs(outside, reader)
-    yield from _in_sentences(outside, reader)
+    # These forms are read, or refused, as a whole: no later step may read a part of one.
+    for find in (_pairs, _chains, _nested_lists):
+        parts, end = [], 0
+        for found in find(text, reader):
+            parts += [text[end : found.start], "\0" * (found.end - found.start)]
+            end = found.end
+            if found.numbers:
+                yield found
+        text = "".join([*parts, text[end:]])
+    yield from _brackets(text, reader)
+    yield from _objects(text, reader)
+    yield from _keyed_objects(text, reader)
+    yield from _lines(text, reader)
+    if re.search(r"\d", text):
+        text = re.sub(r"\[(?!#?\d+\])[^\[\]]*+(?:\]|\Z)", lambda m: "\0" * len(m[0]), text)
+        yield from _runs(text, reader)
+        yield from _sentences(text, reader)
 
 
-def _in_brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
+def _pairs(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield maps from number to number: `{"4": 0.9, "9": 0.7}`, or "Item 4: 9" on each line."""
+    if not re.search(r"\d[^\w,]{1,9}\d", text):
+        return
+    pair = re.compile(
+        rf"""["'\[*]{{0,3}}((?i:{reader.labels.label})?)(?<![^\W_])(?<!\.)(\d{{1,9}})"""
+        r"""["'\]*]{0,3}(?: ?[:=]|(?<=\]) )\** ?["']?#?"""
+        r"""(-?\d{1,9}(?:\.\d{1,20})?(?:e-\d+)?)(?:/\d+|%)?["']?(?= *(?:[,;}\n]|\Z))"""
+    )
+    for run in _adjacent(pair.finditer(text), _BETWEEN_PAIRS):
+        start, pairs = run[0].start(), [(one[1], one[2], one[3]) for one in run]
+        numbers = read_pairs(pairs, text[max(0, start - 40) : start], reader)
+        yield FoundList(start, run[-1].end(), Form.PAIRS, numbers)
+
+
+def _chains(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield chains, which may hold ties and remarks: "[4] > [9] = [8]", "4 (new) > (9, 8)"."""
+    if not _SIGN.search(text):
+        return
+    link = re.compile(
+        rf"({_TIE})|\[#?{NUMBER}\]|(?i:{reader.labels.label}(?<!\[)(?<!\[#))?{NUMBER}"
+    )
+    text = re.sub(r"(?<=[\d\]]) \([^()\n]*+\)", lambda aside: " " * len(aside[0]), text)
+    for run in _adjacent(link.finditer(text), _BETWEEN_LINKS):
+        start, end = run[0].start(), run[-1].end()
+        chain = text[start:end]
+        numbers = [reader.number(n) for one in run for n in re.findall(r"\d+", one[0])]
+        if not _SIGN.search(chain) or (
+            any(one[1] for one in run) and len(set(numbers)) < len(numbers)
+        ):
+            continue  # "[2, 4, 9] -> [4, 9, 2]" is two lists
+        if chain[0] == "[" or (len(numbers) > 2 and re.search("[<>\u2192\u2265]", chain)):
+            form = Form.BRACKETS if chain[0] == "[" else Form.BARE
+            # "<" may mean "is worse than" or "comes before".
+            yield FoundList(start, end, form, [] if "<" in chain else numbers)
+
+
+def _nested_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield lists that hold ties, as `[4, [9, 8], 2]`, or scores, as `[[4, 0.9], [9, 0.7]]`."""
+    for found in _NESTED.finditer(text):
+        rows = [
+            re.findall(r"[\d.]+", row) for row in re.findall(r"\[.*?\]|[\d.]+", found[0][1:], re.S)
+        ]
+        numbers = [reader.number(n) for row in rows for n in row if re.fullmatch(r"\d{1,9}", n)]
+        if "." in found[0]:
+            entries = list(zip(numbers, map(", ".join, rows), strict=False))
+            numbers = best_first(entries) if len(numbers) == len(rows) > 1 else []
+        elif len(rows) > 1 and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
+            numbers = []  # ties, whole scores or several rankings: there is no telling
+        yield FoundList(*found.span(), Form.BRACKETS, numbers)
+
+
+def _brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
     for found in _INNERMOST.finditer(text):
         inside, closed = found.groups()
-        if "{" in inside or re.search(r"\d\.\d", re.sub(r"\([^()]*+\)", "", inside)):
-            continue  # objects are read elsewhere, and a list with fractions holds scores
+        if "{" in inside:
+            continue
+        is_single = inside.strip(" \"'\\#").isdigit()
+        if is_single and not (
+            _ENDS_STATEMENT.match(text, found.end())
+            or _CALLED_THE_ANSWER.search(text, max(0, found.start() - 20), found.start())
+        ):
+            continue  # "[3] is a comedy" only speaks of a candidate
         if _PLAIN_NUMBERS.fullmatch(inside):
             numbers = [reader.number(n) for n in re.findall(r"\d+", inside) if len(n) < 10]
-        elif (
-            len(elements := _ELEMENT.findall(inside)) == 1 and not inside.strip(" \"'\\#").isdigit()
-        ):
-            continue
+        elif re.search(r"\d\.\d", _ASIDE.sub("", inside)):
+            continue  # a list with fractions holds scores
         else:
-            read = (
-                None if re.match(r"\s*-\d", e) else reader.read(e.strip("- ")) for e in elements
-            )
-            numbers = [number for number in read if number is not None]
-        breaks_off = inside[-1:].isalnum() if reader.reads_ids else inside[-1:].isdigit()
+            elements = _ELEMENT.findall(inside)
+            if len(elements) == 1 and not is_single:
+                continue
+            read = ((reader.read(e.strip("- ")), e) for e in elements if not re.match(r"\s*-\d", e))
+            numbers = best_first([(number, e) for number, e in read if number is not None])
+        breaks_off = inside[-1].isalnum() if reader.reads_ids else inside[-1].isdigit()
         if not closed and breaks_off and numbers and reader.may_be_cut(numbers):
             numbers.pop()
-        yield FoundList(found.start(), Form.BRACKETS, numbers)
+        yield FoundList(*found.span(), Form.BRACKETS, numbers)
 
 
-def _in_objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    """JSON with an object for each candidate, or with one object from places to ids."""
+def _objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield JSON with an object for each candidate, or with one object from places to entries."""
     objects: list[tuple[int, str]] = []
     start = end = 0
     for found in _OBJECT.finditer(text):
         if objects and not _BETWEEN_OBJECTS.fullmatch(text, end, found.start()):
-            yield FoundList(start, Form.BRACKETS, best_first(objects))
+            yield FoundList(start, end, Form.BRACKETS, best_first(objects))
             objects = []
         end = found.end()
-        pairs = [
-            (read_place(place), reader.read(value)) for place, value in _PAIR.findall(found[0])
-        ]
+        pairs = [(read_place(p), reader.read(v)) for p, v in _PLACE_AND_VALUE.findall(found[0])]
         if len(pairs) > 1 and [place for place, _ in pairs] == list(range(1, len(pairs) + 1)):
             numbers = [number for _, number in pairs if number]
             if len(set(numbers)) == len(pairs):
-                yield FoundList(found.start(), Form.LINES, numbers)
-        elif named := reader.labels.anywhere.search(found[0]):
+                yield FoundList(*found.span(), Form.LINES, numbers)
+        elif (number := reader.read_object(found[0])) is not None:
             start = start if objects else found.start()
-            objects.append((reader.number(named[1]), found[0]))
+            objects.append((number, found[0]))
     if objects:
-        yield FoundList(start, Form.BRACKETS, best_first(objects))
+        yield FoundList(start, end, Form.BRACKETS, best_first(objects))
 
 
-def _in_reordered_items(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    """The candidates printed as in the prompt. In their given order, that is only a recital."""
-    keys = list(_KEY_OF_AN_ITEM.finditer(text))
+def _keyed_objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield `{4: {...}, 9: {...}}`. In rising order, it only repeats the prompt's candidates."""
+    keys = list(_KEY_OF_AN_OBJECT.finditer(text))
     numbers = [reader.number(key[1]) for key in keys]
-    if numbers != sorted(numbers) and len(set(numbers)) == len(numbers):
-        yield FoundList(keys[0].start(), Form.LINES, numbers)
+    if len(set(numbers)) == len(numbers):
+        numbers = best_first([(number, key[2]) for number, key in zip(numbers, keys, strict=True)])
+        if numbers != sorted(numbers):
+            yield FoundList(keys[0].start(), keys[-1].end(), Form.LINES, numbers)
 
 
-def _in_lines(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    terse = len(text.split()) <= 3
-    for lines in list_lines(text, reader):
+def _lines(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    is_terse = len(text.split(maxsplit=3)) <= 3
+    for lines in line_lists(text, reader):
         # A lone "Item 3 does not fit" is a remark, unless it is all that was said.
-        if len(lines) > 1 or lines[0].place is not None or terse:
-            yield FoundList(lines[0].start, Form.LINES, read_lines(lines, reader))
+        if len(lines) > 1 or lines[0].place is not None or is_terse:
+            form = Form.SENTENCE if are_verdicts(lines) else Form.LINES
+            yield FoundList(lines[0].start, lines[-1].end, form, read_lines(lines, reader))
 
 
-def _in_runs(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    """Numbers with only commas, arrows or spaces between them: "3,1,2", "[10] > [3] > [1]"."""
-    runs: list[list[re.Match[str]]] = []
-    for found in re.finditer(rf"(?i:{reader.labels.label})?({NUMBER})(?![.):] \S{{1,9}}\d)", text):
-        previous = runs[-1][-1] if runs else None
-        if previous and _JOINT.fullmatch(text, previous.end(), found.start()):
-            runs[-1].append(found)
-        else:
-            runs.append([found])
-    for run in runs:
-        start = run[0].start(1)
-        if len(run) < 2 or _UNIT.match(text, run[-1].end()):
+def _runs(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield numbers with only commas, "and" or spaces between them: "3,1,2", "[10], [3], [1]"."""
+    number = rf"(?i:{reader.labels.label})?({NUMBER})(?![.):] \S{{1,10}}\d)"
+    for run in _adjacent(re.finditer(number, text), _JOINT):
+        start, end = run[0].start(1), run[-1].end()
+        if _UNIT.match(text, end):
             continue
         numbers = [reader.number(found[1]) for found in run]
         before = text[max(0, start - 60) : start].rpartition("\n")[2]
-        if before.endswith("["):
-            yield FoundList(start - 1, Form.BRACKETS, numbers)
-        elif len(set(numbers)) >= max(reader.size, 3) or _NAMES_IDS.search(before):
-            sentence = _SENTENCE.match(text[run[-1].end() : run[-1].end() + 60])
-            remark = len(run) < reader.size and sentence and _NEGATION.search(sentence[0])
-            if not remark:
-                yield FoundList(start, Form.BARE, numbers)
+        if (
+            len(run) == 2
+            and "\n" in text[start:end]
+            and run[1].start() < run[1].start(1)
+            and re.search(r"[a-z]", before)
+        ):
+            continue  # one line's score and the next line's candidate
+        if before.endswith(("[", "[#")):
+            yield FoundList(start - 1, end, Form.BRACKETS, numbers)
+        elif len(set(numbers)) >= max(reader.size, 3) or _INTRODUCES_NUMBERS.search(before):
+            rest = _SENTENCE.match(text[end : end + 60])
+            if not (len(run) < reader.size and rest and _NEGATION.search(rest[0])):
+                yield FoundList(start, end, Form.BARE, numbers)
 
 
-def _in_sentences(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    if only := _ONE_ANSWER.search(text.strip()):
-        yield FoundList(only.start(1), Form.SENTENCE, [reader.number(only[1])])
+def _sentences(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield a reply's single number, and the candidates that its sentences recommend."""
+    if only := _ONE_ANSWER.search(text):
+        yield FoundList(*only.span(1), Form.SENTENCE, [reader.number(only[1])])
     advice = [
-        (sentence.start(), number)
+        (sentence, number)
         for sentence in _SENTENCE.finditer(text)
-        if (reader.reads_ids or _RECOMMENDS.search(sentence[0]))
-        and not _NEGATION.search(sentence[0])
+        if not _NEGATION.search(sentence[0])
+        if _RECOMMENDS.search(sentence[0]) or reader.names_several(sentence[0])
         for number in reader.mentioned(sentence[0])
     ]
     if advice:
-        yield FoundList(advice[0][0], Form.SENTENCE, [number for _, number in advice])
+        numbers = [number for _, number in advice]
+        yield FoundList(advice[0][0].start(), advice[-1][0].end(), Form.SENTENCE, numbers)
+
+
+def _adjacent(
+    matches: Iterator[re.Match[str]], joint: re.Pattern[str]
+) -> Iterator[list[re.Match[str]]]:
+    """Yield each series of two or more matches with only a `joint` between neighbours."""
+    run: list[re.Match[str]] = []
+    for found in matches:
+        if run and not joint.fullmatch(found.string, run[-1].end(), found.start()):
+            yield from [run] if len(run) > 1 else []
+            run = []
+        run.append(found)
+    yield from [run] if len(run) > 1 else []

@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.data.problem import Problem
-from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
+from pytest_recprompt.parsing.cleanup import unescape
+from pytest_recprompt.parsing.numbers import LONGEST_ENTRY, NUMBER, NumberReader
 
 _FIRST_CODE = 100_000_000
 _SHORT_NUMERAL = re.compile(r"0|[1-9][0-9]{0,7}")
@@ -20,6 +21,11 @@ _COMMA = re.compile(r"""["'`]? ?[,>] ?["'`]?|\r?\n(?=[\w-]+\r?\n)""")
 _END_OF_ENTRY = re.compile(r"""["'`]?(?: ?[,>\]}\r\n]|\Z)""")
 _ARTICLE = re.compile(r"[AaI](?:'| (?!and |then |or |is |first)[a-z])")
 _ONE_WORD = re.compile(r"""(\w[^\s"'`*,()]*+)["'`*\\]*(?:\s*\Z| [-\u2013\u2014(]|(?<=:) )""")
+_ID_FIELD = re.compile(
+    r"""(?i:(?<![^\W_])(?:id|sku|item|product)|(?-i:Id))["']?: ?["']?#?(\d{1,9})["']?\s*(?:,|\Z)"""
+)
+_CODE_FIELD = re.compile(r""": ?["']?#(\d{9})["']?\s*(?:,|\Z)""")
+_NUMERIC_FIELD = re.compile(r""": ?["']?(\d{1,9})["']?\s*(?:,|\Z)""")
 _SET_APART = re.compile(
     r"(?:\A|[(\[|]|[-,:\u2013\u2014] )(?:\w+:? ?)?[*`\"']*#(\d{9})|#(\d{9})\W*\Z"
 )
@@ -72,6 +78,7 @@ class IdReader(NumberReader):
                 continue
             parts += [text[end:start].removesuffix("#"), f"#{self._code(name)}"]
             end = start + len(name)
+            parts += [" "] if text[end : end + 1].isalpha() or text.startswith("_", end) else []
             next_entry = gap.end() if (gap := _COMMA.match(text, end)) else None
         return "".join([*parts, text[end:]])
 
@@ -79,7 +86,7 @@ class IdReader(NumberReader):
         return self._numbers.get(int(numeral), self.size + 1 + int(numeral))
 
     def read(self, entry: str) -> int | None:
-        text = self.trim(entry)
+        text = entry[:LONGEST_ENTRY].lstrip(" \n*`\"'")
         if found := _SET_APART.search(text):
             return self.number(found[1] or found[2])
         if (number := super().read(entry)) is not None:
@@ -88,10 +95,24 @@ class IdReader(NumberReader):
             return self.number(found[0])
         return self.number(self._code(word[1])) if (word := _ONE_WORD.match(text)) else None
 
-    def mentioned(self, text: str) -> Iterator[int]:
-        for found in re.finditer(rf"(?i:({self.labels.label}))?(?<![$\u20ac\xa3])({NUMBER})", text):
+    def read_object(self, text: str) -> int | None:
+        if found := _ID_FIELD.search(text) or _CODE_FIELD.search(text):
+            return self.number(found[1])
+        fields = _NUMERIC_FIELD.findall(text)
+        return next((self.number(n) for n in fields if self._is_plainly_an_id(n)), None)
+
+    def starts_entry(self, line: str) -> bool:
+        first = re.match(NUMBER, line.lstrip("*`"))
+        return bool(first and self._is_plainly_an_id(first[0])) or super().starts_entry(line)
+
+    def mentioned(self, sentence: str) -> Iterator[int]:
+        pattern = rf"(?i:({self.labels.label}|\[))?(?<![$\u20ac\xa3])({NUMBER})"
+        for found in re.finditer(pattern, sentence):
             if found[1] or self._is_plainly_an_id(found[2]):
                 yield self.number(found[2])
+
+    def names_several(self, sentence: str) -> bool:
+        return len(set(self.mentioned(sentence))) > 1
 
     def may_be_cut(self, numbers: Sequence[int]) -> bool:
         if numbers[-1] > self.size:
@@ -123,7 +144,7 @@ def _spellings(name: str) -> set[str]:
     name = name.strip()
     if name.isascii() and name.isalnum():
         return {name}
-    return {name, json.dumps(name)[1:-1], name.replace("/", r"\/"), name.replace("_", r"\_")}
+    return {name, *map(unescape, (name, json.dumps(name)[1:-1], name.replace("_", r"\_")))}
 
 
 def _shapes(word: str) -> list[str | int]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_recprompt.parsing.numbers import NumberReader, best_first
+from pytest_recprompt.parsing.numbers import SCORE_WORD, NumberReader
+from pytest_recprompt.parsing.scores import best_first
 
 _ORDINALS = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth"
 PLACE = rf"1000|\d{{1,3}}|{_ORDINALS}"
@@ -13,16 +14,21 @@ PLACE = rf"1000|\d{{1,3}}|{_ORDINALS}"
 _MARKER = re.compile(
     rf"(?:[#>*_|]{{0,6}} ?){{0,2}}(?:(?:rank|place|top) ?#?)?(?P<place>{PLACE})(?:st|nd|rd|th)?"
     r"(?: place| choice)?[*_]{0,2}(?:[.):](?!\d)| ?\|| [-\u2013])"
-    r"|[-*+\u2022] ",
+    r"|[-*+\u2022] |\|",
     re.IGNORECASE | re.ASCII,
 )
 _FIRST_INLINE = re.compile(r"(?:^|: )(1[.)] )")
 _NEXT_INLINE = re.compile(r"(?<=\S)[,;]? (?=\d{1,3}[.)] )")
+_JUST_A_SCORE = re.compile(rf"[-*\s]*+(?:\w+ )?{SCORE_WORD}\**:", re.IGNORECASE)
+_TIE = re.compile(r"(?:\w+ )?\[?#?\d+\]?(?:(?:,| =| and) (?:\w+ )?\[?#?\d+\]?)++")
+_VERDICT = re.compile(r"\A\W*+(?:\w+:? )?#?\d+[\]*]*(?: [a-z]|\W+(?i:yes|not?|irrelevant)\b)")
 
 
 class Line(NamedTuple):
     start: int
+    end: int
     place: int | None
+    """The number that the line is marked with, as in "1." or "First:"."""
     text: str
 
 
@@ -30,12 +36,15 @@ def read_place(word: str) -> int:
     return int(word) if word.isdecimal() else _ORDINALS.split("|").index(word.lower()) + 1
 
 
-def list_lines(text: str, reader: NumberReader) -> Iterator[list[Line]]:
+def line_lists(text: str, reader: NumberReader) -> Iterator[list[Line]]:
+    """Yield the lines of each list, without their markers."""
     numbered: list[Line] = []
     places: set[int] = set()
     plain: list[Line] = []
-    for start, line in _lines(text):
+    indent = 0  # of the latest entry
+    for start, end, line in _split_lines(text):
         stripped = line.strip()
+        depth = len(line) - len(line.lstrip())
         marker = _MARKER.match(stripped)
         rest = stripped[marker.end() :] if marker else stripped
         if marker and marker["place"]:
@@ -44,12 +53,17 @@ def list_lines(text: str, reader: NumberReader) -> Iterator[list[Line]]:
             if place in places and places != {1}:
                 yield numbered
                 numbered, places = [], set()
-            numbered.append(Line(start, place, rest))
+            numbered.append(Line(start, end, place, rest))
             places.add(place)
-        elif line[:1].isspace() and (plain or numbered):
+            indent = depth
+        elif (above := plain or numbered) and _JUST_A_SCORE.match(line):
+            above[-1] = above[-1]._replace(text=f"{above[-1].text[:300]}, {rest}")
+            continue
+        elif above and depth > indent:
             continue  # a remark under an entry
-        elif marker or reader.labels.anywhere.match(rest.lstrip("*")) or re.match(r"\[\d+]", rest):
-            plain.append(Line(start, None, rest))
+        elif marker or reader.starts_entry(rest):
+            plain.append(Line(start, end, None, rest))
+            indent = depth
             continue
         if plain:
             yield plain
@@ -58,40 +72,68 @@ def list_lines(text: str, reader: NumberReader) -> Iterator[list[Line]]:
 
 
 def read_lines(lines: list[Line], reader: NumberReader) -> list[int]:
-    """The candidate numbers of one list, best first."""
-    read = [(line.place or 0, reader.read(line.text), line.text) for line in lines]
+    """Return the candidate numbers of one list, best first."""
+    # "2. 9, 8" is a tie, unless every line has two numbers: then the second may be a score.
+    tied = [_TIE.fullmatch(line.text.strip()) for line in lines]
+    read = [
+        (line.place or 0, reader.read(text), text)
+        for line, tie in zip(lines, tied, strict=True)
+        for text in (re.split("[,=]| and ", line.text) if tie and not all(tied) else [line.text])
+    ]
     places = [place for place, _, _ in read]
+    marked = list(map(reader.number, places))
     counts_up = all(one <= after for one, after in pairwise(places))
-    contradicted = sum(
-        0 < (n or 0) <= reader.size and n != reader.number(place) for place, n, _ in read
-    )
-    is_numbering = counts_up or (reader.reads_ids and max(places) <= len(places))
-    if not is_numbering and contradicted <= len(read) / 2:
-        return list(
-            map(reader.number, places)
-        )  # "4. Alien", "9. Emma": markers out of order are the ids
+    if reader.reads_ids:
+        is_numbering = max(places) <= len(places) or (counts_up and places[0] <= 1)
+    else:
+        is_numbering = counts_up
+    others = sum(n != reader.number(place) for place, n, _ in read if n and n <= reader.size)
+    if not is_numbering and others <= len(read) / 2:
+        return marked  # "4. Alien", "9. Emma": the markers are the candidates
     read.sort(key=lambda entry: entry[0])
     given = [(number, text) for _, number, text in read if number is not None]
     numbers = [number for number, _ in given]
-    # Only a walk through the candidates is in no order of its own.
-    return best_first(given) if numbers == sorted(numbers) else numbers
+    if any(places) and numbers != sorted(numbers):
+        return numbers  # its numbering outranks its scores
+    ranked = best_first(given)
+    # A verdict on each candidate in turn ranks nothing.
+    return [] if ranked == list(range(1, len(given) + 1)) and are_verdicts(lines) else ranked
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its offset. "1. a 2. b" counts as two; a table's ranks move to the front."""
-    rank_column = None
+def are_verdicts(lines: list[Line]) -> bool:
+    """Whether lines with no numbering speak of candidates, as in "[1] is off topic", "[2]: yes"."""
+    return lines[0].place is None and any(_VERDICT.match(line.text) for line in lines)
+
+
+def _split_lines(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield each line with its span. "1. a 2. b" is two lines, and a table's row is rewritten."""
+    header: list[str] = []
     for found in re.finditer(r"[^\n]++", text):
         line = found[0]
-        cells = [cell.strip(" *").lower() for cell in line.split("|")]
-        if len(cells) < 3:
-            rank_column = None
-        elif "rank" in cells:
-            rank_column = cells.index("rank")
-        elif rank_column is not None and rank_column < len(cells):
-            line = f"{cells.pop(rank_column)}. {' | '.join(filter(None, cells))}"
+        cells = [cell.strip(" *") for cell in line.strip("| ").split("|")] if "|" in line else []
+        if len(cells) < 2:
+            header = []
+        elif not header and not re.search(r"\d", line):
+            header = [cell.lower() for cell in cells]
+        elif len(cells) == len(header):
+            line = _table_row(header, cells)
         inline = _FIRST_INLINE.search(line, 0, 200)
         if inline and re.search(r" 2[.)] ", line):
             for part in _NEXT_INLINE.split(line[inline.start(1) :]):
-                yield found.start() + inline.start(1), part
+                yield found.start() + inline.start(1), found.end(), part
         elif line.strip():
-            yield found.start(), line
+            yield *found.span(), line
+
+
+def _table_row(header: list[str], cells: list[str]) -> str:
+    """Return a row as a line of a list, with its rank in front and its score named."""
+    rank = cells[header.index("rank")] if "rank" in header else None
+    scored = [bool(re.search(SCORE_WORD, name[:40])) for name in header]
+    rest = " | ".join(
+        f"score: {cell}" if is_score else cell
+        for name, cell, is_score in zip(header, cells, scored, strict=True)
+        if name != "rank"
+    )
+    if rank is not None:
+        return f"{rank}. {rest}"
+    return f"- {rest}" if re.search(r"\bid\b|item|candidate|doc", header[0]) else f"| {rest}"

@@ -39,11 +39,13 @@ class Titles:
         self._prefixes = {words[:end] for words in self._numbers for end in range(len(words) + 1)}
 
     def leading(self, text: str) -> list[int]:
-        """The candidates whose title the text starts with."""
-        words = list(islice(_WORD.finditer(text), _LONGEST_TITLE))
-        return self._match(text, words, 0)[0] if words else []
+        """Return the numbers of the candidates whose title the text starts with."""
+        if not (first := _WORD.search(text)) or (_plain(first[0]),) not in self._prefixes:
+            return []
+        return self._match(text, list(islice(_WORD.finditer(text), _LONGEST_TITLE)), 0)[0]
 
     def mentioned(self, text: str) -> Iterator[int]:
+        """Yield the numbers of the candidates whose titles the text holds, in order."""
         words = list(_WORD.finditer(text))
         start = 0
         while start < len(words):
@@ -51,7 +53,7 @@ class Titles:
             yield from numbers
 
     def _match(self, text: str, words: list[re.Match[str]], start: int) -> tuple[list[int], int]:
-        """The longest title that begins at this word, and the place of the word after it."""
+        """Return the candidates with the longest title that begins here, and where it ends."""
         numbers: list[int] = []
         phrase: _Words = ()
         end = start + 1
@@ -84,6 +86,7 @@ def _is_common_word(text: str, word: re.Match[str]) -> bool:
 
 
 def _title(item: Item) -> str:
+    """Return an item's `title`, or else its `name`, or else its first text."""
     shown = {key.lower(): value for key, value in item.items() if key not in HIDDEN_KEYS}
     texts = (value for value in shown.values() if isinstance(value, str))
     return str(shown.get("title") or shown.get("name") or next(texts, ""))[:1000]
@@ -98,7 +101,7 @@ def _words(title: str) -> _Words:
 
 
 def _short_forms(title: str) -> set[_Words]:
-    """ "Contender, The (2000)" is also "The Contender", and "Contender"."""
+    """Return other spellings: "Contender, The (2000)" is "The Contender" and "Contender"."""
     bare = _ASIDES.sub("", title).strip()
     forms = [bare, re.sub(r"(?i)^(the|an?) ", "", bare)]
     if trailing := _TRAILING_ARTICLE.fullmatch(bare):

@@ -85,3 +85,93 @@ def test_each_call_is_reported_once_with_the_reply_as_given(parse, reply, found,
     with collect_readings() as readings:
         parse(reply, problem_of(["b1", "b2"]))
     assert readings == [Reading(reply, found, unknown)]
+
+
+SHOP = ["b1", "b2", "b4", "b8", "b9", "b40"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I recommend b4, then b9, and finally b8.",
+        "The user would love b4, followed by b9 and b8.",
+        "The best is b4. The second best is b9. The third best is b8. I would not pick b1.",
+        "推荐b4、b9和b8。",
+        "b4 b9 b8",
+        "b4|b9|b8",
+        "`b4`, `b9`, `b8`",
+        "[b4] > [b9] = [b8]",
+        "[b4], [b9], [b8]",
+        "1. b4 2. b9 3. b8",
+        "1.b4\n2.b9\n3.b8",
+        "3. b8\n2. b9\n1. b4",
+        "1. Kettle (b4)\n2. Mug (SKU b9) - like b1\n3. Pot [id: b8]",
+        "1. 4K TV - b4\n2. PS5: b9\n3. Pot b8",
+        "1. b4 beats b2\n2. b9 is like b1\n3. b8",
+        "| Rank | Title | ID |\n|---|---|---|\n| 1 | x | b4 |\n| 2 | y | b9 |\n| 3 | z | b8 |",
+        "| ID | Score |\n|---|---|\n| b4 | 9 |\n| b8 | 2 |\n| b9 | 7 |",
+        "ranking:\n  - b4\n  - b9\n  - b8",
+        "ranking:\n  - id: b4\n    why: like b1\n  - id: b9\n    why: new\n  - id: b8",
+        "<ranking><id>b4</id><id>b9</id><id>b8</id></ranking>",
+        '{"b8": 0.1, "b4": 0.9, "b9": 0.5}',
+        '{"b4": 3, "b9": 2, "b8": 1}',
+        '{"1": "b4", "2": "b9", "3": "b8"}',
+        '{"b4": "a kettle", "b9": "a mug", "b8": "a pot"}',
+        '[{"why": "beats b2", "asin": "b4"}, {"why": "item 1", "asin": "b9"}, {"asin": "b8"}]',
+        '[{"id": "b4", "tags": ["hot", "new"]}, {"id": "b9", "tags": []}, {"id": "b8"}]',
+        '{"request_id": 7, "reason": "she has b1, b2", "ranking": ["b4", "b9", "b8"]}',
+        '{"recommended": ["b4", "b9", "b8"], "rejected": ["b2", "b1", "b40"]}',
+        '"[\\"b4\\",\\n\\"b9\\",\\n\\"b8\\"]"',
+        '["b4", "b9", "b4", "b8"]',
+        '["b4", "b9", "b8", "b',
+        '["b4", "b9", "b8',
+        'She bought h7 and b77 before, so: ["b4", "b9", "b8"]',
+        "Candidates: b1, b2, b4, b8, b9, b40\nRanking: b4, b9, b8",
+        "<think>b1, b2</think>b4, b9, b8",
+        "b4, b9, b8\n\nThe best is b4, which beats b2.",
+    ],
+)
+def test_ways_to_say_b4_b9_b8(reply):
+    assert read(reply, SHOP) == (["b4", "b9", "b8"], 0)
+
+
+@pytest.mark.parametrize(
+    ("reply", "ids", "ranking", "unknown"),
+    [
+        ("[3, 1, 2]", SHOP, [], 3),
+        ("[3, 1, 2]", [2, 3, 1], [3, 1, 2], 0),
+        ("[1, 2]", [20, 10], [], 2),
+        ("1. 30\n2. 10", [1, 2, 10, 30], [30, 10], 0),
+        ("1. Think hard\n2. Then rank", [2, 1], [], 0),
+        ("2. Then rank\n1. Think hard", [2, 1], [], 0),
+        ("17: Kettle\n42: Mug", [42, 17], [17, 42], 0),
+        ("1042 - Kettle\n20775 - Mug", [20775, 1042], [1042, 20775], 0),
+        ("1. 1042 Kettle\n2. 20775 Mug", [20775, 1042], [1042, 20775], 0),
+        ("1. Heat (1995) - id 6\n2. Up (2009) - id 70", [1995, 70, 6], [6, 70], 0),
+        ("I suggest 1042 at $129, a hit of 1995, and 777.", [129, 1995, 777, 1042], [1042, 777], 0),
+        ('[{"rank": 1, "movieId": 2}, {"rank": 2, "movieId": 1}]', [1, 2], [2, 1], 0),
+        (
+            '[{"price": 120, "article": 555}, {"price": 9, "article": 777}]',
+            [777, 555],
+            [555, 777],
+            0,
+        ),
+        ("[0, 2, 1]", [0, 1, 2], [0, 2, 1], 0),
+        ("b9", SHOP, ["b9"], 0),
+        ("kettle", ["mug", "kettle"], ["kettle"], 0),
+        ('["b9", "b4', SHOP, ["b9"], 0),
+        ('["B9", "b4"]', SHOP, ["b4"], 1),
+        ('["b9x", "xb9", "b4"]', SHOP, ["b4"], 2),
+        ("A good order is C, A, B.", ["A", "B", "C"], ["C", "A", "B"], 0),
+        ('["C++", "C#", "C"]', ["C", "C#", "C++"], ["C++", "C#", "C"], 0),
+        ('["a, b", "a", "[x]"]', ["a", "[x]", "a, b"], ["a, b", "a", "[x]"], 0),
+        ("/m/02 > /m/01", ["/m/01", "/m/02"], ["/m/02", "/m/01"], 0),
+        ("- a\\_2\n- a\\_1", ["a_1", "a_2"], ["a_2", "a_1"], 0),
+        ('[{"id": "rank", "rank": 2}, {"id": "id", "rank": 1}]', ["rank", "id"], ["id", "rank"], 0),
+        ("I cannot rank b1 or b2.", SHOP, [], 0),
+        ("What is b2?", SHOP, [], 0),
+        ("Sorry.", SHOP, [], 0),
+    ],
+)
+def test_other_readings(reply, ids, ranking, unknown):
+    assert read(reply, ids) == (ranking, unknown)
