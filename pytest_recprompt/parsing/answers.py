@@ -34,7 +34,7 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
         numbers = [number for number in written if 1 <= number <= len(problem.candidates)]
         return _report(reply, problem, numbers, len(written) - len(numbers))
     text = plain_symbols(unescape(without_thoughts(reply)))
-    if "3" in text or "1" in text:
+    if "3" in text or "1" in text:  # the pattern is slow, and needs one of them
         text = _PAPERS_EXAMPLE.sub("\n...\n", text)
     reader = NumberReader(problem)
     return _report(reply, problem, *pick_list(find_lists(text, reader), text, reader.size))

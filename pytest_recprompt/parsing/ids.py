@@ -19,6 +19,7 @@ _SHORT_NUMERAL = re.compile(r"0|[1-9][0-9]{0,7}")
 _LETTER = r"[^\W_\u2e80-\u9fff\uac00-\ud7af]"  # or digit; East Asian text sets no space by an id
 _COMMA = re.compile(r"""["'`]? ?[,>] ?["'`]?|\r?\n(?=[\w-]+\r?\n)""")
 _END_OF_ENTRY = re.compile(r"""["'`]?(?: ?[,>\]}\r\n]|\Z)""")
+# Where a candidate's id is "A" or "I", the English word is not it.
 _ARTICLE = re.compile(r"[AaI](?:'| (?!and |then |or |is |first)[a-z])")
 _ONE_WORD = re.compile(r"""(\w[^\s"'`*,()]*+)["'`*\\]*(?:\s*\Z| [-\u2013\u2014(]|(?<=:) )""")
 _ID_FIELD = re.compile(
@@ -78,7 +79,8 @@ class IdReader(NumberReader):
                 continue
             parts += [text[end:start].removesuffix("#"), f"#{self._code(name)}"]
             end = start + len(name)
-            parts += [" "] if text[end : end + 1].isalpha() or text.startswith("_", end) else []
+            if text[end : end + 1].isalpha() or text.startswith("_", end):
+                parts.append(" ")  # so that the code is a whole number
             next_entry = gap.end() if (gap := _COMMA.match(text, end)) else None
         return "".join([*parts, text[end:]])
 

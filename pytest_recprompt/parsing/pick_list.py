@@ -70,6 +70,7 @@ _BEST_FIRST = _pattern(
     r"|\b(?:worst|least)\b.{0,20}?\blast\b"
 )
 _WORST_FIRST = _pattern(r"\b(?:worst|least)\b.{0,30}?\bto (?:the )?(?:best|most)\b")
+_LETTER = _pattern(r"[^\W\d]")
 _IS_SPOKEN_OF = _pattern(r" (?:are|were)\b")
 _LABELS_CANDIDATES = _pattern(r"\A\W*(?:the |here are the )?candidates?(?: \w+){0,2}\W*\Z")
 
@@ -80,6 +81,7 @@ class _Lead(NamedTuple):
     is_stated: bool
     """It starts a line or follows a colon, and is not mentioned in passing."""
     is_final: bool
+    names_a_ranking: bool
     is_doubtful: bool
     """It is called something else than a ranking: an example, ratings, the rejected."""
     has_negative_word: bool
@@ -137,12 +139,16 @@ def _judge(found: FoundList, text: str, size: int) -> _Merits | None:
     # All the candidates in a new order are hardly ever anything but a ranking.
     if lead.is_doubtful and not (is_reordered and len(numbers) == size > 5):
         return None
-    # Lines 1, 2, 3... are most often a walk through the candidates on the way to the answer.
-    is_walk = found.form is Form.LINES and not is_reordered and not lead.is_final
+    # Remarks on 1, 2, 3... are most often a walk through the candidates on the way to the answer.
+    in_lines = found.form is Form.LINES
+    has_words = in_lines and bool(_LETTER.search(text, found.start, found.end))
+    is_walk = has_words and not (is_reordered or lead.is_final or lead.names_a_ranking)
     return _Merits(
         is_trusted=not lead.is_doubtful and not is_walk,
         is_list=len(numbers) > 2 or (len(numbers) == 2 and lead.is_stated),
-        is_reordered=is_reordered or lead.is_final,
+        is_reordered=is_reordered
+        or lead.is_final
+        or (in_lines and not is_walk and len(numbers) < size),
         is_stated=lead.is_stated and found.form is not Form.SENTENCE,
         is_bracketed=found.form is Form.BRACKETS,
         is_unqualified=not lead.has_negative_word and not _IS_SPOKEN_OF.match(text, found.end),
@@ -180,6 +186,7 @@ def _read_lead(before: str, form: Form) -> _Lead:
     return _Lead(
         is_stated=is_stated,
         is_final=is_stated and bool(FINAL.search(clause + "\n")),
+        names_a_ranking=bool(_NAMES_A_RANKING.search(clause)),
         is_doubtful=bool(is_rejected or is_other or _EXAMPLE.search(lead[-40:])),
         has_negative_word=bool(negative or other),
         is_worst_first=is_worst_first and form is not Form.PAIRS,

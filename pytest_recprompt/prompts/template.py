@@ -148,7 +148,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.filters["tojson"] = _to_json
         del self.filters["random"], self.globals["lipsum"]
 
-    def compile(self, source: Any, name: Any = None, filename: Any = None, *more: Any) -> Any:  # type: ignore[override]
+    def compile(self, source: Any, name: Any = None, filename: Any = None, *more: Any) -> Any:
         tree = _DotsAsKeys().visit(self.parse(source, name, filename))
         return super().compile(tree.set_environment(self), name, filename, *more)
 

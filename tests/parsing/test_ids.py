@@ -157,6 +157,8 @@ def test_ways_to_say_b4_b9_b8(reply):
             0,
         ),
         ("[0, 2, 1]", [0, 1, 2], [0, 2, 1], 0),
+        ("1. b1\n2. b2\n3. b4\n\nb2 and b4 are the best value.", SHOP, SHOP[:3], 0),
+        ("Top 3:\n- b1: new\n- b2: hot\n- b4: red\n\nb2 is a top seller.", SHOP, SHOP[:3], 0),
         ("b9", SHOP, ["b9"], 0),
         ("kettle", ["mug", "kettle"], ["kettle"], 0),
         ('["b9", "b4', SHOP, ["b9"], 0),

@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import jinja2
 import pytest
@@ -157,6 +158,12 @@ def test_the_name_and_the_options(tmp_path):
     assert made.fallback == "given"
     with pytest.raises(RecpromptError, match="parse= is a function"):
         prompt.from_file(path, parse="ids")
+
+
+def test_the_manuals_example(send):
+    page = (Path(__file__).parents[2] / "docs/prompts.md").read_text(encoding="utf-8")
+    [_, (_, text)] = send(page.split("```yaml\n")[1].split("```")[0], "prod.yaml")
+    assert text.endswith("ids.\nb2: Tom & Jerry's <café>\nb9: Mug\n")
 
 
 def test_jinja_and_yaml_are_imported_only_for_a_file():
