@@ -123,6 +123,7 @@ def test_the_loop_prints_what_the_page_shows(folder, shell):
 
 
 def test_the_snippets_run(project):
+    (project.path / "prod.yaml").write_text(dict(blocks("prompts.md"))["yaml"])
     pages = "prompts.md", "studies.md", "models.md"
     made, gates, models = (
         "".join(text for kind, text in blocks(page) if kind == "python") for page in pages
