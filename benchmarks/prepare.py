@@ -1,9 +1,14 @@
-"""Time and memory of `recprompt prepare yelp`, on generated files in Yelp's layout.
+"""Time and memory of `recprompt prepare`, on generated files.
 
-The largest is the size of the real download, so this needs 6 GB of disk. For comparison, pandas
-only loads the 1.5 GB file, which takes about 6 GB of memory.
+    python benchmarks/prepare.py yelp [ROWS]          # by default the real download's 7 million
+    python benchmarks/prepare.py impressions [ROWS]   # by default 10 million
+
+The first times three sizes in Yelp's layout, and pandas only loading the second, which takes about
+6 GB of memory. The second times an impression log beside as many Yelp reviews, and fails if it
+takes over twice the time or memory. With no argument both run, on up to 8 GB of disk.
 """
 
+import argparse
 import base64
 import json
 import os
@@ -12,10 +17,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 REVIEWS, USERS, BUSINESSES = 7_000_000, 2_000_000, 150_000
+IMPRESSIONS, SHOWN = 10_000_000, 20
 WORDS = "the food was good and we waited a long time for our table but staff were friendly "
 PANDAS = """
 import json, sys, pandas
@@ -46,7 +53,7 @@ def write_download(folder, share):
             print(json.dumps(row), file=file)
     text = WORDS * 15
     with (folder / "yelp_academic_dataset_review.json").open("w") as file:
-        for _ in range(int(REVIEWS * share) // 10_000):
+        for _ in range(round(REVIEWS * share) // 10_000):
             # Most users write a review or two, and a few write hundreds.
             who = (random.random(10_000) ** 3 * len(users)).astype(int)
             what = (random.random(10_000) ** 2 * len(businesses)).astype(int)
@@ -63,26 +70,88 @@ def write_download(folder, share):
     return sorted(folder.glob("*.json"))
 
 
+def write_impressions(folder, rows):
+    """Requests of 20 items each, four for each user on average, with 5% of the items clicked."""
+    random = np.random.default_rng(0)
+    users, items = make_ids(random, rows // SHOWN // 4), make_ids(random, rows // 50)
+    with (folder / "items.csv").open("w") as file:
+        file.write("item_id,title,brand,price\n")
+        file.writelines(
+            f'{item},"Kettle {n}, red",Acme,{n % 90}.5\n' for n, item in enumerate(items)
+        )
+    with (folder / "log.csv").open("w") as file:
+        file.write("request_id,user_id,timestamp,item_id,position,score,event,country,query\n")
+        for request in make_ids(random, rows // SHOWN):
+            user = int(random.random() ** 1.5 * len(users))
+            when = np.datetime64(int(random.integers(1.7e9, 1.71e9)), "s")
+            shown = random.choice(len(items), SHOWN, replace=False).tolist()
+            file.writelines(
+                f"{request},{users[user]},{when},{items[item]},{place},{1 / place:.4f},"
+                f"{'purchase' if luck < 0.01 else 'click' if luck < 0.05 else 'none'},"
+                f"C{user % 12},red kettle\n"
+                for place, (item, luck) in enumerate(
+                    zip(shown, random.random(SHOWN).tolist(), strict=True), 1
+                )
+            )
+    return [folder / "log.csv", folder / "items.csv"]
+
+
+class Usage(NamedTuple):
+    cpu: float
+    wall: float
+    gigabytes: float
+
+    def __str__(self):
+        return f"{self.cpu:6.1f} s of CPU {self.wall:6.1f} s {self.gigabytes:5.2f} GB of memory"
+
+
 def measure(*command):
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command[0]} failed")
-    return f"{time.perf_counter() - start:6.1f} s {usage.ru_maxrss / 1e6:5.2f} GB of memory"
+    cpu = usage.ru_utime + usage.ru_stime
+    return Usage(cpu, time.perf_counter() - start, usage.ru_maxrss / 1e6)
+
+
+def prepare(name, rows, files, *options):
+    os.sync()
+    command = [Path(sys.executable).with_name("recprompt"), "prepare", name, *files, *options]
+    usage = measure(*command, "-o", files[0].with_name("out.jsonl"))
+    print(f"{name:11} {rows:10,} rows, {files[0].stat().st_size / 1e9:.1f} GB: {usage}", flush=True)
+    return usage
+
+
+def time_yelp(rows, with_pandas=False):
+    with tempfile.TemporaryDirectory() as folder:
+        files = write_download(Path(folder), rows / REVIEWS)[::-1]
+        usage = prepare("yelp", rows, files)
+        if with_pandas:
+            print(f"{'json and pandas:':36}", measure(sys.executable, "-c", PANDAS, *files))
+        return usage
+
+
+def compare_impressions(rows):
+    options = ["--grades", "click=1,purchase=3", "--segment", "country", "--context", "query"]
+    with tempfile.TemporaryDirectory() as folder:
+        ours = prepare("impressions", rows, write_impressions(Path(folder), rows), *options)
+    ratios = [mine / yelp for mine, yelp in zip(ours, time_yelp(rows), strict=True)]
+    print("impressions / yelp: {:.2f} in CPU, {:.2f} in time, {:.2f} in memory".format(*ratios))
+    if max(ratios) > 2:
+        sys.exit("The target is at most 2.")
 
 
 def main():
-    recprompt = Path(sys.executable).with_name("recprompt")
-    for share in (0.1, 0.3, 1.0):
-        with tempfile.TemporaryDirectory() as folder:
-            files = write_download(Path(folder), share)
-            os.sync()
-            size = f"{REVIEWS * share:9,.0f} reviews, {files[1].stat().st_size / 1e9:.1f} GB:"
-            command = [recprompt, "prepare", "yelp", folder, "-o", Path(folder, "out.jsonl")]
-            print(size, "recprompt prepare", measure(*command), flush=True)
-            if share == 0.3:
-                print(size, "json and pandas  ", measure(sys.executable, "-c", PANDAS, *files))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("format", nargs="?", choices=["yelp", "impressions"])
+    parser.add_argument("rows", nargs="?", type=int)
+    arguments = parser.parse_args()
+    if arguments.format != "impressions":
+        for tenths in (1, 3, 10):
+            time_yelp((arguments.rows or REVIEWS) * tenths // 10, with_pandas=tenths == 3)
+    if arguments.format != "yelp":
+        compare_impressions(arguments.rows or IMPRESSIONS)
 
 
 if __name__ == "__main__":

@@ -6,14 +6,15 @@ import os
 import re
 import tempfile
 import uuid
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from pytest_recprompt.decoding import find_encoding
-from pytest_recprompt.errors import RecpromptError, check_format
+from pytest_recprompt.errors import RecpromptError, RecpromptWarning, check_format
+from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -23,6 +24,8 @@ _Record = TypeVar("_Record")
 MAX_FILE_BYTES = 2**30
 
 _LFS_POINTER = b"version https://git-lfs."
+# With other alphabets' code pages on offer, a catalogue of cafés comes out in Cyrillic.
+_CODE_PAGES = ["cp1252", "cp932", "gb18030", "cp949", "big5hkscs"]
 _PLAIN_NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,79}(?<!\.)")
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
@@ -37,20 +40,39 @@ def path_name(name: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A file in any usual encoding, with any line ends."""
+    """Return the text of a file in any usual encoding, with its line ends as newlines."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
-        with path.open("rb") as file:
-            refuse_lfs_pointer(path, file.read(len(_LFS_POINTER)))
-            file.seek(0)
-            encoding = find_encoding(file, path, "If that is wrong, save it as UTF-8.")
-        return path.read_text(encoding)
+        content = path.read_bytes()
+        refuse_lfs_pointer(path, content)
+        text = content.decode(detect_encoding(content, path, "If that is wrong, save it as UTF-8."))
     except OSError as error:
         raise RecpromptError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = len(error.object[: error.start + 1].splitlines())
         raise RecpromptError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def detect_encoding(content: bytes, where: object, remedy: str) -> str:
+    """Return a Unicode form, or chardet's guess, with a warning, if most lines are not UTF-8.
+
+    chardet would call UTF-8 with one bad line Windows-1252, and takes 0.2 s to load.
+    """
+    lines = [] if content.isascii() else [ln for ln in content.splitlines() if not ln.isascii()]
+    bad = [line for line in lines if line.decode(errors="ignore").encode() != line]
+    if (form := json.detect_encoding(content)) != "utf-8" or 2 * len(bad) <= len(lines):
+        return form
+    import chardet
+
+    rest = content[content.index(bad[0]) :]
+    if not (guess := chardet.detect(rest, include_encodings=_CODE_PAGES)["encoding"]):
+        raise RecpromptError(f"{where}: this is not a text file.")
+    example = re.findall(r"[ -~]{0,30}[^\0-\x7f].{0,30}|$", bad[0].decode(guess, "ignore"))[0]
+    message = f"{where} is not UTF-8. It was read as {guess}, giving {example!r}. {remedy}"
+    warnings.warn(printable(message), RecpromptWarning, stacklevel=1)
+    return guess
 
 
 def refuse_lfs_pointer(path: Path, content: bytes) -> None:

@@ -4,6 +4,9 @@ import csv
 import io
 import json
 import random
+import zipfile
+from datetime import datetime, timedelta
+from xml.sax.saxutils import escape
 
 from click.testing import CliRunner
 from project import read_lines
@@ -41,6 +44,36 @@ def as_json(rows, write=json.dumps):
 
 def records(names, rows):
     return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def as_workbook(**sheets):
+    """The least of an .xlsx file, with cells typed as Excel types them."""
+
+    def cell(value):
+        if isinstance(value, datetime):
+            return f'<c s="1"><v>{(value - datetime(1899, 12, 30)) / timedelta(days=1)}</v></c>'
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        return f'<c t="{"b" if isinstance(value, bool) else "n"}"><v>{value + 0}</v></c>'
+
+    kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    link = f'<Relationship Id="{{}}" Type="{kind}/{{}}" Target="{{}}"/>'.format
+    links = "".join(link(name, "worksheet", f"worksheets/{name}.xml") for name in sheets)
+    names = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    root = link("book", "officeDocument", "xl/workbook.xml")
+    files = {
+        "_rels/.rels": f"<Relationships>{root}</Relationships>",
+        "xl/workbook.xml": f'<workbook xmlns:r="{kind}"><sheets>{names}</sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
+        "xl/styles.xml": '<styleSheet><cellXfs><xf/><xf numFmtId="22"/></cellXfs></styleSheet>',
+    }
+    for name, rows in sheets.items():
+        data = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
+        files[f"xl/worksheets/{name}.xml"] = f"<worksheet><sheetData>{data}</sheetData></worksheet>"
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
 
 
 class Preparer:

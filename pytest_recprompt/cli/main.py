@@ -5,7 +5,6 @@ import warnings
 from typing import Any
 
 import click
-from tqdm import tqdm
 
 from pytest_recprompt.cli.init import init
 from pytest_recprompt.cli.prepare import prepare
@@ -19,7 +18,8 @@ class _BadInput(click.ClickException):
 
 
 def _show_warning(message: object, *_: object, **__: object) -> None:
-    tqdm.write(f"Warning: {printable(message)}", sys.stderr)  # above the progress bar, if any
+    # rich redirects sys.stderr while it shows a bar, and prints this above it.
+    print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
 class _Commands(click.Group):

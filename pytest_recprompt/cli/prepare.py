@@ -67,6 +67,7 @@ def prepare(
     item_word: str | None,
     domain: str | None,
     encoding: str | None,
+    separator: str | None,
     events: Path | None,
     **options: Any,
 ) -> None:
@@ -95,13 +96,14 @@ def prepare(
     if protocol.light[1] >= protocol.heavy[0]:
         raise RecpromptError("--light must end below where --heavy starts.")
 
-    _check_output(output, [*paths, *filter(None, [events])])
+    _check_output(output, paths)
     drawn: Sample | RequestSample
-    with open_workspace(encoding) as work, show_progress(work):
-        files = find_files(work, paths, reader.parts)
-        _check_output(output, [file.path for file in files])
-        if events:
-            read = partial(read, events=find_files(work, [events], reader.parts[:1])[0])
+    with open_workspace(encoding, separator) as work, show_progress(work):
+        files = find_files(work, paths, reader.inputs, without=[events] if events else [])
+        history = find_files(work, [events], reader.inputs[:1], without=paths) if events else []
+        _check_output(output, [p.path for file in files + history for p in file.parts or [file]])
+        if history:
+            read = partial(read, events=history[0])
         source = read(work, *files)
         if isinstance(source, Impressions):
             drawn = sample_requests(work, source, protocol, spelling)

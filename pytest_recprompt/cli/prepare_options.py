@@ -20,6 +20,8 @@ IMPRESSIONS_ONLY = (
 )
 NOT_FOR_IMPRESSIONS = ("light", "heavy", "cut_light", "min_rating", "negatives")
 
+_SEPARATOR_NAMES = {"space": " ", "tab": "\t", "\\t": "\t", "\\x01": "\x01", "\\001": "\x01"}
+
 ROLES = {
     "user": "of users' ids",
     "item": "of items' ids in the log",
@@ -59,6 +61,15 @@ def _grades(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
             raise click.BadParameter(f"{found[1]!r} is given twice.")
         grades[found[1]] = int(found[2])
     return grades
+
+
+def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    text = _SEPARATOR_NAMES.get(text.lower(), text)
+    if not re.fullmatch(r'[^"\w\r\n\ud800-\udfff]+', text) or len(text.encode()) > 4:
+        raise click.BadParameter("give one to four signs, or space or tab.")
+    return text
 
 
 def _finite(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
@@ -157,6 +168,11 @@ _OPTIONS = [
         help="For dates like 01/02/2024.",
     ),
     click.option("--time-format", help="As for strptime, or 'number', for times in any one unit."),
+    click.option(
+        "--separator",
+        callback=_separator,
+        help="Between a CSV file's columns, if it is not a comma, a semicolon, a tab or a bar.",
+    ),
     click.option("--encoding", callback=_encoding, help="Of text files that are not UTF-8."),
     *(
         click.option(f"--{role}-column", metavar="NAME", help=f"The column {holding}.")

@@ -9,14 +9,16 @@ from itertools import islice
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.text import listed
 
-_LINES_SEARCHED = 50
+LINES_SEARCHED = 50
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column to look for, by the names that it may have."""
+
     role: str
     patterns: Sequence[str]
-    """Its names as `plain` spells them, the surest first."""
+    """Its names as `plain` spells them, the likeliest first."""
     flag: str | None = None
     required: bool = True
     asked: str | None = None
@@ -25,7 +27,7 @@ class Column:
     """What to do if the table has no such column."""
 
     def matches(self, names: Sequence[str]) -> list[int]:
-        """The places of the names that fit the surest pattern that any fits."""
+        """Return the places of the names that fit the earliest pattern that any name fits."""
         spelt = [plain(name) for name in names]
         for pattern in self.patterns:
             if places := [place for place, name in enumerate(spelt) if re.fullmatch(pattern, name)]:
@@ -41,7 +43,9 @@ class Column:
         if self.required and not places:
             found = f"It has {listed(names)}." if any(names) else "It has no header."
             lacking = f"column named {self.asked!r}" if self.asked else f"{self.role} column"
-            if self.without:
+            if len(names) == 1:
+                remedy = " If that is several columns, say what is between them with --separator."
+            elif self.without:
                 remedy += f" {self.without}"
             raise RecpromptError(f"{where}: there is no {lacking}. {found}{remedy}")
         return places[0] if places else None
@@ -52,12 +56,12 @@ def named(name: str, required: bool = True) -> Column:
 
 
 def untyped(name: str) -> str:
-    """Without the type that RecBole adds, as in item_id:token."""
+    """Return a name without the type that RecBole adds, as in item_id:token."""
     return re.sub(r":(token|float)(_seq)?$", "", name.strip().lower())
 
 
 def plain(name: str) -> str:
-    """A name whatever its letter case, spacing and punctuation."""
+    """Return a name in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", untyped(name))
 
 
@@ -68,16 +72,24 @@ class Header:
     names: list[str]
 
 
-def find_header(lines: Iterable[str], columns: Sequence[Column]) -> Header:
-    """The first of the lines that name the most columns. Above it may stand a title."""
+def columns_named(names: Sequence[str], columns: Sequence[Column]) -> int:
+    """Return how many of the columns a row names."""
+    return sum(bool(column.matches(names)) for column in columns)
+
+
+def find_header(
+    lines: Iterable[str], columns: Sequence[Column], delimiters: Sequence[str]
+) -> Header:
+    """Return the first of the lines that name the most columns. A title may stand above it."""
     headers = [
-        Header(number, delimiter, [name.strip() for name in names])
-        for number, line in enumerate(islice(lines, _LINES_SEARCHED), 1)
-        for delimiter in ",;\t|"
-        for names in csv.reader([line[:100_000].rstrip("\r\n")], delimiter=delimiter)
+        Header(number, delimiter, [name.strip().replace("\0", delimiter) for name in names])
+        for number, line in enumerate(islice(lines, LINES_SEARCHED), 1)
+        for delimiter in delimiters
+        # The csv module takes a delimiter of one character only.
+        for names in csv.reader([line.rstrip("\r\n").replace(delimiter, "\0")], delimiter="\0")
     ]
 
     def fit(header: Header) -> tuple[int, bool]:
-        return sum(bool(column.matches(header.names)) for column in columns), len(header.names) > 1
+        return columns_named(header.names, columns), len(header.names) > 1
 
     return max(headers, key=fit, default=Header(0, ",", []))

@@ -50,7 +50,7 @@ def test_the_header_and_the_user_type_are_optional_and_ids_may_be_numbers(read):
     assert (case.problem.item, case.problem.domain) == ("item", "item")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n  \n"])
 def test_as_editors_save_it(read, encoding, end):
     odd = json.dumps(problem(2) | {"context": "é\u2028"}, ensure_ascii=False)
@@ -59,10 +59,30 @@ def test_as_editors_save_it(read, encoding, end):
     )
 
 
-def test_a_windows_encoding_is_read_with_a_warning(read):
-    text = json.dumps(problem(2) | {"context": "Café"}, ensure_ascii=False)
-    with pytest.warns(RecpromptWarning, match="not UTF-8.*Café"):
-        assert read(text, "cp1252") == read(text)
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "Café"),
+        ("cp932", "東京で買った新しい電気ケトルです"),
+        ("gb18030", "我们在北京买的新电热水壶"),
+        ("cp949", "서울에서 산 새로운 전기 주전자입니다"),
+        ("big5", "我們在臺北買的新電熱水壺"),
+    ],
+)
+def test_a_code_page_is_read_with_a_warning(read, encoding, words):
+    late = json.dumps(problem(2) | {"context": words}, ensure_ascii=False)
+    text = f"{line(context='x' * 300_000)}\n{late}"
+    with pytest.warns(RecpromptWarning, match=f"not UTF-8.*{words}"):
+        assert read(text, encoding) == read(text)
+
+
+@pytest.mark.parametrize("bad", [0, 1])
+def test_a_windows_line_in_utf_8_is_named(tmp_path, bad):
+    lines = [json.dumps(problem(n) | {"context": "Café"}, ensure_ascii=False) for n in range(2)]
+    saved = (text.encode("cp1252" if n == bad else "utf-8") for n, text in enumerate(lines))
+    (tmp_path / "d.jsonl").write_bytes(b"\r\n".join(saved))
+    with pytest.raises(RecpromptError, match=f"d.jsonl:{bad + 1}: this is not UTF-8"):
+        read_dataset(tmp_path / "d.jsonl")
 
 
 @pytest.mark.parametrize(
@@ -207,3 +227,9 @@ def test_a_dataset_in_memory_is_the_same_as_its_file(read):
 def test_format_1_is_written_where_it_says_everything(tmp_path, changes, format):
     write_dataset(tmp_path / "d.jsonl", {}, [problem(1) | changes])
     assert json.loads((tmp_path / "d.jsonl").read_text().split("\n")[0]) == {"format": format}
+
+
+def test_what_could_not_be_read_is_not_written(tmp_path):
+    with pytest.raises(RecpromptError, match="not written: line 3: user 'u001' is repeated"):
+        write_dataset(tmp_path / "d.jsonl", {}, [problem(1)] * 2)
+    assert not any(tmp_path.iterdir())

@@ -106,7 +106,7 @@ def nested(depth):
         (b"<?xml version='1.0'?><Error/>", "a web page or an error page"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         (pickle.dumps(LOG), "this is a pickle"),
-        (zipped({"xl/workbook.xml": b""}), "this is a spreadsheet"),
+        (b"\xd0\xcf\x11\xe0", "this spreadsheet is old or has a password"),
         (b"", "the file is empty"),
         (RATINGS, "one file of two"),
         (zipped({"ratings.csv": RATINGS}), "holds no file like movies.csv"),
@@ -152,6 +152,6 @@ def test_progress_on_a_terminal_and_ctrl_c(prepare, ctrl_c):
         process.send_signal(signal.SIGINT)
     shown += os.read(screen, 2**16)
     os.close(screen)
-    assert b"% |" in shown
+    assert b"%" in shown
     assert shown.rstrip().endswith(b"Aborted!"), shown
     assert (prepare.out.exists(), [*scratch.iterdir()]) == (False, [scratch / "keep"])

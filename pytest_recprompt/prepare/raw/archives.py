@@ -25,13 +25,14 @@ _Members = Iterator[tuple[str, Callable[[], IO[bytes] | None]]]
 
 
 def is_archive(file: RawFile) -> bool:
-    return file.head.startswith(b"PK\x03\x04") or file.head[257:262] == b"ustar"
+    is_zip = file.head.startswith(b"PK\x03\x04")
+    return not file.is_workbook if is_zip else file.head[257:262] == b"ustar"
 
 
 def unpack(
     work: Workspace, archive: RawFile, is_wanted: Callable[[str], bool], depth: int = 1
 ) -> list[RawFile]:
-    """The wanted files, those in nested archives too."""
+    """Return the wanted files, those in nested archives too."""
     if depth > _MAX_DEPTH:
         raise RecpromptError(f"{archive}: archives are nested over the limit of {_MAX_DEPTH} deep.")
     files: list[RawFile] = []
@@ -42,7 +43,7 @@ def unpack(
         for member, open_member in members:
             name = PurePosixPath(member.replace("\\", "/")).name
             is_nested = name.lower().endswith(ARCHIVE_ENDINGS)
-            if name.startswith(".") or not (is_nested or is_wanted(name)):
+            if name.startswith((".", "~$")) or not (is_nested or is_wanted(name)):
                 continue
             if content := open_member():
                 file = RawFile(f"{archive}/{member}", work.scratch_file())
@@ -59,8 +60,6 @@ def unpack(
 
 def _in_zip(packed: BufferedIOBase, file: RawFile) -> _Members:
     with zipfile.ZipFile(packed) as archive:
-        if "xl/workbook.xml" in archive.namelist():
-            raise RecpromptError(f"{file}: this is a spreadsheet. Save it as CSV.")
 
         def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
             try:

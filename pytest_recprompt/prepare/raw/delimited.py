@@ -2,10 +2,12 @@
 
 import io
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.prepare.columns import Column, Header, find_header
 from pytest_recprompt.prepare.raw.file import MAX_LINE, RawFile
 from pytest_recprompt.prepare.raw.table import Table
@@ -17,31 +19,41 @@ _ESCAPED_QUOTES = """quote = '"', escape = '\\'"""
 _NO_QUOTES = "quote = '', escape = ''"
 
 
-def open_csv(work: Workspace, file: RawFile, columns: Sequence[Column]) -> Table:
-    """A file whose header names some of the columns."""
-    encoding = file.find_encoding(work)
+def open_csv(
+    work: Workspace, file: RawFile, columns: Sequence[Column], is_ours: bool = False
+) -> Table:
+    """Return the table of a file whose header names some of the columns.
+
+    `is_ours` is for a file that we wrote, in UTF-8 with commas.
+    """
+    encoding = "utf-8" if is_ours else file.find_encoding(work)
+    delimiters = [","] if is_ours else [*filter(None, [work.separator]), *",;\t|"]
     with file.open_text(work, encoding) as text:
-        header = find_header(iter(partial(text.readline, 100_000), ""), columns)
+        header = find_header(iter(partial(text.readline, 100_000), ""), columns, delimiters)
     if header.line > 1:
         skipped = count(header.line - 1, "line")
         work.notes.append(f"{file.short_name}: skipped {skipped} above the header")
-    quoting = [_DOUBLED_QUOTES, _ESCAPED_QUOTES] + [_NO_QUOTES] * (header.delimiter == "\t")
-    return _open(work, file, encoding, header, quoting)
+    quoting = [_DOUBLED_QUOTES, _ESCAPED_QUOTES] + [_NO_QUOTES] * (header.delimiter in "\t ")
+    table, copy, has_quotes = _open(work, file, encoding, header, quoting)
+    if has_quotes and not is_ours:
+        _warn_of_stray_quotes(table, copy, header)
+    return table
 
 
-def open_bare(work: Workspace, file: RawFile, delimiter: str, width: int) -> Table:
-    """A file with no header, in which a quotation mark is just text."""
+def open_headerless_file(work: Workspace, file: RawFile, delimiter: str, width: int) -> Table:
     header = Header(0, delimiter, [""] * width)
-    return _open(work, file, file.find_encoding(work), header, [_NO_QUOTES])
+    return _open(work, file, file.find_encoding(work), header, [_NO_QUOTES])[0]
 
 
 def _open(
     work: Workspace, file: RawFile, encoding: str, header: Header, quoting: Sequence[str]
-) -> Table:
+) -> tuple[Table, Path, bool]:
+    """Return the table, the copy that it reads, and whether that has a quotation mark."""
     # DuckDB's strict reader refuses mixed line ends and rows of spaces, and its lenient one and
     # its sniffer can skip rows in silence. So it reads a tidy copy, with the same line numbers.
     copy = RawFile(file.name, work.scratch_file())
     blank_rows = re.compile(rf'\n(?:[ \t{re.escape(header.delimiter)}]|"")++(?=\n|\Z)')
+    has_quotes = False
     with file.open_text(work, encoding) as text, copy.path.open("wb") as tidy:
         for _ in range(header.line):
             text.readline(MAX_LINE)
@@ -49,6 +61,7 @@ def _open(
         for block in _whole_lines(text, file):
             tidy.write(blank_rows.sub("\n", "\n" + block)[1:].encode())
             file.check_growth(tidy.tell())
+            has_quotes = has_quotes or '"' in block
 
     types = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(header.names)))
     readings = (
@@ -57,7 +70,48 @@ def _open(
             max_line_size = {MAX_LINE}, buffer_size = {2 * MAX_LINE})"""
         for quotes in quoting
     )
-    return Table(work, file, "CSV", header.names, next(readings), lambda _: next(readings, None))
+    table = Table(work, file, "CSV", header.names, next(readings), lambda _: next(readings, None))
+    return table, copy.path, has_quotes
+
+
+def _warn_of_stray_quotes(table: Table, copy: Path, header: Header) -> None:
+    """Warn of a quoted cell whose lines have just the delimiters that whole rows would have."""
+    if (gaps := len(header.names) - 1) < 1:
+        return
+    delimiter = quoted(header.delimiter)
+    # In prose a space follows each comma, so a review with the right number of them is no row.
+    is_spaced = f"{header.delimiter} " in table.file.start.partition("\n")[0]
+    cells = [f"c{place}" for place in range(len(header.names))]
+    breaks = [f"contains({cell}, chr(10))" for cell in cells]
+    table.trim = False
+    table.scan(
+        {"cells": f"[{', '.join(cells)}]", "has_break": " OR ".join(breaks)},
+        f"""
+        CREATE OR REPLACE TABLE swallowed AS
+        SELECT cell, len(gaps) - 1 AS rows FROM (
+            SELECT cell, place, [len(split(line, {delimiter})) - 1
+                FOR line IN regexp_split_to_array(cell, '\\n+')] AS gaps
+            FROM (SELECT unnest(cells) AS cell, generate_subscripts(cells, 1) - 1 AS place
+                  FROM raw WHERE has_break)
+            WHERE {is_spaced} OR contains(replace(cell, {delimiter} || ' ', ''), {delimiter})
+        ) WHERE gaps[1] = {gaps} - place AND gaps[-1] = place
+            AND list_sum(gaps) = {gaps} * (len(gaps) - 1)
+        """,
+    )
+    table.trim = True
+    cell, rows = table.work.row("SELECT arg_max(cell, (rows, cell)), sum(rows) FROM swallowed")
+    if cell:
+        start = cell.partition("\n")[0]
+        with copy.open(encoding="utf-8") as lines:
+            numbers = (n for n, line in enumerate(lines, 1) if line.endswith(f'"{start}\n'))
+            where = f"{table.file}:{number}" if (number := next(numbers, 0)) else table.file
+        warnings.warn(
+            f"{where}: a quotation mark opens a cell at {start[:40]!r}, and is closed only on a "
+            f"later line. It swallows what looks like {count(rows, 'row')}. "
+            "If so, remove the stray marks, or double them inside a quoted cell.",
+            RecpromptWarning,
+            stacklevel=1,
+        )
 
 
 def _whole_lines(text: io.TextIOWrapper, file: RawFile) -> Iterator[str]:

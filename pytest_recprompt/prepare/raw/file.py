@@ -9,13 +9,14 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
-from pytest_recprompt.decoding import find_encoding
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import detect_encoding
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 
 MAX_LINE = 16 * 2**20
@@ -30,7 +31,7 @@ _NOT_DATA = {
         f"this is a web page or an error page, not the data. {DOWNLOAD_AGAIN}"
     ),
     rb"\x80[\x02-\x05]": "this is a pickle, which could run code. Export it as CSV or Parquet.",
-    rb"\xd0\xcf\x11\xe0": "this is a spreadsheet. Save it as CSV.",
+    rb"\xd0\xcf\x11\xe0": "this spreadsheet is old or has a password. Save it as .xlsx or CSV.",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!": (
         "only gzip, zip and tar are unpacked here. Unpack this file first."
     ),
@@ -42,13 +43,15 @@ class RawFile:
     name: str
     """As the user knows it: download.zip/ratings.csv."""
     path: Path
+    parts: tuple["RawFile", ...] = ()
+    """A folder's files, if they are one table. `path` is then the first of them."""
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def short_name(self) -> str:
-        return Path(self.name).name
+        return Path(self.name).name or self.name
 
     @property
     def sql_path(self) -> str:
@@ -59,6 +62,13 @@ class RawFile:
         # Not by name: browsers unpack a download and leave it called .gz.
         with self.path.open("rb") as file:
             return file.read(2) == b"\x1f\x8b"
+
+    @cached_property
+    def is_workbook(self) -> bool:
+        if not self.head.startswith(b"PK\x03\x04"):
+            return False
+        with self.open() as file, zipfile.ZipFile(file) as archive:
+            return "xl/workbook.xml" in archive.namelist()
 
     @cached_property
     def head(self) -> bytes:
@@ -90,12 +100,24 @@ class RawFile:
                 yield io.TextIOWrapper(file, encoding)  # type: ignore[arg-type]
         except UnicodeError:
             raise RecpromptError(
-                f"{self}: this is not {encoding} text throughout. Give the right --encoding."
+                f"{self}{self._bad_line(encoding)}: this is not {encoding.removesuffix('-sig')} "
+                "text. Save the whole file as UTF-8, or give the right --encoding."
             ) from None
 
+    def _bad_line(self, encoding: str) -> str:
+        with self.open() as file, suppress(UnicodeError):
+            text = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[arg-type]
+            for number, line in enumerate(text, 1):
+                if re.search("[\udc80-\udcff]", line):
+                    return f":{number}"
+        return ""
+
     def find_encoding(self, work: Workspace) -> str:
-        with self.open(work, "Checking") as file:
-            found = work.encoding or find_encoding(file, self, "If that is wrong, give --encoding.")
+        if not (found := work.encoding):
+            with self.open(work, "Checking") as file:
+                blocks = iter(lambda: file.read(2**20) + file.readline(MAX_LINE), b"")
+                sample = [next(blocks, b""), *islice((b for b in blocks if not b.isascii()), 3)]
+            found = detect_encoding(b"".join(sample), self, "If that is wrong, give --encoding.")
         return "utf-8-sig" if found == "utf-8" else found
 
     def check_is_data(self) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,23 +28,9 @@ def is_parquet(file: RawFile) -> bool:
     return file.head.startswith(b"PAR1")
 
 
-def open_json(
-    work: Workspace, file: RawFile, roles: Mapping[str, Sequence[str]]
-) -> tuple[Table, dict[str, str]]:
-    """A file in UTF-8, read where it lies, and for each role the first of its keys that is set."""
-    if not is_json(file):
-        raise RecpromptError(f"{file}: expected JSON objects, but it starts {file.start[:40]!r}.")
-    keys = [key for choices in roles.values() for key in choices]
-    columns = {
-        role: f"coalesce({', '.join(f'c{keys.index(key)}' for key in choices)})"
-        for role, choices in roles.items()
-    }
-    table = _open_keys(work, file, keys)
-    table.trim = False
-    return table, columns
+def open_json_keys(work: Workspace, file: RawFile, keys: Sequence[str]) -> Table:
+    """Return these keys of a file in UTF-8, which is read in place."""
 
-
-def _open_keys(work: Workspace, file: RawFile, keys: Sequence[str]) -> Table:
     def reading(source: RawFile) -> str:
         types = ", ".join(f"{quoted(key)}: 'VARCHAR'" for key in keys)
         columns = ", ".join(f"c{place}" for place in range(len(keys)))
@@ -55,7 +41,7 @@ def _open_keys(work: Workspace, file: RawFile, keys: Sequence[str]) -> Table:
 
 
 def open_any_json(work: Workspace, file: RawFile) -> Table:
-    """Every key of a file in any encoding."""
+    """Return every key of a file in any encoding."""
     if (encoding := file.find_encoding(work)) != "utf-8-sig":
         copy = RawFile(file.name, work.scratch_file())
         with file.open_text(work, encoding) as text, copy.path.open("wb") as utf8:
@@ -74,7 +60,7 @@ def open_any_json(work: Workspace, file: RawFile) -> Table:
     [(key, spellings)] = Counter(key.lower() for key in keys).most_common(1)
     if spellings > 1:
         raise RecpromptError(f"{file}: the key {key!r} is written in more than one letter case.")
-    return _open_keys(work, file, keys)
+    return open_json_keys(work, file, keys)
 
 
 def open_parquet(work: Workspace, file: RawFile) -> Table:
@@ -91,7 +77,7 @@ def open_parquet(work: Workspace, file: RawFile) -> Table:
 
 
 def parse_literal(text: str) -> Any:
-    """A value in JSON, or as Python prints it. Nothing is run. Raises ValueError."""
+    """Return the value of JSON or a Python literal, or raise ValueError. Nothing is run."""
     try:
         try:
             return json.loads(text)
@@ -124,7 +110,7 @@ def _json_table(
 
 
 def _rewritten(work: Workspace, file: RawFile, keys: Sequence[str]) -> RawFile:
-    """The lines as Python reads them, in JSON that DuckDB accepts."""
+    """Return a copy whose lines, as Python reads them, are JSON that DuckDB accepts."""
     copy = RawFile(file.name, work.scratch_file())
     with file.open_text(work, "utf-8-sig") as text, copy.path.open("wb") as mended:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE), ""), 1):

@@ -21,7 +21,9 @@ class Workspace:
     db: duckdb.DuckDBPyConnection
     folder: Path
     encoding: str | None = None
-    """Of the text files, if the user gave one."""
+    """The encoding of text files, if the user gave one."""
+    separator: str | None = None
+    """The separator of CSV files, if the user gave one."""
     notes: list[str] = field(default_factory=list)
     """How the files were read, for the summary."""
     step: str = "Looking for the files"
@@ -41,10 +43,12 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(encoding: str | None = None) -> Iterator[Workspace]:
+def open_workspace(
+    encoding: str | None = None, separator: str | None = None
+) -> Iterator[Workspace]:
     try:
         with tempfile.TemporaryDirectory(prefix="recprompt-") as folder, _connect(folder) as db:
-            yield Workspace(db, Path(folder), encoding)
+            yield Workspace(db, Path(folder), encoding, separator)
     except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise RecpromptError(
             f"{str(error).splitlines()[0]}\nScratch files go to {tempfile.gettempdir()}. "
@@ -77,6 +81,6 @@ def _connect(folder: str) -> duckdb.DuckDBPyConnection:
     return db
 
 
-def quoted(text: str, mark: str = "'") -> str:
-    """Text as an SQL string, or with mark='"' as a name. Views and macros take no parameters."""
-    return mark + text.replace(mark, mark * 2) + mark
+def quoted(text: str) -> str:
+    """Return text as an SQL string. Views and macros take no parameters."""
+    return "'" + text.replace("'", "''") + "'"

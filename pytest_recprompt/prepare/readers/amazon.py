@@ -3,15 +3,15 @@
 import re
 
 from pytest_recprompt.prepare.cleaning import flatten, value_of
-from pytest_recprompt.prepare.raw.downloads import Part
+from pytest_recprompt.prepare.raw.downloads import Input
 from pytest_recprompt.prepare.raw.file import RawFile
-from pytest_recprompt.prepare.raw.records import open_json
+from pytest_recprompt.prepare.raw.formats import open_records
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.source import Field, Source
 
-PARTS = (
-    Part("Books_5.json.gz", r"(?!meta_).+\.jsonl?"),
-    Part("meta_Books.json.gz", r"meta_.+\.jsonl?"),
+INPUTS = (
+    Input("Books_5.json.gz", r"(?!meta_).+\.jsonl?"),
+    Input("meta_Books.json.gz", r"meta_.+\.jsonl?"),
 )
 
 _PAPER_DOMAINS = {
@@ -37,8 +37,8 @@ _ITEM_KEYS = {
 
 
 def read(work: Workspace, reviews: RawFile, items: RawFile) -> Source:
-    log, review = open_json(work, reviews, _REVIEW_KEYS)
-    catalogue, item = open_json(work, items, _ITEM_KEYS)
+    log, review = open_records(work, reviews, _REVIEW_KEYS)
+    catalogue, item = open_records(work, items, _ITEM_KEYS)
     # Where the 2018 crawl missed a page's title, it kept a piece of the page's script.
     title = f"if(contains({item['title']}, '.getTime('), NULL, {item['title']})"
     return Source(

@@ -25,7 +25,7 @@ from pytest_recprompt.prepare.readers.table import (
 from pytest_recprompt.prepare.source import Impressions, text_list
 from pytest_recprompt.text import listed
 
-PARTS = log_and_items("items|products|catalog|catalogue|movies|books|articles|news")
+INPUTS = log_and_items("items|products|catalog|catalogue|movies|books|articles|news")
 
 
 def read(

@@ -4,15 +4,15 @@ import re
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.cleaning import clean
-from pytest_recprompt.prepare.raw.delimited import open_bare
-from pytest_recprompt.prepare.raw.downloads import Part
+from pytest_recprompt.prepare.raw.downloads import Input
 from pytest_recprompt.prepare.raw.file import RawFile
+from pytest_recprompt.prepare.raw.formats import open_headerless
 from pytest_recprompt.prepare.raw.table import Rows, Table
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.source import Field, Impressions, Source, text_list
 from pytest_recprompt.text import count
 
-PARTS = (Part("behaviors.tsv", r"behaviors\.tsv"), Part("news.tsv", r"news\.tsv"))
+INPUTS = (Input("behaviors.tsv", r"behaviors\.tsv"), Input("news.tsv", r"news\.tsv"))
 
 # A history has an order but no times, and comes before all of its user's impressions.
 _CLICKS = r"""
@@ -91,12 +91,12 @@ def _derived(work: Workspace, behaviors: RawFile, query: str) -> Table:
 
 def _catalogue(work: Workspace, news: RawFile) -> Rows:
     # id, category, subcategory, title, abstract, URL and two lists of entities
-    return open_bare(work, news, "\t", 8).select(id="c0", title="c3")
+    return open_headerless(work, news, "\t", 8).select(id="c0", title="c3")
 
 
 def _load_impressions(work: Workspace, behaviors: RawFile) -> None:
     time = "epoch(try_strptime(c2, ['%m/%d/%Y %I:%M:%S %p', '%m/%d/%Y %H:%M:%S']))"
-    open_bare(work, behaviors, "\t", 5).scan(
+    open_headerless(work, behaviors, "\t", 5).scan(
         {"id": "c0", "user": "c1", "time": time, "history": "c3", "offer": "c4"},
         "CREATE TABLE impressions AS FROM raw",
     )

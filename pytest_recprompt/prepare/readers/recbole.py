@@ -1,5 +1,5 @@
 """RecBole's atomic files. Their columns vary by dataset, so the `table` reader finds them."""
 
-from pytest_recprompt.prepare.raw.downloads import Part
+from pytest_recprompt.prepare.raw.downloads import Input
 
-PARTS = (Part("name.inter", r".+\.inter"), Part("name.item", r".+\.item"))
+INPUTS = (Input("name.inter", r".+\.inter"), Input("name.item", r".+\.item"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.columns import Column, named, plain, untyped
-from pytest_recprompt.prepare.raw.downloads import Part
+from pytest_recprompt.prepare.raw.downloads import TABLE_ENDING, Input
 from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.formats import open_table
 from pytest_recprompt.prepare.raw.table import Rows, Table
@@ -17,18 +17,16 @@ from pytest_recprompt.prepare.readers import usual_names as usual
 from pytest_recprompt.prepare.source import Field, Source
 from pytest_recprompt.text import listed
 
-_ENDING = r"\.(csv|tsv|jsonl?|ndjson|parquet)"
 
-
-def log_and_items(words: str) -> tuple[Part, Part]:
+def log_and_items(words: str) -> tuple[Input, Input]:
     """Return the two inputs. The items file is the one whose name ends in one of the words."""
     return (
-        Part("log.csv", rf"(?!.*({words})\.).+{_ENDING}"),
-        Part("items.csv", f".*({words}){_ENDING}", required=False),
+        Input("log.csv", rf"(?!.*({words})\.).+{TABLE_ENDING}", in_parts=True),
+        Input("items.csv", f".*({words}){TABLE_ENDING}", required=False, in_parts=True),
     )
 
 
-PARTS = log_and_items("items|products|catalog|catalogue|movies|books|articles")
+INPUTS = log_and_items("items|products|catalog|catalogue|movies|books|articles")
 
 
 @dataclass(frozen=True)

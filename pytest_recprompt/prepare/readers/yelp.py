@@ -3,15 +3,15 @@
 from functools import lru_cache
 
 from pytest_recprompt.prepare.cleaning import flatten, value_of
-from pytest_recprompt.prepare.raw.downloads import Part
+from pytest_recprompt.prepare.raw.downloads import Input
 from pytest_recprompt.prepare.raw.file import RawFile
-from pytest_recprompt.prepare.raw.records import open_json
+from pytest_recprompt.prepare.raw.formats import open_records
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.source import Field, Source
 
-PARTS = (
-    Part("yelp_academic_dataset_review.json", r".*reviews?\.jsonl?"),
-    Part("yelp_academic_dataset_business.json", r".*business(es)?\.jsonl?"),
+INPUTS = (
+    Input("yelp_academic_dataset_review.json", r".*reviews?\.jsonl?"),
+    Input("yelp_academic_dataset_business.json", r".*business(es)?\.jsonl?"),
 )
 
 _REVIEW_KEYS = {
@@ -31,8 +31,8 @@ _BUSINESS_KEYS = {
 
 
 def read(work: Workspace, reviews: RawFile, businesses: RawFile) -> Source:
-    log, review = open_json(work, reviews, _REVIEW_KEYS)
-    catalogue, business = open_json(work, businesses, _BUSINESS_KEYS)
+    log, review = open_records(work, reviews, _REVIEW_KEYS)
+    catalogue, business = open_records(work, businesses, _BUSINESS_KEYS)
     fields = {
         "attributes": Field(business.pop("attributes"), _attributes),
         "categories": Field(business.pop("categories")),
