@@ -153,6 +153,6 @@ if __name__ == "__main__":  # the tables in docs/studies.md
         print(f"{models} models: {papers} alone {alone:.1%}, gate {default:.1%}, power {found:.1%}")
     for layout in (skewed_counts, four_datasets):
         for relation in ("beats", "no_worse_than"):
-            rate = false_pass_rate(2000, layout(60), relation)
-            naive = false_pass_rate(300, layout(60), relation, as_users=True)
+            rate = false_pass_rate(600, layout(60), relation)
+            naive = false_pass_rate(100, layout(60), relation, as_users=True)
             print(f"{layout.__name__}, {relation}: {rate:.1%}; problems as users {naive:.1%}")

@@ -16,8 +16,6 @@ from pytest_recprompt.scores.metrics import metric_label
 from pytest_recprompt.scores.results import CellId, Result, in_order
 from pytest_recprompt.text import count
 
-LEFT_OUT = "left out, as the other side lacks them"
-
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 

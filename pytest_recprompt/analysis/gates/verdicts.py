@@ -7,12 +7,7 @@ import msgspec
 
 from pytest_recprompt.analysis.gates import evidence, limits, regression, superiority
 from pytest_recprompt.analysis.gates.claims import Claim
-from pytest_recprompt.analysis.gates.comparison import (
-    LEFT_OUT,
-    Comparison,
-    Judgement,
-    segment_name,
-)
+from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, segment_name
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts, pair_by_id, segment_of
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import built_in
@@ -64,8 +59,9 @@ def judge(
     if claim.accepted:
         return judgement._replace(lines=[*lines, str(counts)], problems=counts)
     if counts.added or counts.gone:
-        own, theirs = count(counts.added, "problem"), f"{counts.gone:,} of {whole.reference}"
-        lines = [*lines, f"{LEFT_OUT}: {own} of {whole.name} and {theirs}"]
+        own = f"{count(counts.added, 'problem')} of {whole.name}"
+        theirs = f"{counts.gone:,} of {whole.reference}"
+        lines = [*lines, f"left out, as the other side lacks them: {own} and {theirs}"]
     return judgement._replace(lines=lines)
 
 
