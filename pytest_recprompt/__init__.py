@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from pytest_recprompt.errors import RecpromptError
     from pytest_recprompt.llm.model import Model, Reply
     from pytest_recprompt.parsing.answers import parse_ids, parse_numbers, parse_titles
-    from pytest_recprompt.plugin.cell import Cell
-    from pytest_recprompt.plugin.gates import ACCEPTED
-    from pytest_recprompt.plugin.study import Study
     from pytest_recprompt.prompts.chat import Chat
     from pytest_recprompt.prompts.prompt import Prompt, prompt
     from pytest_recprompt.scores.metrics import metric
     from pytest_recprompt.scores.results import CellResult, Result
+    from pytest_recprompt.study.cell import Cell
+    from pytest_recprompt.study.gates import ACCEPTED
+    from pytest_recprompt.study.result import StudyResult
+    from pytest_recprompt.study.study import Study
 
 __all__ = [
     "ACCEPTED",
@@ -36,6 +37,7 @@ __all__ = [
     "Reply",
     "Result",
     "Study",
+    "StudyResult",
     "metric",
     "parse_ids",
     "parse_numbers",
@@ -46,8 +48,8 @@ __all__ = [
 
 # pytest imports this package in every project, so each name is loaded on first use.
 _MODULES = {
-    "ACCEPTED": "plugin.gates",
-    "Cell": "plugin.cell",
+    "ACCEPTED": "study.gates",
+    "Cell": "study.cell",
     "CellResult": "scores.results",
     "Chat": "prompts.chat",
     "Dataset": "data.dataset",
@@ -58,7 +60,8 @@ _MODULES = {
     "RecpromptError": "errors",
     "Reply": "llm.model",
     "Result": "scores.results",
-    "Study": "plugin.study",
+    "Study": "study.study",
+    "StudyResult": "study.result",
     "metric": "scores.metrics",
     "parse_ids": "parsing.answers",
     "parse_numbers": "parsing.answers",

@@ -4,20 +4,17 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 import uuid
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning, check_format
 from pytest_recprompt.text import printable
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 _Record = TypeVar("_Record")
 
@@ -100,12 +97,25 @@ def read_record(text: str, kind: type[_Record], known_format: int, where: str) -
         raise RecpromptError(f"{where}: it is damaged ({error}). Restore the file.") from None
 
 
-def file_lock(path: Path) -> "BaseFileLock":
+@contextmanager
+def file_lock(path: Path) -> Iterator[None]:
+    """Keep other processes from changing a file. The lock is beside it, where all of them look."""
     from filelock import FileLock  # slow to import, and replay needs none
 
-    # Lock files stay behind, so they are kept out of the folder that users commit.
-    name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
-    return FileLock(Path(tempfile.gettempdir(), f"recprompt-{name}.lock"))
+    name, links = path.with_name(f".{path.name}.lock"), [0]
+    lock = FileLock(name, on_acquired=lambda file: links.append(os.fstat(file).st_nlink))
+    try:
+        # Each holder deletes the lock file, so that none is committed. A deleted one locks nothing.
+        while lock.acquire() and not links[-1]:
+            lock.release()
+    except OSError as error:
+        raise RecpromptError(f"{path}: cannot write it: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            name.unlink()
+        lock.release()
 
 
 def json_line(value: object, indent: int | None = None) -> bytes:

@@ -4,17 +4,17 @@ import hashlib
 import json
 
 from pytest_recprompt.data.problem import Item, ItemId, Problem
-from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.engine.ranker import BuiltInRanker
 from pytest_recprompt.errors import RecpromptError
 
-__all__ = ["popularity", "random_order"]
+__all__ = ["as_given", "popularity", "random_order"]
 
 
 def _shuffled(problem: Problem) -> list[Item]:
     """The same on every machine, and blind to the order in which the candidates come."""
     return sorted(
         problem.candidates,
-        key=lambda item: hashlib.sha256(json.dumps([problem.user, item["id"]]).encode()).digest(),
+        key=lambda item: hashlib.sha256(json.dumps([problem.id, item["id"]]).encode()).digest(),
     )
 
 
@@ -32,8 +32,15 @@ def _by_popularity(problem: Problem) -> list[ItemId]:
     return [item["id"] for item in sorted(_shuffled(problem), key=lambda one: -one["popularity"])]
 
 
-popularity = Ranker("popularity", _by_popularity, _price=(0, 0), _uses_http=False)
+def _as_given(problem: Problem) -> list[ItemId]:
+    return [item["id"] for item in problem.candidates]
+
+
+as_given = BuiltInRanker("as_given", _as_given, fallback="given")
+"""The dataset's own order: for logged requests, what the retriever did."""
+
+popularity = BuiltInRanker("popularity", _by_popularity)
 """The candidates with the highest `popularity` first; ties fall at random."""
 
-random_order = Ranker("random_order", _at_random, _price=(0, 0), _uses_http=False)
-"""A fixed shuffle of each user's candidates."""
+random_order = BuiltInRanker("random_order", _at_random)
+"""A fixed shuffle of each problem's candidates."""

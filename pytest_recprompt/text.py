@@ -1,16 +1,36 @@
 """Text for people to read."""
 
 import math
+import os
 import re
+import shlex
 from collections.abc import Sequence
 
 # Controls, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# CI runners obey "##[" anywhere, and "::" where a line starts, as one may after any space.
+_CI_COMMAND = re.compile(r"#(?=#[a-z]{0,9}\[)|(?<!\S):(?=:)")
 
 
 def printable(text: object) -> str:
-    """One line that cannot steer a terminal, whoever wrote the text."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+    """One line that cannot steer a terminal or a CI runner, whoever wrote the text."""
+    return without_ci_commands(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text)))
+
+
+def without_ci_commands(text: str) -> str:
+    """The text, with an escape for the first character of anything like `::error::`."""
+    return _CI_COMMAND.sub(lambda match: f"\\x{ord(match[0]):x}", text)
+
+
+def shell_command(words: Sequence[str]) -> str:
+    """A command line, quoted for this platform's shell."""
+    if os.name != "nt":
+        return shlex.join(words)
+    # Double quotes are the only ones that both cmd and PowerShell know.
+    return " ".join(
+        word if re.fullmatch(r"[\w=:./\\-]+", word) else '"' + word.replace('"', '""') + '"'
+        for word in words
+    )
 
 
 def printable_lines(text: object) -> str:

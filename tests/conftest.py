@@ -28,7 +28,7 @@ settings.load_profile("seeded")
 # pytester forgets what is imported while it is active, and numpy cannot be imported twice.
 @pytest.fixture(scope="session")
 def plugin_modules():
-    for module in ("cell_runner", "conclusion", "dry_run", "planning"):
+    for module in ("conclusion", "dry_run", "recording"):
         import_module(f"pytest_recprompt.plugin.{module}")
 
 

@@ -1,7 +1,14 @@
 """A chat with a simulated model that says "reply 1", "reply 2" and so on."""
 
-from pytest_recprompt import Chat, Problem
+from pytest_recprompt import Chat, Model, Problem
+from pytest_recprompt.cassettes.calls import Call
+from pytest_recprompt.cassettes.cassette import Cassette
+from pytest_recprompt.engine.datasets import Datasets
+from pytest_recprompt.engine.job import Job, Settings, solver_for
+from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.prompts.phrases import Phrases
+from pytest_recprompt.scores.results import CellId
 
 PROBLEM = Problem(
     user="u1",
@@ -27,3 +34,17 @@ def requests_of(prompt, problem=PROBLEM):
     prompt(chat)
     chat.ask(chat.closing)
     return requests
+
+
+def rows_of(prompt, dataset, reply):
+    """The rows of a simulated model that always gives this reply. Nothing touches the disk."""
+
+    class Always(Source):
+        def supply(self, request, store):
+            counts = {"input_tokens": 1, "output_tokens": 1, "latency": 0.0, "price": None}
+            store(Call(key=request.key, reply=reply, finish_reason="stop", **counts))
+
+    settings = Settings("s", 3, {"ndcg": None, "hit": None}, None, frozenset(), 1)
+    solver = solver_for(prompt, Model("simulated"))
+    job = Job(CellId(prompt.name, "simulated", dataset.name), solver, dataset, settings, False)
+    return CellPass(job, Datasets().problems(job).tasks, Always(Cassette())).rows

@@ -1,17 +1,13 @@
 """What users have stored must stay valid. A change that fails here throws their recordings away."""
 
 import hashlib
-import inspect
 
 import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from project import problem
-from vcr.cassette import Cassette
-from vcr.record_mode import RecordMode
 
-from pytest_recprompt.cassettes.cassette import CallCassette
 from pytest_recprompt.files import path_name
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
 
@@ -87,20 +83,6 @@ def test_a_cassette_of_format_1_replays(project):
     project.run().assert_outcomes(passed=1)
     [row] = project.rows()
     assert (row["ranking"], row["cost"]) == ([4, 2, 1, 3, 5, 10, 7, 6, 9, 8], 0.00012)
-
-
-def test_vcrpy_still_has_what_the_cassette_overrides(tmp_path):
-    for method in ("append", "__contains__", "play_response"):
-        ours, theirs = (
-            inspect.signature(getattr(kind, method)) for kind in (CallCassette, Cassette)
-        )
-        assert list(ours.parameters) == list(theirs.parameters)
-    (tmp_path / "c.jsonl").write_text(CASSETTE)
-    cassette = CallCassette.load(path=tmp_path / "c.jsonl", record_mode=RecordMode.NONE)
-    [recorded] = cassette.requests
-    assert cassette.write_protected
-    assert cassette.can_play_response_for(recorded)
-    assert not cassette.can_play_response_for("another")
 
 
 def test_plain_names_are_their_own_paths_and_others_are_pinned():

@@ -1,5 +1,6 @@
 """Recorded calls, and the JSON Lines file that holds them."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pytest_recprompt.errors import RecpromptError, check_format
-from pytest_recprompt.files import json_line, write_whole
+from pytest_recprompt.files import json_line, refuse_lfs_pointer, write_whole
 from pytest_recprompt.llm.model import Price
 from pytest_recprompt.prompts.chat import Message
 
@@ -46,6 +47,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     last: bool = False
     """This attempt ended its problem, so replay asks for no further one, whatever the parser."""
     http: Http | None = None
+    rewrite: int = 0
+    """How many rewrites the cassette had had, with this call's. After a merge, the latest plays."""
 
     def cost(self, declared: Price | None) -> float | None:
         return cost_of(self.input_tokens, self.output_tokens, declared or self.price)
@@ -58,10 +61,11 @@ class Header(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     settings: dict[str, Any] = {}
     turn_settings: list[dict[str, Any]] = []
     user: str | None = None
+    """The id of the problem whose requests these are."""
     requests: list[list[Message]] = []
 
 
-class Recording(NamedTuple):
+class CassetteFile(NamedTuple):
     header: Header
     calls: list[Call]
     has_conflict: bool
@@ -78,9 +82,9 @@ def cost_of(input: float | None, output: float | None, price: Price | None) -> f
 _decode_call = msgspec.json.Decoder(Call).decode
 
 
-def read_recording(path: Path) -> Recording:
-    """Both sides of a merge conflict are read: each holds paid replies."""
-    header, calls, has_conflict = None, [], False
+def read_calls(path: Path) -> CassetteFile:
+    """Read a cassette, with both sides of any merge conflict: each holds paid replies."""
+    headers, calls, has_conflict = [], [], False
     for number, line in enumerate(_whole_lines(path), 1):
         if line.startswith(b'{"key":'):
             try:
@@ -95,8 +99,22 @@ def read_recording(path: Path) -> Recording:
             if isinstance(row, Call):
                 calls.append(row)
             else:
-                header = header or row
-    return Recording(header or Header(), calls, has_conflict)
+                headers.append(row)
+    return CassetteFile(max(headers, key=_header, default=Header()), calls, has_conflict)
+
+
+def by_key(calls: Sequence[Call]) -> dict[str, Call]:
+    """The call that plays for each key, whatever the order in which a merge left them."""
+    index = {call.key: call for call in calls}
+    if len(index) < len(calls):
+        index = {call.key: call for call in sorted(calls, key=_precedence, reverse=True)}
+    return index
+
+
+def _precedence(call: Call) -> tuple[str, int, bytes, bool, bytes]:
+    # By a digest and not by the text, so that no kind of reply is favoured.
+    digest = hashlib.sha256(call.reply.encode("utf-8", "surrogatepass")).digest()
+    return call.key, -call.rewrite, digest, not call.last, json_line(msgspec.to_builtins(call))
 
 
 def _read_line(line: bytes, where: str) -> Header | Call:
@@ -134,8 +152,8 @@ def append_call(path: Path, call: Call) -> None:
 
 
 def write_calls(path: Path, header: Header, calls: Iterable[Call]) -> None:
-    """Write the file in its stable order. Two replies with one key keep theirs: the first plays."""
-    ordered = sorted(dict.fromkeys(calls), key=lambda call: call.key)
+    """Write the file in its stable order. Of two replies with one key, both are kept."""
+    ordered = sorted(dict.fromkeys(calls), key=_precedence)
     _write_if_changed(path, [_header(header), *map(json_line, msgspec.to_builtins(ordered))])
 
 
@@ -158,7 +176,8 @@ def _read(path: Path) -> bytes:
 
 
 def _whole_lines(path: Path) -> list[bytes]:
-    *lines, tail = _read(path).split(b"\n")
+    refuse_lfs_pointer(path, content := _read(path))
+    *lines, tail = content.split(b"\n")
     try:
         json.loads(tail)
     except (ValueError, RecursionError):

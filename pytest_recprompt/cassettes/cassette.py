@@ -1,61 +1,99 @@
-"""A cell's cassette: vcrpy's, at the level of model calls and not of HTTP.
+"""A cell's cassette: its recorded calls, by their keys.
 
-A request is a call's key. So replay needs no credential and no litellm, costs a dict look-up, and
-never stores a header or an outage.
+It holds model calls and not HTTP traffic. So replay needs no credential and no litellm, costs a
+dict look-up, and never stores a header or an outage.
 """
 
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, Self
+from typing import IO
 
-from vcr.cassette import Cassette
-from vcr.record_mode import RecordMode
+from msgspec.structs import replace
 
-from pytest_recprompt.cassettes import calls
-from pytest_recprompt.cassettes.calls import Call, Header
+from pytest_recprompt.cassettes.calls import (
+    Call,
+    CassetteFile,
+    Header,
+    append_call,
+    by_key,
+    prepare_to_append,
+    read_calls,
+    write_calls,
+)
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import file_lock, path_name
 
+_NO_MODEL = "+rankers"  # no model's name is escaped to this
 _SPARE_BYTES = 2**20
 
 
-class CallCassette(Cassette):  # type: ignore[misc]  # vcrpy has no types
-    def __init__(self, path: Path, record_mode: RecordMode) -> None:
-        super().__init__(
-            path, persister=SimpleNamespace(load_cassette=self._read), record_mode=record_mode
-        )
-        self.header = Header()
-        self.has_conflict = False
+class DiskError(RecpromptError):
+    """A reply cannot be stored, so nothing more should be bought."""
+
+
+class Cassette:
+    """The calls of a file, or of none. Calls that are added stay in memory."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        stored = read_calls(path) if path else CassetteFile(Header(), [], False)
+        self.header, self.calls, self.has_conflict = stored
         self.played: set[str] = set()
-        self._index: dict[str, Call] = {}
+        self._index = by_key(self.calls)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._index
+
+    def get(self, key: str) -> Call | None:
+        self.played.add(key)
+        return self._index.get(key)
+
+    def add(self, call: Call) -> None:
+        self.calls.append(call)
+        self._index.setdefault(call.key, call)
+
+    def unplayed(self) -> list[str]:
+        return [key for key in self._index if key not in self.played]
+
+    def ambiguous(self) -> int:
+        """How many keys have two different replies, as after a merge."""
+        if len(self.calls) == len(self._index):
+            return 0
+        return len({call.key for call in self.calls if call.reply != self._index[call.key].reply})
+
+
+class WritableCassette(Cassette):
+    """A cassette that puts each call on disk as it is added. Hold the file's lock meanwhile."""
+
+    def __init__(self, path: Path, rewrite: int = 0) -> None:
+        super().__init__(path)
+        self.path = path
+        self._rewrite = rewrite
         self._writing = threading.Lock()
         self._spare: IO[bytes] | None = None
+        prepare_to_append(path)
 
-    @classmethod
-    def replay(cls, path: Path) -> Self:
-        cassette: Self = cls.load(path=path, record_mode=RecordMode.NONE)
-        return cassette
+    def add(self, call: Call) -> None:
+        call = replace(call, rewrite=self._rewrite)
+        with self._writing, self._storing():
+            try:
+                append_call(self.path, call)
+            except OSError:
+                self._free_space()
+                append_call(self.path, call)
+                raise
+            finally:
+                super().add(call)
 
-    def _read(self, path: Path, serializer: object) -> tuple[list[str], list[Call]]:
-        self.header, recorded, self.has_conflict = calls.read_recording(path)
-        return [call.key for call in recorded], recorded
+    def keep(self, calls: Iterable[Call]) -> None:
+        """Add older calls as they are. They reach the disk when the cassette is closed."""
+        for call in calls:
+            super().add(call)
 
-    def __contains__(self, request: str) -> bool:
-        return request in self._index
-
-    def append(self, request: str, response: Call) -> None:
-        self.data.append((request, response))
-        self._index.setdefault(request, response)
-
-    def play_response(self, request: str) -> Call:
-        self.played.add(request)
-        return self._index[request]
-
-    def hold_room(self) -> None:
+    def reserve_space(self) -> None:
         """Set disk space aside for the replies that are in flight when the disk fills up."""
         with self._writing, self._storing():
             if not self._spare:
@@ -63,22 +101,19 @@ class CallCassette(Cassette):  # type: ignore[misc]  # vcrpy has no types
                 self._spare.write(os.urandom(_SPARE_BYTES))  # zeros could be compressed away
                 self._spare.flush()
 
-    def record(self, call: Call) -> None:
-        """Store a call on disk at once, where vcrpy would wait for the end."""
-        if self.write_protected:  # a rehearsal
-            return self.append(call.key, call)
-        with self._writing, self._storing():
-            try:
-                calls.append_call(self.path, call)
-            except OSError:
-                self.give_room_back()
-                calls.append_call(self.path, call)
-                raise
-            finally:
-                self.append(call.key, call)
-        return None
+    def __enter__(self) -> "WritableCassette":
+        return self
 
-    def give_room_back(self) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        """Sort the file, unless an error may have left calls in flight. An empty one goes."""
+        self._free_space()
+        if not self.calls:
+            self.path.unlink(missing_ok=True)
+        elif not error:
+            write_calls(self.path, self.header, self.calls)
+            self.has_conflict = False
+
+    def _free_space(self) -> None:
         if self._spare:
             with suppress(OSError):
                 self._spare.close()
@@ -88,48 +123,29 @@ class CallCassette(Cassette):  # type: ignore[misc]  # vcrpy has no types
         try:
             yield
         except OSError as error:
-            self.give_room_back()
+            self._free_space()
             raise DiskError(f"{self.path}: cannot store more replies: {error.strerror}.") from None
 
-    def prune(self) -> int:
-        """Keep only the calls that were played, and say how many went."""
-        calls.write_calls(self.path, self.header, [self._index[key] for key in self.played])
-        return len(self.data) - len(self.played)
+
+def cassette_path(folder: Path, study: str, prompt: str, model: str | None, dataset: str) -> Path:
+    parts = path_name(study), path_name(dataset), model_folder(model), f"{path_name(prompt)}.jsonl"
+    return folder.joinpath(*parts)
 
 
-class DiskError(RecpromptError):
-    """A reply cannot be stored, so nothing more should be bought."""
+def model_folder(model: str | None) -> str:
+    return path_name(model) if model else _NO_MODEL
 
 
-@contextmanager
-def recording(path: Path, *, anew: bool) -> Iterator[CallCassette]:
-    """Hold the file's lock around this. A rewrite ends by moving `partial_path` into place."""
-    # A rewrite grows beside the old recording, so it can be resumed and loses nothing.
-    target = partial_path(path) if anew else path
-    cassette = CallCassette.load(path=target, record_mode=RecordMode.NEW_EPISODES)
-    calls.prepare_to_append(target)
-    if not anew:
-        _take_over(partial_path(path), cassette)
-    try:
-        yield cassette
-    except BaseException:
-        if not len(cassette):
-            target.unlink(missing_ok=True)
-        raise
-    finally:
-        cassette.give_room_back()
-    calls.write_calls(target, cassette.header, cassette.responses)
+def recorded_rankers(folder: Path) -> set[str]:
+    """The file names, less their endings, of all the rankers' cassettes."""
+    return {path.stem for path in folder.glob(f"*/*/{_NO_MODEL}/*.jsonl")}
 
 
-def partial_path(path: Path) -> Path:
-    return path.with_suffix(".partial")
-
-
-def _take_over(partial: Path, cassette: CallCassette) -> None:
-    """An unfinished rewrite may have bought calls that the cassette lacks."""
-    bought = calls.read_recording(partial).calls
-    missing = [call for call in bought if call.key not in cassette]
-    for call in missing:
-        cassette.record(call)
-    if len(missing) == len(bought):
-        partial.unlink(missing_ok=True)
+def prune(path: Path, unused: Collection[str]) -> int:
+    """Drop the calls with these keys, and replies that never play. Returns how many went."""
+    with file_lock(path):
+        header, calls, _ = read_calls(path)
+        kept = [call for key, call in by_key(calls).items() if key not in unused]
+        if calls:
+            write_calls(path, header, kept)
+    return len(calls) - len(kept)

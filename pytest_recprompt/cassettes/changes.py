@@ -19,6 +19,7 @@ _CONTEXT, _LONGEST_CHANGE, _MOST_LINES = 60, 400, 40
 
 
 def describe(model: Model, user: str, sent: Sent) -> Header:
+    """The header of a cassette that keeps these requests in full."""
     requests = [messages for messages, _ in sent]
     following = [*requests[1:], []]
     turn_settings = [_shown(settings) for _, settings in sent if settings]
@@ -45,6 +46,7 @@ def _fingerprint(value: object) -> str:
 
 
 def changes(recorded: Header, current: Header) -> list[str]:
+    """Lines that say how the model, its settings and the conversation have changed."""
     lines = [
         *_changed(
             "The model's" if "id" in recorded.model else "The ranker's",

@@ -1,49 +1,108 @@
-"""Which cassettes an unfinished rewrite has replaced, so that going on does not buy them again."""
+"""Recording a cassette anew: it grows in a partial file, so it can resume and loses nothing."""
 
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from pytest_recprompt.cassettes.calls import read_calls
+from pytest_recprompt.cassettes.cassette import Cassette, WritableCassette
 from pytest_recprompt.files import file_lock, read_lines, write_whole
 
-JOURNAL = ".rewriting"
 
+class RewriteJournal:
+    """The cassettes that an unfinished rewrite has replaced, so that going on skips them.
 
-class Rewrites:
-    """It lives on the controller. A cassette is named by its path inside the cassettes' folder."""
+    It lives on the controller, and knows a cassette by `journal_entry`.
+    """
 
     def __init__(self, cassettes: Path) -> None:
-        self.path = cassettes / JOURNAL
+        self.path = cassettes / ".rewriting"
+        self.resumed: set[str] = set()
         self._begun: set[str] = set()
         self._finished: set[str] = set()
-        self._resumed: set[str] = set()
 
-    @property
-    def resumed(self) -> int:
-        return len(self._resumed)
+    def has(self, name: str, digest: str) -> bool:
+        """Whether the cassette is replaced. One that git has since restored is not."""
+        return self._read().get(name) == digest
 
-    def replaced(self) -> list[str]:
-        return [line for line in read_lines(self.path) if line] if self.path.exists() else []
-
-    def begin(self, cassette: str) -> bool:
-        """Whether it is still to be replaced."""
-        is_replaced = cassette in self.replaced()
-        if is_replaced and cassette not in self._begun:
-            self._resumed.add(cassette)
-        self._begun.add(cassette)
+    def begin(self, name: str, digest: str) -> bool:
+        """Returns whether the cassette is still to be replaced."""
+        if (is_replaced := self.has(name, digest)) and name not in self._begun:
+            self.resumed.add(name)
+        self._begun.add(name)
         return not is_replaced
 
-    def finish(self, cassette: str) -> None:
+    def finish(self, name: str, digest: str) -> None:
         with file_lock(self.path):
-            self._write({*self.replaced(), cassette})
-        self._finished.add(cassette)
+            self._write(self._read() | {name: digest})
+        self._finished.add(name)
 
     def close(self) -> None:
         """Once every cassette of the run is whole, the next rewrite starts afresh."""
         if self._begun and self._begun == self._finished:
             with file_lock(self.path):
-                self._write(set(self.replaced()) - self._finished)
+                self._write({k: v for k, v in self._read().items() if k not in self._finished})
 
-    def _write(self, cassettes: set[str]) -> None:
-        if cassettes:
-            write_whole(self.path, [f"{name}\n".encode() for name in sorted(cassettes)])
+    def _read(self) -> dict[str, str]:
+        lines = read_lines(self.path) if self.path.exists() else []
+        return {words[0]: words[1] for line in lines if len(words := line.split()) == 2}
+
+    def _write(self, digests: dict[str, str]) -> None:
+        if digests:
+            write_whole(self.path, [f"{k} {v}\n".encode() for k, v in sorted(digests.items())])
         else:
             self.path.unlink(missing_ok=True)
+
+
+def journal_entry(path: Path) -> tuple[str, str]:
+    """A cassette's name, which is the same on every machine, and a digest of its content."""
+    content = path.read_bytes() if path.exists() else b""
+    return "/".join(path.with_suffix(".jsonl").parts[-4:]), hashlib.sha256(content).hexdigest()
+
+
+def as_recording_would_find(path: Path, journal: RewriteJournal | None) -> Cassette:
+    """The calls that recording would not buy. Only a rewrite has a journal."""
+    cassette = Cassette(path if not journal or journal.has(*journal_entry(path)) else None)
+    for call in read_calls(_partial(path)).calls:
+        cassette.add(call)
+    return cassette
+
+
+@contextmanager
+def adding_to(path: Path) -> Iterator[WritableCassette]:
+    """Open a cassette for the calls that it lacks, some of which a rewrite may have bought."""
+    with file_lock(path), WritableCassette(path) as cassette:
+        bought = read_calls(_partial(path)).calls
+        missing = [call for call in bought if call.key not in cassette]
+        for call in missing:
+            cassette.add(call)
+        if len(missing) == len(bought):
+            _partial(path).unlink(missing_ok=True)
+        yield cassette
+
+
+@contextmanager
+def rewriting(
+    path: Path, journal: RewriteJournal, *, keep_rest: bool
+) -> Iterator[WritableCassette]:
+    """Open a cassette that replaces the old one once it is whole.
+
+    With `keep_rest`, the old calls that were not bought again stay.
+    """
+    with file_lock(path):
+        is_due = journal.begin(*journal_entry(path)) or _partial(path).exists()
+        target, old = _partial(path) if is_due else path, read_calls(path).calls
+        number = max([call.rewrite + is_due for call in old], default=0)
+        with WritableCassette(target, number) as cassette:
+            yield cassette
+            cassette.keep([call for call in old if keep_rest and call.key not in cassette])
+        journal.finish(*journal_entry(target))  # first, so that no crash hides a finished cassette
+        if target.exists():
+            target.replace(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_suffix(".partial")

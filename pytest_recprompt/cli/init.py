@@ -1,7 +1,6 @@
 """`recprompt init`: a starter project that passes offline at once."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import click
 
 from pytest_recprompt.files import write_whole
-from pytest_recprompt.text import printable
+from pytest_recprompt.text import printable, shell_command
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the shop's files (see pyproject.toml); a checkout has them in their own places.
@@ -23,7 +22,7 @@ _SHOP_FILES = (
 _CONFIGURATIONS = ("*pytest.ini", "*pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _WRITTEN = {
     "cassettes/.gitattributes": "# Two branches' recordings both stay.\n*.jsonl merge=union\n",
-    "cassettes/.gitignore": "# An unfinished rewrite.\n*.partial\n.rewriting\n",
+    "cassettes/.gitignore": "# Left by an unfinished recording.\n*.partial\n.rewriting\n.*.lock\n",
     ".gitignore": "/reports/\n.venv/\n__pycache__/\n",
 }
 
@@ -41,7 +40,7 @@ def init(folder: Path) -> None:
         else:
             write_whole(path, [content])
             click.echo(f"wrote  {printable(path)}")
-    move = "" if folder.samefile(".") else f"cd {printable(shlex.quote(str(folder)))} && "
+    move = "" if folder.samefile(".") else f"cd {printable(shell_command([str(folder)]))} && "
     if "file://" in _requirements():
         click.echo(
             "\nevals/requirements.txt names a place on this machine. Before you push, change it "

@@ -59,6 +59,11 @@ class Case:
         return {item["id"]: number for number, item in enumerate(self.problem.candidates, 1)}
 
     @cached_property
+    def numbers_by_text(self) -> dict[str, int]:
+        """As `numbers`, for an id that comes back as 7 in place of "7", or the other way round."""
+        return {str(item): number for item, number in self.numbers.items()}
+
+    @cached_property
     def positive(self) -> int | None:
         """The number of the one relevant item. None if there are several, or it is no candidate."""
         return self.numbers.get(next(iter(self.relevant))) if len(self.relevant) == 1 else None

@@ -1,96 +1,94 @@
-"""Guessing a call's tokens, from the model's earlier recordings where there are any."""
+"""Estimating a call's tokens, from the model's earlier recordings where there are any."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from statistics import fmean
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from pytest_recprompt.cassettes.calls import Call, Recording
-from pytest_recprompt.cassettes.library import Shelf
-from pytest_recprompt.engine.recorder import Request
+from pytest_recprompt.cassettes.calls import CassetteFile
+from pytest_recprompt.engine.sources import Request, Tokens
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.chat import Message
 
 # For a model with no recording.
-BYTES_PER_TOKEN = 3.5
-_RANKING_TOKENS, TURN_TOKENS, _REASONING_TOKENS = 40, 400, 1500
+_BYTES_PER_TOKEN = 3.5
+_RANKING_TOKENS, _TURN_TOKENS, _REASONING_TOKENS = 40, 400, 1500
 
 _BYTES_AROUND_A_MESSAGE = 18
 
 
 class Estimator:
-    def __init__(self, model: Model, shelf: Shelf) -> None:
-        self._model, self._shelf = model, shelf
+    """One model's usual token counts. Each cassette's are those of its nearest neighbours."""
 
-    def tokens(self, request: Request) -> tuple[float, float]:
-        """Input and output."""
+    def __init__(self, model: Model, files: Mapping[Path, CassetteFile]) -> None:
+        # A numerator and a denominator for each figure, in each group of cassettes.
+        self._ratios: dict[tuple[str, object], list[float]] = defaultdict(lambda: [0, 0])
+        digest = model_digest(model.name, model.id, model.revision, model.settings)
+        for path, file in files.items():
+            # A cassette keeps a few requests in full, so their bytes and tokens are both known.
+            sizes = {
+                call_key(request_digest(digest, messages), 1, 1): _size(messages)
+                for messages in file.header.requests
+            }
+            whole = [call for call in file.calls if call.key in sizes and call.input_tokens]
+            self._add("bytes", path, [(sizes[one.key], one.input_tokens or 0) for one in whole])
+            for figure, is_last in ("turn", False), ("ranking", True):
+                calls = [call for call in file.calls if call.last == is_last]
+                counts = [call.output_tokens or text_tokens(call.reply) for call in calls]
+                self._add(figure, path, [(count, 1) for count in counts if count])
+            turns = [call for call in file.calls if call.output_tokens and not call.last]
+            self._add("reasoning", path, [(call.reasoning_tokens, 1) for call in turns])
+
+    def tokens(self, request: Request, cassette: Path) -> Tokens:
         settings = request.settings
-        output = self._usual_output[request.is_ranking]
+        output = self._usual("ranking" if request.is_ranking else "turn", cassette)
         if output is None:
-            output = _RANKING_TOKENS if request.is_ranking else TURN_TOKENS
-            thinks = settings.get("thinking") or settings.get("reasoning_effort")
-            # A model that is sent no temperature is most likely one that reasons.
-            output += _REASONING_TOKENS if thinks or settings.get("temperature") is None else 0
+            output = _RANKING_TOKENS if request.is_ranking else _TURN_TOKENS
+            output += _REASONING_TOKENS if _reasons(request) else 0
         limit = settings.get("max_completion_tokens") or settings.get("max_tokens")
         limited = min(output, limit) if isinstance(limit, int) else output
-        return _size(request.messages) / self._bytes_per_token, limited
+        return _size(request.messages) / self._bytes_per_token(cassette), limited
 
-    def reply_size(self, request: Request) -> int:
-        """In bytes, as it will weigh on the turns that follow. Reasoning is not sent back."""
-        hidden = self._usual_reasoning
-        return max(1, round((self.tokens(request)[1] - hidden) * self._bytes_per_token))
+    def reply_size(self, request: Request, cassette: Path) -> int:
+        """The reply's bytes, as they weigh on the turns that follow. Reasoning is not sent back."""
+        shown = self.tokens(request, cassette)[1] - (self._usual("reasoning", cassette) or 0)
+        return max(1, round(shown * self._bytes_per_token(cassette)))
 
-    @cached_property
-    def _nearest_first(self) -> list[list[Recording]]:
-        """This cell's recording, then the same prompt's, the same dataset's, and all."""
-        own, recordings = self._shelf.own, self._shelf.recordings().items()
-        return [
-            [one for path, one in recordings if path.with_suffix(own.suffix) == own],
-            [one for path, one in recordings if path.stem == own.stem],
-            [one for path, one in recordings if path.parts[-3] == own.parts[-3]],
-            [one for _, one in recordings],
-        ]
+    def _bytes_per_token(self, cassette: Path) -> float:
+        # They depend on the text, which the dataset decides more than the prompt does.
+        return self._usual("bytes", cassette, skip="prompt") or _BYTES_PER_TOKEN
 
-    def _similar_calls(self, is_ranking: bool) -> list[Call]:
-        for recordings in self._nearest_first:
-            calls = (call for one in recordings for call in one.calls)
-            if similar := [
-                call for call in calls if call.last == is_ranking and call.output_tokens
-            ]:
-                return similar
-        return []
+    def _add(self, figure: str, path: Path, parts: Sequence[tuple[float, float]]) -> None:
+        sums = sum(part[0] for part in parts), sum(part[1] for part in parts)
+        for group in _groups(path):
+            ratio = self._ratios[figure, group]
+            ratio[:] = ratio[0] + sums[0], ratio[1] + sums[1]
 
-    @cached_property
-    def _usual_output(self) -> dict[bool, float | None]:
-        similar = {kind: self._similar_calls(kind) for kind in (False, True)}
-        return {
-            kind: fmean(call.output_tokens or 0 for call in calls) if calls else None
-            for kind, calls in similar.items()
-        }
+    def _usual(self, figure: str, cassette: Path, skip: str = "") -> float | None:
+        for group in _groups(cassette):
+            total, count = self._ratios.get((figure, group), (0, 0))
+            if count and group[0] != skip:
+                return total / count
+        return None
 
-    @cached_property
-    def _usual_reasoning(self) -> float:
-        return fmean([call.reasoning_tokens for call in self._similar_calls(False)] or [0])
 
-    @cached_property
-    def _bytes_per_token(self) -> float:
-        own, _, same_dataset, everything = self._nearest_first
-        for recordings in (own, same_dataset, everything):
-            if pairs := [pair for one in recordings for pair in self._measured(one)]:
-                return sum(size for size, _ in pairs) / sum(tokens for _, tokens in pairs)
-        return BYTES_PER_TOKEN
+def text_tokens(text: str) -> float:
+    """The tokens of a text that no server has counted."""
+    return len(text.encode("utf-8", "surrogatepass")) / _BYTES_PER_TOKEN
 
-    def _measured(self, recording: Recording) -> Iterator[tuple[int, int]]:
-        """The bytes and the tokens of the requests that a cassette keeps in full."""
-        model = self._model
-        digest = model_digest(model.name, model.id, model.revision, model.settings)
-        sizes = {
-            call_key(request_digest(digest, messages), 1, 1): _size(messages)
-            for messages in recording.header.requests
-        }
-        for call in recording.calls:
-            if call.key in sizes and call.input_tokens:
-                yield sizes[call.key], call.input_tokens
+
+def _groups(path: Path) -> list[tuple[str, ...]]:
+    """The groups of cassettes that this one belongs to, the smallest first."""
+    study, dataset = path.parts[-4:-2]
+    prompt = path.stem
+    return [("cell", study, dataset, prompt), ("prompt", prompt), ("dataset", dataset), ("all",)]
+
+
+def _reasons(request: Request) -> bool:
+    settings = request.settings
+    # A model that is sent no temperature is most likely one that reasons.
+    thinks = settings.get("thinking") or settings.get("reasoning_effort")
+    return bool(thinks) or settings.get("temperature") is None
 
 
 def _size(messages: Sequence[Message]) -> int:

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import overload
+from typing import Self, TypedDict, Unpack, overload
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.model import is_price
+from pytest_recprompt.llm.model import Price, is_price
+from pytest_recprompt.prompts.prompt import Fallback, check_fallback
 
 Ranking = Iterable[ItemId] | Awaitable[Iterable[ItemId]]
 Rank = Callable[[Problem], Ranking]
@@ -19,51 +20,59 @@ class Ranker:
 
     name: str
     _rank: Rank = field(repr=False)
-    _price: tuple[float, float] | None = field(default=None, repr=False)
-    _revision: str | None = field(default=None, repr=False)
-    _uses_http: bool = field(default=True, repr=False)
+    price: Price | None = field(default=None, repr=False)
+    revision: str | None = field(default=None, repr=False)
+    concurrency: int = field(default=1, repr=False)
+    fallback: Fallback = field(default="random", repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise RecpromptError(f"A ranker's name must be some text, not {self.name!r}.")
+        who, concurrency = f"Ranker {self.name!r}", self.concurrency
+        for option, valid, rule in [
+            ("price", is_price(self.price), "(input, output) in USD per million tokens"),
+            ("revision", isinstance(self.revision, str | None), "some text"),
+            ("concurrency", type(concurrency) is int and concurrency > 0, "a whole number from 1"),
+        ]:
+            if not valid:
+                raise RecpromptError(f"{who}: {option}= is {rule}, not {getattr(self, option)!r}.")
+        check_fallback(who, self.fallback)
+        object.__setattr__(self, "price", self.price and tuple(self.price))
 
     def __call__(self, problem: Problem) -> Ranking:
         return self._rank(problem)
 
-    def named(self, name: str) -> "Ranker":
+    def named(self, name: str) -> Self:
         return dataclasses.replace(self, name=name)
 
 
+class BuiltInRanker(Ranker):
+    """A ranker of ours, which is known to call nothing."""
+
+
+class _Options(TypedDict, total=False):
+    price: Price | None
+    revision: str | None
+    concurrency: int
+    fallback: Fallback
+
+
 @overload
-def ranker(
-    function: Rank, /, *, price: tuple[float, float] | None = None, revision: str | None = None
-) -> Ranker: ...
+def ranker(function: Rank, /, **options: Unpack[_Options]) -> Ranker: ...
 @overload
+def ranker(**options: Unpack[_Options]) -> Callable[[Rank], Ranker]: ...
 def ranker(
-    *, price: tuple[float, float] | None = None, revision: str | None = None
-) -> Callable[[Rank], Ranker]: ...
-def ranker(
-    function: Rank | None = None,
-    /,
-    *,
-    price: tuple[float, float] | None = None,
-    revision: str | None = None,
+    function: Rank | None = None, /, **options: Unpack[_Options]
 ) -> Ranker | Callable[[Rank], Ranker]:
     """Turn a function, plain or async, that returns candidate ids best first into a ranker.
 
     Its HTTP calls are recorded. `price` is USD per million input and output tokens; without it,
     the model that each response names is looked up. Change `revision` when a service changes
-    behind the same requests.
+    behind the same requests. `concurrency` is how many problems it works on at once, by default
+    one. `fallback` orders the candidates that it leaves out: at "random", or as "given".
     """
     if function is None:
-        return lambda function: ranker(function, price=price, revision=revision)
+        return lambda function: ranker(function, **options)
     if not callable(function):
         raise RecpromptError("Write @ranker, or @ranker(price=(0.4, 1.6)), above a function.")
-    name = getattr(function, "__name__", "ranker")
-    if price is not None and not is_price(price):
-        raise RecpromptError(
-            f"Ranker {name!r}: price= is (input, output) in USD per million tokens, not {price!r}."
-        )
-    if not isinstance(revision, str | None):
-        raise RecpromptError(f"Ranker {name!r}: revision= is some text, not {revision!r}.")
-    return Ranker(name, function, price and (price[0], price[1]), revision)
+    return Ranker(getattr(function, "__name__", "ranker"), function, **options)

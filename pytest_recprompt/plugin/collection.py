@@ -1,35 +1,39 @@
 """Collection: bring in the cells that a selection needs, and hand the gates to the controller."""
 
-from collections.abc import Generator
-from contextlib import nullcontext
+import ast
+from collections.abc import Container, Generator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_recprompt.engine.stand_in_keys import stand_in_keys
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.plugin.marks import BROUGHT_IN, EXPECTATIONS, claim_of, study_of
+from pytest_recprompt.plugin.marks import BROUGHT_IN, EXCLUDED, design_of, gate_of
 from pytest_recprompt.plugin.options import is_recording
+from pytest_recprompt.plugin.paths import accepted_folder, cassettes_folder, shortened
+from pytest_recprompt.study.declarations import Declaration, declared_gate, watch_declarations
 from pytest_recprompt.text import count, printable
 
 if TYPE_CHECKING:
-    from pytest_recprompt.plugin.study import Study
+    from pytest_recprompt.study.design import Design
 
-PLAN = "recprompt_plan"
+SELECTION = "recprompt_selection"
 """Under this name, the expected cells and the gates travel from a worker to the controller."""
 REFUSAL = "recprompt_refusal"
 """And under this one, why nothing may run: xdist would show a worker's own error as a crash."""
 
 
 class Collection:
-    def __init__(self) -> None:
-        self.plan: str | None = None
+    def __init__(self, config: pytest.Config) -> None:
+        config.add_cleanup((stack := ExitStack()).close)
+        self._declarations = stack.enter_context(watch_declarations())
+        self.selection: str | None = None
         self._made: list[pytest.Item] = []
         self._classes: list[pytest.Class] = []
         self._opened: set[pytest.Collector] = set()
         self._deselected: set[pytest.Item] = set()
         self._brought_in = 0
-        self._plan_sent = False
+        self._selection_sent = False
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(
@@ -41,8 +45,11 @@ class Collection:
         for node in made if isinstance(made, list) else [made]:
             if isinstance(node, pytest.Class):
                 self._classes.append(node)
-            elif isinstance(node, pytest.Item) and study_of(node):
-                self._made.append(node)
+            elif isinstance(node, pytest.Item):
+                if gate := declared_gate(getattr(node, "function", None)):
+                    node.add_marker(pytest.mark.recprompt(design=gate.design, gate=gate))
+                if design_of(node):
+                    self._made.append(node)
         return made
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -50,7 +57,7 @@ class Collection:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         before = len(self._made)
-        with stand_in_keys() if _may_make_a_client(collector) else nullcontext():
+        with _keys_for_import(collector):
             report = yield
         # A doctest's module is never opened, and nor is one that --lf passes over.
         if not (
@@ -64,27 +71,44 @@ class Collection:
     def _name_clash(self, before: int) -> str | None:
         if len(self._made) == before:
             return None
-        named: dict[str, Study] = {}
-        for study in map(study_of, self._made):
+        named: dict[str, Design] = {}
+        for study in map(design_of, self._made):
             if (first := named.setdefault(study.name, study)) is not study:
                 del self._made[before:]
                 return (
-                    f"Two studies are named {study.name!r} ({first._origin} and {study._origin}), "
+                    f"Two studies are named {study.name!r} ({first.origin} and {study.origin}), "
                     "so they would share cassettes and reports. Rename one."
                 )
         return None
 
     def _lost_gate(self, module: pytest.Module, before: int) -> str | None:
         """A gate that pytest does not collect would be a check that cannot fail."""
-        for expectation in getattr(module.obj, EXPECTATIONS, ()):
+        if own := [one for one in self._declarations if one.namespace is vars(module.obj)]:
             self._open_classes()
-            collected = {getattr(item, "function", None) for item in self._made[before:]}
-            if not expectation._gates or not collected.issuperset(expectation._gates):
-                return (
-                    f"{module.nodeid}:{expectation._line}: this gate would never be judged. Write "
-                    "test_name = study.expect(...).beats(...), with a name of its own."
-                )
+        collected = set(map(gate_of, self._made[before:]))
+        for lost in (one for one in own if _is_lost(one, collected)):
+            return (
+                f"{module.nodeid}:{lost.line}: this gate would never be judged. Write "
+                "test_name = study.expect(...).beats(...), with a name of its own."
+            )
         return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+        self._declarations.clear()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, object, object]:
+        result = yield
+        for lost in (one for one in self._declarations if _is_lost(one, ())):
+            if any(design_of(item) is lost.design for item in self._made):
+                pytest.fail(
+                    "A gate made inside a test is never judged. Write "
+                    "test_name = study.expect(...).beats(...) at the top level of the file.",
+                    pytrace=False,
+                )
+        return result
 
     def _open_classes(self) -> None:
         """A class may hold cells, gates or further classes, and node ids can pass it over."""
@@ -109,36 +133,34 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if not any(map(study_of, session.items)):
+        if not any(map(design_of, session.items)):
             return
         output = getattr(session.config, "workeroutput", None)
         try:
-            self._make_plan(session)
+            self._select(session)
         except pytest.UsageError as error:
             session.items.clear()
             if output is None:
                 raise
             output[REFUSAL] = str(error)
         if output is not None:
-            session.items[:] = [item for item in session.items if not claim_of(item)]
-            output[PLAN] = self.plan
+            session.items[:] = [item for item in session.items if not gate_of(item)]
+            output[SELECTION] = self.selection
 
-    def _make_plan(self, session: pytest.Session) -> None:
-        from pytest_recprompt.plugin import planning, sharding
+    def _select(self, session: pytest.Session) -> None:
+        from pytest_recprompt.plugin import selection
 
         self._open_classes()
-        for item in self._made:
-            study_of(item)._collected = True
-        self._bring_in(session, planning.needed_tests(session.items, self._made))
-        config = session.config
-        if is_recording(config) and config.getoption("recprompt_budget") is not None:
-            from pytest_recprompt.plugin.forecast import check_prices
-
-            check_prices(session.items)
+        needed = selection.needed_tests(session.items, self._made)
+        for item in filter(selection.is_excluded, needed):
+            item.stash[EXCLUDED] = True
+        self._bring_in(session, needed)
+        if is_recording(config := session.config):
+            _check_before_paying(config, session.items)
         shards, elsewhere = None, set[pytest.Item]()
         if shard := config.getoption("recprompt_shard"):
-            shards, elsewhere = sharding.split(session.items, *shard)
-        self.plan = planning.write_plan(session.items, shards, elsewhere)
+            shards, elsewhere = selection.shard(session.items, *shard)
+        self.selection = selection.write_selection(session.items, shards, elsewhere)
         if elsewhere:
             config.hook.pytest_deselected(items=[one for one in session.items if one in elsewhere])
             session.items[:] = [item for item in session.items if item not in elsewhere]
@@ -176,16 +198,52 @@ class Collection:
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        # A worker that crashes sends no output, so the plan also rides on its first report.
-        if self.plan and not self._plan_sent and hasattr(item.config, "workerinput"):
-            setattr(report, PLAN, self.plan)
-            self._plan_sent = True
+        # A worker that crashes sends no output, so the selection also rides on its first report.
+        if self.selection and not self._selection_sent and hasattr(item.config, "workerinput"):
+            setattr(report, SELECTION, self.selection)
+            self._selection_sent = True
         return report
 
 
-def _may_make_a_client(collector: pytest.Collector) -> bool:
-    """The code behind a ranker often does as it is imported, and replay must need no key."""
+def _is_lost(declaration: Declaration, collected: Container[object]) -> bool:
+    gates = declaration.gates
+    return not gates or not all(gate.is_judged or gate in collected for gate in gates)
+
+
+def _check_before_paying(config: pytest.Config, items: list[pytest.Item]) -> None:
+    from pytest_recprompt.engine.runner import check_prices
+    from pytest_recprompt.plugin.selection import jobs_to_record
+    from pytest_recprompt.scores.accepted import read_accepted
+    from pytest_recprompt.study.conclusion import accepted_path
+
+    accepts = config.getoption("recprompt_accept")
+    held = (item for item in items if accepts or ((gate := gate_of(item)) and gate.claim.accepted))
+    try:
+        for study in sorted({design_of(item).name for item in held if design_of(item)}):
+            read_accepted(accepted_path(accepted_folder(config), study))
+        if config.getoption("recprompt_budget") is not None:
+            check_prices(jobs_to_record(items), "--recprompt-budget")
+    except RecpromptError as error:
+        raise pytest.UsageError(printable(shortened(config, error))) from None
+
+
+def _keys_for_import(collector: pytest.Collector) -> AbstractContextManager[None]:
+    """Stand-in keys for a file that makes a ranker, or uses a recorded one.
+
+    The code behind a ranker often makes its client as it is imported, and replay must need no key.
+    """
     if not isinstance(collector, pytest.Module) or is_recording(collector.config):
-        return False
-    source = collector.path.read_bytes()
-    return b"pytest_recprompt" in source and b"ranker" in source
+        return nullcontext()
+    if b"pytest_recprompt" in (source := collector.path.read_bytes()):
+        from pytest_recprompt.cassettes.cassette import recorded_rankers
+        from pytest_recprompt.cassettes.http.stand_in_keys import stand_in_keys
+        from pytest_recprompt.files import path_name
+
+        rankers = {"ranker", *recorded_rankers(cassettes_folder(collector.config))}
+        with suppress(SyntaxError, ValueError):  # pytest reports them
+            for node in ast.walk(ast.parse(source)):
+                if isinstance(node, ast.Name | ast.Attribute | ast.alias):
+                    name = next(filter(None, map(vars(node).get, ("id", "attr", "name"))))
+                    if name == "Ranker" or path_name(name) in rankers:
+                        return stand_in_keys()
+    return nullcontext()

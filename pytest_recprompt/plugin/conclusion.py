@@ -1,7 +1,7 @@
 """After the last cell: write each study's reports, and log its gates as ordinary tests."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,78 +12,84 @@ from pytest_recprompt.analysis.report import make_report
 from pytest_recprompt.analysis.run import GateRun, Run
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
-from pytest_recprompt.plugin.accepting import accept, load_accepted
-from pytest_recprompt.plugin.ledger import Ledger
-from pytest_recprompt.plugin.paths import cassette_path, cassettes_folder, shortened
+from pytest_recprompt.plugin.outcomes import Outcomes
+from pytest_recprompt.plugin.paths import accepted_folder, cassettes_folder, shortened
 from pytest_recprompt.render.terminal import terminal_lines
-from pytest_recprompt.scores.results import Result
+from pytest_recprompt.scores.results import CellId, Result
+from pytest_recprompt.study.conclusion import (
+    accept_cells,
+    accepted_path,
+    add_outputs,
+    load_accepted,
+    prune_cells,
+)
 from pytest_recprompt.study.storage import write_folder
-from pytest_recprompt.text import count, listed, printable
+from pytest_recprompt.text import listed, printable
 
 _Location = tuple[str, int | None, str]
 
 
-def conclude(session: pytest.Session, ledger: Ledger, *, stopped: bool) -> dict[str, list[str]]:
+def conclude(session: pytest.Session, outcomes: Outcomes, *, stopped: bool) -> dict[str, list[str]]:
     """Returns the terminal's lines for each study."""
-    config = session.config
-    here = config.invocation_params.dir
-    chosen = config.getoption("recprompt_out")
-    out: Path = here / chosen if chosen else config.rootpath / "reports"
-    deliveries = {run.study: ledger.close(run) for run in ledger.runs}
-    if not stopped:
-        # xdist can lose a test and still exit with 0.
-        for test in list(ledger.lost_tests()):
-            path, _, name = test.partition("::")
-            _log(session, test, (path, None, name), "failed", "This cell's result never arrived.")
-
-    sections = {}
-    for run in ledger.runs:
+    # xdist can lose a test and still exit with 0.
+    for test in [] if stopped else outcomes.lost_tests():
+        path, _, name = test.partition("::")
+        _log(session, test, (path, None, name), "failed", "This cell's result never arrived.")
+    for run in outcomes.runs:
         run.stopped = stopped
-        rows = [row for delivery in deliveries[run.study] for row in delivery.rows]
-        done = [note for delivery in deliveries[run.study] for note in delivery.notes]
-        if config.getoption("recprompt_prune"):
-            done += _pruned(config, run, sum(one.pruned for one in deliveries[run.study]))
-        if config.getoption("recprompt_accept"):
-            try:
-                done.append(accept(config, run, rows, ledger.brought_in))
-            except RecpromptError as error:
-                done.append(f"error: nothing was accepted: {error}")
-                session.testsfailed += 1
-        load_accepted(config, run)
-        report = make_report(run, rows)
-        lines = list(terminal_lines(report, max(shutil.get_terminal_size().columns, 40)))
-        lines += [printable(shortened(config, line)) for line in done]
-        folder = out / path_name(run.study)
+    return {printable(run.study): _conclude(session, run, outcomes) for run in outcomes.runs}
+
+
+def _conclude(session: pytest.Session, run: Run, outcomes: Outcomes) -> list[str]:
+    config, outputs = session.config, outcomes.close(run)
+    option, cassettes = config.getoption, cassettes_folder(config)
+    rows, notes = add_outputs(run, outputs), [n for one in outputs.values() for n in one.notes]
+    accepted: list[str] = []
+    spared: set[CellId] = set()
+    if option("recprompt_accept"):
         try:
-            write_folder(folder, run, rows, report)
-            lines.append(f"Reports are in {printable(shortened(config, folder))}")
+            accepted, spared = accept_cells(cassettes, run, outputs, outcomes.selected(run))
         except RecpromptError as error:
-            lines.append(f"error: {printable(error)} Choose another folder with --recprompt-out.")
-            session.testsfailed += 1
-        if (user := config.getoption("recprompt_show")) is not None:
-            shown = [one.shown for one in deliveries[run.study] if one.shown]
-            lines += "\n".join(shown).split("\n") if shown else [_no_such_user(user, rows)]
-        sections[printable(run.study)] = lines
-        verdicts = {verdict.id: verdict for verdict in report.gates}
+            accepted, spared = [f"error: nothing was accepted: {error}"], set(outputs)
+    load_accepted(accepted_path(accepted_folder(config), run.study), run.gates)
+    for gate in run.gates:
+        gate.fault = gate.fault and shortened(config, gate.fault)
+    report = make_report(run, rows)
+    verdicts = {verdict.id: verdict for verdict in report.gates}
+    if option("recprompt_prune"):
+        # Going back to the accepted prompt needs its calls.
         for gate in run.gates:
-            if not (stopped or session.shouldfail or run.shards):
-                _log_gate(session, gate, verdicts.get(gate.id))
-    return sections
+            if gate.claim.accepted and (one := verdicts.get(gate.id)) and one.outcome == "failed":
+                spared.update(gate.claim.cells())
+        try:
+            notes += prune_cells(cassettes, run, outputs, spared)
+        except RecpromptError as error:
+            notes.append(f"error: {error}")
+    notes += accepted
+
+    out: Path = config.invocation_params.dir / (
+        option("recprompt_out") or config.rootpath / "reports"
+    )
+    try:
+        write_folder(folder := out / path_name(run.study), run, rows, report)
+        notes.append(f"Reports are in {folder}")
+    except RecpromptError as error:
+        notes.append(f"error: {error} Choose another folder with --recprompt-out.")
+    session.testsfailed += any(note.startswith("error: ") for note in notes)
+    lines = list(terminal_lines(report, max(shutil.get_terminal_size().columns, 40)))
+    lines += [shortened(config, note) for note in notes]
+    if (user := option("recprompt_show")) is not None:
+        lines += [x for one in outputs.values() for x in one.shown] or [_no_such_user(user, rows)]
+    for gate in run.gates:
+        if not (run.stopped or session.shouldfail or run.shards):
+            _log_gate(session, gate, verdicts.get(gate.id))
+    return lines
 
 
 def _no_such_user(user: str, rows: Sequence[Result]) -> str:
     users = list(dict.fromkeys(row.user for row in rows))
     known = f" They have {listed(users, 5)}." if users else ""
-    return printable(f"No selected cell has a user {user!r} to show.{known}")
-
-
-def _pruned(config: pytest.Config, run: Run, calls: int) -> Iterator[str]:
-    yield f"Pruned {count(calls, 'unused call')}."
-    used = {cassette_path(config, run.study, cell.id) for cell in run.cells}
-    folder = cassettes_folder(config) / path_name(run.study)
-    if others := sorted(set(folder.glob("*/*/*.jsonl")) - used):
-        yield "These belong to no cell of the study as it is now. Delete any that you do not need:"
-        yield from (f"  {path}" for path in others)
+    return f"No selected cell has a user {user!r} to show.{known}"
 
 
 def _log_gate(session: pytest.Session, gate: GateRun, verdict: GateVerdict | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from pytest_recprompt.plugin.collection import Collection
-from pytest_recprompt.plugin.judging import Judging
+from pytest_recprompt.plugin.controller import Controller
 from pytest_recprompt.plugin.options import add_options, check_options, is_recording
 from pytest_recprompt.plugin.running import Running
 
@@ -24,7 +24,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "recprompt: a cell or a gate of a study (set by the plugin)")
     register = config.pluginmanager.register
-    register(collection := Collection(), "recprompt-collection")
+    register(collection := Collection(config), "recprompt-collection")
     register(Running(), "recprompt-running")
     if hasattr(config, "workerinput"):
         return
@@ -34,7 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
         register(DryRun(), "recprompt-dry-run")
         return
-    register(Judging(config, collection), "recprompt-judging")
+    register(Controller(config, collection), "recprompt-controller")
     if is_recording(config):
         from pytest_recprompt.plugin.recording import RECORDING, Recording
 

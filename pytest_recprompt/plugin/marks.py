@@ -5,37 +5,41 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_recprompt.analysis.gates.claims import Claim
-    from pytest_recprompt.plugin.cell import Cell
-    from pytest_recprompt.plugin.study import Study
+    from pytest_recprompt.engine.job import Job, Mode
+    from pytest_recprompt.study.declarations import DeclaredGate
+    from pytest_recprompt.study.design import Design
 
 BROUGHT_IN = pytest.StashKey[bool]()
 """Set on a cell's test that was not selected, but is needed by one that was."""
 
-EXPECTATIONS = "__recprompt_expectations__"
-"""The global in which a module lists its `study.expect(...)` calls."""
+EXCLUDED = pytest.StashKey[bool]()
+"""Set on such a test if the selection names it to leave it out, as `-k "not mine"` does."""
 
 
-def marked(item: pytest.Item, name: str) -> Any:
+def design_of(item: pytest.Item) -> "Design":
+    """None for a test that is neither a cell's nor a gate."""
+    design: Design = _marked(item, "design")
+    return design
+
+
+def job_of(item: pytest.Item) -> "Job | None":
+    job: Job | None = _marked(item, "job")
+    return job
+
+
+def gate_of(item: pytest.Item) -> "DeclaredGate | None":
+    gate: DeclaredGate | None = _marked(item, "gate")
+    return gate
+
+
+def mode_of(item: pytest.Item) -> "Mode":
+    """Nobody asked to pay again for a cell that was brought in, or at all for an excluded one."""
+    mode: Mode = item.config.getoption("recprompt_record")
+    if EXCLUDED in item.stash:
+        return "none"
+    return "new_episodes" if mode == "rewrite" and BROUGHT_IN in item.stash else mode
+
+
+def _marked(item: pytest.Item, name: str) -> Any:
     marks = (mark for mark in item.own_markers if mark.name == "recprompt")
     return next((mark.kwargs[name] for mark in marks if name in mark.kwargs), None)
-
-
-def study_of(item: pytest.Item) -> "Study":
-    study: Study = marked(item, "study")
-    return study
-
-
-def cell_of(item: pytest.Item) -> "Cell | None":
-    cell: Cell | None = marked(item, "cell")
-    return cell
-
-
-def claim_of(item: pytest.Item) -> "Claim | None":
-    claim: Claim | None = marked(item, "claim")
-    return claim
-
-
-def wants_rewrite(item: pytest.Item) -> bool:
-    """Nobody asked to pay again for a cell that was only brought in."""
-    return item.config.getoption("recprompt_record") == "rewrite" and BROUGHT_IN not in item.stash

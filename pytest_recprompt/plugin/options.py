@@ -40,12 +40,12 @@ def add_options(parser: pytest.Parser) -> None:
     add(
         "--recprompt-prune",
         action="store_true",
-        help="Drop the recorded calls that fully run cells no longer use.",
+        help="Drop the recorded calls that the selected cells no longer use.",
     )
     add(
         "--recprompt-show",
         metavar="USER",
-        help="Print that user's conversations in the selected cells.",
+        help="Print that user's, or that problem's, conversations in the selected cells.",
     )
     add(
         "--recprompt-shard",

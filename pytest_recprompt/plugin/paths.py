@@ -1,42 +1,32 @@
 """Where a run's files are, and how they are named to the user."""
 
 import os
-import shlex
 from pathlib import Path
 
 import pytest
 
-from pytest_recprompt.files import path_name
-from pytest_recprompt.scores.results import CellId
-
-_NO_MODEL = "+rankers"  # no model's name is escaped to this
+from pytest_recprompt.text import shell_command
 
 
 def cassettes_folder(config: pytest.Config) -> Path:
     return config.rootpath / "cassettes"
 
 
-def model_folder(model: str | None) -> str:
-    return path_name(model) if model else _NO_MODEL
-
-
-def cassette_path(config: pytest.Config, study: str, cell: CellId) -> Path:
-    folders = path_name(study), path_name(cell.dataset), model_folder(cell.model)
-    return cassettes_folder(config).joinpath(*folders, f"{path_name(cell.prompt)}.jsonl")
-
-
-def cassette_name(config: pytest.Config, path: Path) -> str:
-    """The same on every machine."""
-    return path.relative_to(cassettes_folder(config)).as_posix()
+def accepted_folder(config: pytest.Config) -> Path:
+    """The cassettes folder from which gates read ACCEPTED."""
+    if not (other := config.getoption("recprompt_accepted")):
+        return cassettes_folder(config)
+    folder: Path = config.invocation_params.dir / other
+    return folder / "cassettes" if (folder / "cassettes").is_dir() else folder
 
 
 def shortened(config: pytest.Config, text: object) -> str:
-    """With its paths relative to where pytest was started."""
+    """The text, with its paths relative to where pytest was started."""
     return str(text).replace(f"{config.invocation_params.dir}{os.sep}", "")
 
 
 def command(item: pytest.Item, *options: str) -> str:
-    """It runs one test as it stands, from where pytest was started."""
+    """The command that runs one test, from where pytest was started."""
     config = item.config
     here = config.invocation_params.dir
     test = f"{os.path.relpath(item.path, here)}::{item.nodeid.partition('::')[2]}"
@@ -45,4 +35,4 @@ def command(item: pytest.Item, *options: str) -> str:
     chosen = config.getoption("rootdir") or config.getoption("inifilename")
     if chosen or (not config.inipath and config.rootpath != here):
         words.append(f"--rootdir={os.path.relpath(config.rootpath, here)}")
-    return shlex.join(words)
+    return shell_command(words)

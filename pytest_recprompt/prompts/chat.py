@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 
 from pytest_recprompt.data.problem import Item, Problem
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prompts.phrases import THANKS, Phrases
+from pytest_recprompt.prompts.phrases import THANKS, Phrases, problem_in
 
 Message = dict[str, str]
 
@@ -46,8 +46,8 @@ class Chat:
 
     @cached_property
     def problem(self) -> Problem:
-        """This chat's own copy of the problem, without its positive."""
-        return self._phrases._problem.copy()
+        """This chat's own copy of the problem, without its answer."""
+        return problem_in(self._phrases).copy()
 
     @property
     def phrases(self) -> Phrases:
@@ -103,7 +103,7 @@ class Chat:
         self, *, history: Iterable[Item] | None = None, candidates: Iterable[Item] | None = None
     ) -> None:
         """Write the opening anew from these items. Answers then count these candidates."""
-        shown = self._phrases._problem
+        shown = problem_in(self._phrases)
         problem = dataclasses.replace(
             shown,
             history=shown.history if history is None else [dict(item) for item in history],
@@ -128,6 +128,11 @@ class Chat:
             {"role": "assistant" if place % 2 else "user", "content": content}
             for place, content in enumerate(contents)
         ]
+
+
+def closing_request(chat: Chat) -> list[Message]:
+    """The messages that ask for the ranking."""
+    return chat._messages(chat.closing)
 
 
 def _system_turn(text: str | None) -> list[Message]:

@@ -71,3 +71,8 @@ class Phrases:
             f"- You ONLY rank the given Candidate {item} IDs.\n"
             "- Do not explain the reason and include any other words."
         )
+
+
+def problem_in(phrases: Phrases) -> Problem:
+    """The problem that the phrases show. Cells share it, so users' code gets only copies."""
+    return phrases._problem

@@ -2,22 +2,14 @@
 
 import dataclasses
 import re
-from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scripted import PROBLEM, requests_of
-from vcr.record_mode import RecordMode
+from scripted import PROBLEM, requests_of, rows_of
 
-from pytest_recprompt import Model, Problem, RecpromptError, parse_titles, prompt
-from pytest_recprompt.cassettes.calls import Call
-from pytest_recprompt.cassettes.cassette import CallCassette
-from pytest_recprompt.data.problem import Case
-from pytest_recprompt.engine.cell_run import run_cell
-from pytest_recprompt.engine.recorder import Recorder
+from pytest_recprompt import Dataset, RecpromptError, parse_titles, prompt
 from pytest_recprompt.prompts import (
     baseline,
     emotion,
@@ -27,45 +19,19 @@ from pytest_recprompt.prompts import (
     self_consistency,
     self_refine,
 )
-from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.printing import print_numbered
 
 
-class Unsaved(CallCassette):
-    def record(self, call):
-        self.append(call.key, call)
-
-
-class Always(NamedTuple):
-    reply: str
-
-    def supply(self, request, store):
-        store(
-            Call(
-                key=request.key,
-                reply=self.reply,
-                input_tokens=1,
-                output_tokens=1,
-                finish_reason="stop",
-                latency=0.0,
-                price=None,
-            )
-        )
-
-
-def run(prompt, reply, cases=None):
+def run(prompt, reply, problems=None):
     """The rows of a simulated model that always gives this reply."""
-    cases = cases or [Case("d", PROBLEM, {"b2": 1})]
-    model = Model("simulated")
-    cassette = Unsaved(Path("unsaved"), RecordMode.NEW_EPISODES)
-    problems = [(case, Phrases(case.problem)) for case in cases]
-    return run_cell(prompt, Recorder(model, cassette, Always(reply)), problems, 3).rows
+    first = {"user": "u1", "history": PROBLEM.history, "candidates": PROBLEM.candidates}
+    dataset = Dataset("d", problems or [first | {"positive": "b2"}])
+    return rows_of(prompt, dataset, reply)
 
 
 def case(user, positive, size=10):
     candidates = [{"id": f"c{number}", "title": "x"} for number in range(size)]
-    problem = Problem(user=user, history=[], candidates=candidates)
-    return Case("d", problem, {candidates[positive - 1]["id"]: 1})
+    return {"user": user, "history": [], "candidates": candidates, "positive": f"c{positive - 1}"}
 
 
 def texts(prompt):

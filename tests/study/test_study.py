@@ -32,7 +32,7 @@ def study(**arguments):
         (lambda: study().expect(rephrase), "no prompt 'rephrase', only 'baseline', 'react'"),
         (lambda: study().expect(react, model="x"), "no model 'x'"),
         (lambda: study().expect(react, dataset="x"), "no dataset 'x'"),
-        (lambda: study().expect(react, metric="mrr"), "metric= is"),
+        (lambda: study().expect(react, metric="mrr"), "no metric 'mrr', only 'ndcg', 'hit'"),
         (lambda: study().expect(react).beats(rephrase), "no prompt 'rephrase'"),
         (lambda: study().expect(react).beats(react), "no two different cells"),
         (lambda: study().expect(react).beats(react.on("x")), "no model 'x'"),
@@ -159,7 +159,7 @@ def test_a_project_with_no_study_sees_and_loads_nothing(pytester):
 
 def test_the_public_names():
     classes = "Cell CellResult Chat Dataset Model Problem Prompt Ranker RecpromptError Reply"
-    classes += " Result Study"
+    classes += " Result Study StudyResult"
     parsers = ["parse_ids", "parse_numbers", "parse_titles"]
     names = [*classes.split(), "metric", *parsers, "prompt", "ranker"]
     assert pytest_recprompt.__all__ == ["ACCEPTED", *names]

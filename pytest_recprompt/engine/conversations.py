@@ -1,0 +1,83 @@
+"""A cell's conversations: a few for its report, and those that a user asks to see.
+
+Cassettes hold no requests, so a prompt's conversation is replayed to be shown.
+"""
+
+from collections.abc import Iterator
+from heapq import nlargest
+from textwrap import indent
+
+from pytest_recprompt.data.problem import Case
+from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.engine.transcripts import abridged, transcript
+from pytest_recprompt.engine.user_errors import problem_name
+from pytest_recprompt.scores.results import Conversation, Result, Why
+from pytest_recprompt.text import printable, printable_lines, without_middle
+
+_LARGE_STUDY = 200
+_ROOM, _SHORTEST, _LONGEST = 1_000_000, 1200, 20_000  # characters of one text, over all cells
+_LONGEST_TITLE = 200
+
+
+def sample(cell: CellPass, baseline: CellPass | None) -> Iterator[Conversation]:
+    """The first failures, and the largest disagreements with the baseline beside its own."""
+    settings, rows = cell.job.settings, cell.rows
+    most = 1 if settings.cells > _LARGE_STUDY else 2
+    longest = min(max(_ROOM // settings.cells, _SHORTEST), _LONGEST)
+    metric, theirs = next(iter(settings.metrics)), (baseline or cell).rows
+
+    def gap(place: int) -> tuple[float, int]:
+        own, other = rows[place], theirs[place]
+        moved = abs((own.rank or 0) - (other.rank or 0))
+        return abs(own.scores[metric] - other.scores[metric]), moved
+
+    failures = [place for place, row in enumerate(rows) if not row.ranked][:most]
+    differing = [place for place, row in enumerate(rows) if row.ranked and any(gap(place))]
+    for place in sorted([*failures, *nlargest(most, differing, key=gap)]):
+        task = cell.tasks[place]
+        sides: list[tuple[CellPass, Why]] = [
+            (cell, "failure" if place in failures else "disagreement")
+        ]
+        if baseline:
+            sides.append((baseline, "baseline"))
+        for side, why in sides:
+            yield Conversation(
+                **side.job.id._asdict(),
+                user=task.case.problem.user,
+                id=task.case.problem.id,
+                why=why,
+                candidates=[] if why == "baseline" else _titles(task.case),
+                turns=abridged(transcript(side.outcome(task).exchanges()), longest),
+            )
+
+
+def show(cell: CellPass, name: str) -> Iterator[str]:
+    """Lines with the conversation and the ranking of a problem, or of each of a user's."""
+    for task, row in zip(cell.tasks, cell.rows, strict=True):
+        if name not in (row.user, row.id):
+            continue
+        yield from ("", printable(f"---- {cell.job.id}, {_name(task.case, row)} ----"))
+        for role, text in transcript(cell.outcome(task).exchanges()):
+            # Indented, so that no reply can pass for one of our own lines.
+            yield printable(f"[{role}]")
+            yield from indent(printable_lines(text), "  ").split("\n")
+        yield "[ranking]"
+        titles, grades = _titles(task.case), dict(row.grades)
+        rest = " (as given)" if cell.job.solver.fallback == "given" else " (at random)"
+        for place, number in enumerate(row.ranking or [], 1):
+            line = f"  {place:2}. [{number}] {titles[number - 1]}"
+            line += rest if place > (row.ranked or 0) else ""
+            if grade := grades.get(place):
+                line += "  <- the positive" if row.positive else f"  <- relevant, grade {grade}"
+            yield printable(line)
+
+
+def _name(case: Case, row: Result) -> str:
+    return f"user {row.user}" + ("" if row.id == row.user else f", {problem_name(case.problem)}")
+
+
+def _titles(case: Case) -> list[str]:
+    return [
+        without_middle(str(item.get("title") or item["id"]), _LONGEST_TITLE)
+        for item in case.problem.candidates
+    ]

@@ -1,0 +1,58 @@
+"""A cell's problems. A process reads each dataset, and prints its items, once for all cells."""
+
+import threading
+from typing import NamedTuple
+
+from pytest_recprompt.data.dataset import first_users, read_cases
+from pytest_recprompt.engine.job import Job, Settings
+from pytest_recprompt.engine.rows import chance_scores
+from pytest_recprompt.engine.solver import Task
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prompts.phrases import Phrases
+from pytest_recprompt.scores.metrics import Metric
+
+
+class Problems(NamedTuple):
+    tasks: list[Task]
+    left_out: list[Task]
+    """Those of the users whom `users=` leaves out."""
+    nothing_relevant: int
+    """How many problems are not run, as no ranking of them could score."""
+    are_logged: bool
+    """They are not in the paper's form of one positive for each user."""
+    chance: dict[Metric, float]
+    """What random rankings score on users' own metrics."""
+
+
+class Datasets:
+    def __init__(self) -> None:
+        self._loaded: dict[tuple[str, Settings], Problems] = {}
+        self._loading = threading.Lock()
+
+    def problems(self, job: Job) -> Problems:
+        with self._loading:
+            if (key := (job.id.dataset, job.settings)) not in self._loaded:
+                self._loaded[key] = _load(job)
+            return self._loaded[key]
+
+
+def _load(job: Job) -> Problems:
+    cases, settings = read_cases(job.dataset), job.settings
+    if not (scorable := [case for case in cases if case.relevant]):
+        raise RecpromptError(f"{job.dataset}: no problem has a relevant item, so none can score.")
+    chosen = first_users(scorable, settings.users)
+    if clash := settings.slices & {case.problem.user_type for case in chosen}:
+        raise RecpromptError(
+            f"{job.dataset}: the user type {min(clash)!r} has the name of a dataset or of "
+            "the slice of all users, so reports could not tell them apart. Rename one."
+        )
+    others = {case.problem.user for case in scorable} - {case.problem.user for case in chosen}
+    return Problems(
+        tasks=[Task(case, Phrases(case.problem)) for case in chosen],
+        left_out=[
+            Task(one, Phrases(one.problem)) for one in scorable if one.problem.user in others
+        ],
+        nothing_relevant=sum(not one.relevant and one.problem.user not in others for one in cases),
+        are_logged=any(not case.positive or case.problem.id != case.problem.user for case in cases),
+        chance=chance_scores(chosen, settings),
+    )

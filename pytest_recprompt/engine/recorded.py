@@ -1,0 +1,35 @@
+"""What a project has recorded so far, as recording and planning ask about it."""
+
+import threading
+from pathlib import Path
+
+from pytest_recprompt.cassettes.cache import CallCache
+from pytest_recprompt.cassettes.calls import Call
+from pytest_recprompt.engine.estimates import Estimator
+from pytest_recprompt.engine.sources import Request
+from pytest_recprompt.files import path_name
+from pytest_recprompt.llm.model import Model
+
+
+class Recorded:
+    """A model's cassettes are read once for all its cells, when one of them first misses a call."""
+
+    def __init__(self, cassettes: Path) -> None:
+        self._cassettes = cassettes
+        self._caches: dict[str, CallCache] = {}
+        self._estimators: dict[Model, Estimator] = {}
+        self._estimating = threading.Lock()
+
+    def find(self, request: Request) -> Call | None:
+        return self._cache(request.model).get(request.key)
+
+    def estimator(self, model: Model) -> Estimator:
+        with self._estimating:
+            if model not in self._estimators:
+                self._estimators[model] = Estimator(model, self._cache(model).files())
+            return self._estimators[model]
+
+    def _cache(self, model: Model) -> CallCache:
+        return self._caches.get(model.name) or self._caches.setdefault(
+            model.name, CallCache(self._cassettes, path_name(model.name))
+        )

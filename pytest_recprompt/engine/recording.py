@@ -1,0 +1,198 @@
+"""The source that records: a missing call is copied from another cell, or else bought."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from pytest_recprompt.cassettes.cache import YOURS
+from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
+from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
+from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
+from pytest_recprompt.engine.estimates import text_tokens
+from pytest_recprompt.engine.recorded import Recorded
+from pytest_recprompt.engine.solver import Solver
+from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
+from pytest_recprompt.llm.completion import completer
+from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge
+from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
+
+# A model that has never answered is more likely misaddressed than busy.
+_RETRIES, _RETRIES_BEFORE_ANY_ANSWER = 10, 4
+
+
+class StoppedError(ModelError):
+    """Buying has stopped, for a reason that is told in full elsewhere."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Not recorded: {reason}.")
+
+
+class RecordSource(Source):
+    is_live = True
+    cassette: WritableCassette
+
+    def __init__(
+        self,
+        cassette: WritableCassette,
+        solver: Solver,
+        coordinator: Coordinator,
+        recorded: Recorded,
+        *,
+        reuse: bool,
+    ) -> None:
+        super().__init__(cassette)
+        self._solver, self._recorded, self._reuse = solver, recorded, reuse
+        self._limiter, self._purchases = coordinator.limiter, coordinator.purchases
+        self._account, self._worker = solver.account, coordinator.worker
+
+    def supply(self, request: Request, store: Store) -> None:
+        with self._stopping_on_error():
+            if not self._reuse:
+                self._buy(request, store)
+            elif found := self._recorded.find(request) or self._claim(request.key):
+                store(found)
+                self._purchases.count_reuse()
+            else:
+                self._buy_for_all(request, store)
+
+    def admit(self, tokens: Tokens) -> Callable[[Call | None], None]:
+        with self._stopping_on_error():
+            permit = self._acquire(tokens, concurrency=None)
+        return lambda call: self._limiter.release(permit, *self._charge(call, tokens))
+
+    def end_problem(self, error: Exception | None) -> bool:
+        with self._stopping_on_error():
+            return super().end_problem(error)
+
+    def interrupt(self) -> None:
+        self._limiter.stop(EVERY_MODEL, INTERRUPTED)
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.stop.set()
+            if isinstance(error, DiskError):
+                self._limiter.stop(EVERY_MODEL, "replies cannot be stored")
+            raise
+
+    def _claim(self, key: str) -> Call | None:
+        """The call, if another cell has bought it. If one is buying it, this waits."""
+        while not self.stop.is_set():
+            answer = self._purchases.claim(self._worker, key)
+            if answer == YOURS:
+                return None
+            if isinstance(answer, dict):
+                return msgspec.convert(answer, Call)
+        raise MissingCallError
+
+    def _buy_for_all(self, request: Request, store: Store) -> None:
+        bought: dict[str, Any] | None = None
+
+        def share_and_store(call: Call) -> None:
+            nonlocal bought
+            bought = msgspec.to_builtins(call)
+            store(call)
+
+        try:
+            self._buy(request, share_and_store)
+        finally:
+            self._purchases.release(request.key, bought)
+
+    def _buy(self, request: Request, store: Store) -> None:
+        import tenacity  # replay needs none
+
+        answers_at_failures: list[int] = []
+        backoff = tenacity.wait_random_exponential(multiplier=0.5, max=30, min=0.25)
+
+        def gives_up(state: tenacity.RetryCallState) -> bool:
+            answers_at_failures.append(answers := self._limiter.answers(self._account))
+            retries = request.model.max_retries
+            if retries is None:
+                retries = _RETRIES if answers else _RETRIES_BEFORE_ANY_ANSWER
+            return state.attempt_number > retries
+
+        def wait(state: tenacity.RetryCallState) -> float:
+            error = state.outcome and state.outcome.exception()
+            # The limiter holds the whole model back for as long as the provider asks.
+            asked = isinstance(error, OutageError) and error.retry_after is not None
+            return 0 if asked else backoff(state)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(OutageError),
+            stop=gives_up,
+            wait=wait,
+            sleep=tenacity.sleep_using_event(self.stop),
+            reraise=True,
+        )
+        try:
+            retrying(self._attempt, request, store)
+        except OutageError as error:
+            # If other calls got through meanwhile, the fault is this one's and not the model's.
+            if len(answers_at_failures) > 1 and len(set(answers_at_failures)) == 1:
+                raise self._stopping_the_model(request.model, error) from None
+            raise
+
+    def _attempt(self, request: Request, store: Store) -> None:
+        model = request.model
+        # Before the permit: held for the seconds that litellm takes to load, it stalls the others.
+        complete = completer(model)
+        estimate = self._recorded.estimator(model).tokens(request, self.cassette.path)
+        permit = self._acquire(estimate, model.concurrency, model.requests_per_minute)
+        charge = Charge()
+        try:
+            reply, listed, latency = complete(model, request.messages, request.settings)
+            fields = dataclasses.asdict(reply)
+            text, latency = fields.pop("text"), round(latency, 3)
+            call = Call(key=request.key, reply=text, latency=latency, price=listed, **fields)
+            charge = self._charge(call, estimate)
+            with self._stopping_on_error():
+                store(msgspec.structs.replace(call, price=model.price or listed))
+        except FatalError as error:
+            raise self._stopping_the_model(model, error) from None
+        except OutageError as error:
+            if error.billed:
+                price = self._solver.budget_price()
+                charge = Charge(usd=error.tokens and cost_of(*error.tokens, price))
+            self._limiter.pause(self._account, error.retry_after or 0.0)
+            raise
+        except BaseException:
+            self.stop.set()  # before the permit goes to the next problem
+            raise
+        finally:
+            self._limiter.release(permit, *charge)
+
+    def _acquire(self, tokens: Tokens, concurrency: int | None, pace: float | None = None) -> int:
+        self.cassette.reserve_space()
+        usd, interval = cost_of(*tokens, self._solver.budget_price()), 60 / pace if pace else 0.0
+        while not self.stop.is_set():
+            answer = self._limiter.acquire(self._worker, self._account, concurrency, interval, usd)
+            if isinstance(answer, int) and not self.stop.is_set():
+                return answer
+            if isinstance(answer, int):
+                self._limiter.release(answer, *Charge())
+            elif answer != WAIT:
+                raise StoppedError(answer)
+        raise MissingCallError
+
+    def _charge(self, call: Call | None, estimate: Tokens) -> Charge:
+        """What a call counts for in the budget: the higher of its declared and listed cost."""
+        if call is None:
+            return Charge()
+        costs = [cost for cost in map(call.cost, (self._solver.price, None)) if cost is not None]
+        if costs:
+            return Charge(True, max(costs))
+        # The estimate stands where it is higher, as reasoning is billed and not shown.
+        output = call.output_tokens or max(text_tokens(call.reply), estimate[1])
+        usd = cost_of(call.input_tokens or estimate[0], output, self._solver.budget_price())
+        return Charge(True, usd, is_estimate=True)
+
+    def _stopping_the_model(self, model: Model, error: ModelError) -> ModelError:
+        reason = f"the model {model.name!r} was stopped by the error in another cell"
+        if self._limiter.stop(self._account, reason):
+            return ModelError(f"{error}\nThis run makes no more calls to this model.")
+        return StoppedError(reason)

@@ -1,0 +1,101 @@
+"""Scoring a solver's outcome as a row of results."""
+
+import dataclasses
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import SupportsFloat
+
+from pytest_recprompt.data.problem import Case
+from pytest_recprompt.engine.job import Job, Settings
+from pytest_recprompt.engine.solver import Outcome
+from pytest_recprompt.engine.user_errors import explained
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.scores.metrics import BuiltIn, CustomMetric, Grades, Metric, built_in
+from pytest_recprompt.scores.results import Result, total_cost, total_tokens
+
+_RANDOM_RANKINGS = 1000  # at least, over all of a dataset's problems
+
+
+def make_row(job: Job, outcome: Outcome) -> Result:
+    case, ranked, calls, k = outcome.case, outcome.ranked, outcome.calls, job.settings.k
+    problem, ranking = case.problem, ranked
+    if len(ranked) < len(case.numbers):
+        rest = case.numbers.values() if job.solver.fallback == "given" else case.shuffle
+        ranking = list(dict.fromkeys([*ranked, *rest]))
+    grades = _grades(case, ranking)
+    # Code that calls nothing can be told from its earlier self by its ranking alone.
+    made = "".join(sorted([call.key for call in calls])) or str(ranked)
+    return Result(
+        dataset=case.dataset,
+        id=problem.id,
+        user=problem.user,
+        user_type=problem.user_type,
+        segments=problem.segments,
+        model=job.id.model,
+        prompt=job.id.prompt,
+        rank=grades[0][0],
+        ndcg=BuiltIn("ndcg", k).score(grades),
+        hit=BuiltIn("hit", k).score(grades),
+        scores={
+            name: _custom_score(custom, case, ranking) if custom else _known(name, k).score(grades)
+            for name, custom in job.settings.metrics.items()
+        },
+        grades=grades,
+        ranking=ranking,
+        positive=case.positive,
+        ranked=len(ranked),
+        attempts=outcome.attempts,
+        finish_reason=outcome.finish_reason,
+        unreadable=outcome.unreadable,
+        cut_off=outcome.cut_off,
+        unknown_ids=outcome.unknown_ids,
+        latency=round(sum([call.latency for call in calls], 0.0), 3),
+        input_tokens=total_tokens([call.input_tokens for call in calls]),
+        output_tokens=total_tokens([call.output_tokens for call in calls]),
+        cost=total_cost([call.cost(job.solver.price) for call in calls]),
+        problem=case.digest,
+        calls=hashlib.sha256(made.encode()).hexdigest()[:12],
+    )
+
+
+def chance_scores(cases: Sequence[Case], settings: Settings) -> dict[Metric, float]:
+    """What random rankings score on each of the users' own metrics, as a mean over users."""
+    each = math.ceil(_RANDOM_RANKINGS / len(cases))
+    chance = {}
+    for custom in filter(None, settings.metrics.values()):
+        by_user = defaultdict(list)
+        for case in cases:
+            # Rotations of a random order are random too, and give each candidate each place.
+            order = case.shuffle
+            starts = sorted({len(order) * n // each for n in range(each)})
+            scores = [_custom_score(custom, case, order[n:] + order[:n]) for n in starts]
+            by_user[case.problem.user].append(fmean(scores))
+        chance[custom.name] = fmean(map(fmean, by_user.values()))
+    return chance
+
+
+def _known(name: Metric, k: int) -> BuiltIn:
+    metric = built_in(name, k)
+    assert metric
+    return metric
+
+
+def _grades(case: Case, ranking: list[int]) -> Grades:
+    numbers, relevant = case.numbers, case.relevant.items()
+    placed = [(ranking.index(numbers[one]) + 1, grade) for one, grade in relevant if one in numbers]
+    absent = sorted(grade for one, grade in relevant if one not in numbers)
+    return (*sorted(placed), *((None, grade) for grade in absent))
+
+
+def _custom_score(metric: CustomMetric, case: Case, ranking: list[int]) -> float:
+    problem = dataclasses.replace(case.problem.copy(), relevant=dict(case.relevant))
+    try:
+        score = metric([problem.candidates[number - 1] for number in ranking], problem)
+        if not isinstance(score, SupportsFloat) or not math.isfinite(score):
+            raise RecpromptError(f"It returned {score!r:.80}. Return a finite number.")
+        return float(score)
+    except Exception as error:
+        raise explained(f"Metric {metric.name!r}", problem, error, {}) from None

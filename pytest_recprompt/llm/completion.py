@@ -1,0 +1,44 @@
+"""Getting a model's reply: through litellm, or from the function that stands for the model."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pytest_recprompt.llm.model import Model, ModelError, Price, Reply
+from pytest_recprompt.llm.secrets import redact
+from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import printable
+
+_Completion = tuple[Reply, Price | None, float]
+"""A reply, its listed price and its latency."""
+
+_importing = threading.Lock()
+
+
+def completer(model: Model) -> Callable[[Model, Sequence[Message], Mapping[str, Any]], _Completion]:
+    """The function that calls this model. The first model that needs litellm waits for it."""
+    if model.call:
+        return _complete_by_function
+    with _importing:
+        from pytest_recprompt.llm import provider
+    return provider.complete
+
+
+def _complete_by_function(
+    model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
+) -> _Completion:
+    assert model.call
+    started = time.perf_counter()
+    try:
+        reply = model.call([dict(message) for message in messages])
+    except Exception as error:
+        said = printable(redact(f"{type(error).__name__}: {error}", settings)[:600])
+        raise ModelError(f"Model {model.name!r} failed: {said}") from None
+    if not isinstance(reply, str | Reply):
+        raise ModelError(
+            f"Model {model.name!r}: call= must return a string or a Reply, "
+            f"not {type(reply).__name__}."
+        )
+    latency = time.perf_counter() - started
+    return Reply(reply) if isinstance(reply, str) else reply, None, latency

@@ -1,0 +1,152 @@
+"""The rate limiter and the budget, which every paid call of a run must pass.
+
+There is one, on the controller. Workers reach it by messages, so it takes and returns plain data,
+and no method waits for long: the caller asks again.
+"""
+
+import itertools
+import math
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+WAIT = "wait"
+EVERY_MODEL = ""
+
+_LONGEST_WAIT = 0.2  # seconds
+
+
+@dataclass
+class Traffic:
+    """The calls to one model, or of one ranker."""
+
+    in_flight: int = 0
+    not_before: float = 0.0
+    bought: int = 0
+    spent: float = 0.0
+    dearest: float = 0.0
+    estimated: int = 0
+    """Calls that count at an estimate: they broke off, or came with no token counts."""
+    unpriced: int = 0
+
+
+class Charge(NamedTuple):
+    """What became of a request."""
+
+    answered: bool = False
+    usd: float | None = 0.0
+    """None if it is not known. What was reserved is then taken as spent."""
+    is_estimate: bool = False
+
+
+class _Permit(NamedTuple):
+    worker: str
+    model: str
+    reserved: float
+    is_priced: bool
+    can_wait: bool
+
+
+class Limiter:
+    def __init__(self, budget: float | None) -> None:
+        self.budget = budget
+        self.traffic: dict[str, Traffic] = defaultdict(Traffic)
+        self.stops: dict[str, str] = {}
+        """Why a model, or EVERY_MODEL, gets no more calls."""
+        self.over_budget = False
+        self.first_call = math.inf
+        self.changed = threading.Condition()
+        self._permits: dict[int, _Permit] = {}
+        self._numbers = itertools.count(1)
+        self._gone: set[str] = set()
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._permits)
+
+    def acquire(
+        self, worker: str, model: str, concurrency: int | None, interval: float, usd: float | None
+    ) -> int | str:
+        """A permit for one request that may cost `usd`, or WAIT, or why there will be none.
+
+        A ranker has no `concurrency`. It never waits for a ranker's requests, as waiting could
+        block the very event loop that they run on.
+        """
+        deadline = time.monotonic() + _LONGEST_WAIT
+        with self.changed:
+            traffic = self.traffic[model]
+            while (now := time.monotonic()) < deadline and worker not in self._gone:
+                if reason := self.stops.get(model) or self.stops.get(EVERY_MODEL):
+                    return reason
+                reserved = max(usd or 0.0, traffic.dearest)
+                permit = _Permit(worker, model, reserved, usd is not None, bool(concurrency))
+                # Under a budget a model's first call goes alone, to show what one really costs.
+                room = concurrency if traffic.bought or self.budget is None else 1
+                has_room = not concurrency or traffic.in_flight < (room or 1)
+                if has_room and now >= traffic.not_before and self._affords(permit):
+                    traffic.in_flight += 1
+                    traffic.not_before = now + interval
+                    self.first_call = min(self.first_call, now)
+                    self._permits[number := next(self._numbers)] = permit
+                    return number
+                if EVERY_MODEL not in self.stops:
+                    wake = traffic.not_before if now < traffic.not_before else deadline
+                    self.changed.wait(min(wake, deadline) - now)
+            return WAIT
+
+    def _affords(self, permit: _Permit) -> bool:
+        if self.budget is None or not permit.reserved:
+            return True
+        spent = sum(traffic.spent for traffic in self.traffic.values())
+        held = [one for one in self._permits.values() if one.reserved]
+        if round(spent + sum(one.reserved for one in (*held, permit)), 12) <= self.budget:
+            return True
+        # Calls in flight may yet cost less than is reserved for them.
+        if not any(permit.can_wait or one.can_wait for one in held):
+            self.over_budget = True
+            self.stop(EVERY_MODEL, "the budget does not cover the next call")
+        return False
+
+    def release(self, number: int, answered: bool, usd: float | None, is_estimate: bool) -> None:
+        """Return a permit, with the fields of its `Charge`."""
+        with self.changed:
+            if not (permit := self._permits.pop(number, None)):
+                return  # it was abandoned
+            traffic = self.traffic[permit.model]
+            traffic.in_flight -= 1
+            traffic.bought += answered
+            if usd is None and permit.is_priced:
+                usd, is_estimate = permit.reserved, True
+            if usd is None:
+                traffic.unpriced += 1
+            else:
+                traffic.spent += usd
+                traffic.dearest = max(traffic.dearest, usd)
+                traffic.estimated += is_estimate
+            self.changed.notify_all()
+
+    def abandon(self, worker: str) -> None:
+        """Give up a worker's calls in flight, which may have been billed."""
+        with self.changed:
+            self._gone.add(worker)
+            for number in [n for n, permit in self._permits.items() if permit.worker == worker]:
+                self.release(number, *Charge(usd=None))
+
+    def pause(self, model: str, seconds: float) -> None:
+        with self.changed:
+            traffic = self.traffic[model]
+            traffic.not_before = max(traffic.not_before, time.monotonic() + seconds)
+
+    def stop(self, model: str, reason: str) -> bool:
+        """Returns whether this is the first to stop the model, and so the one to tell the user."""
+        with self.changed:
+            first = model not in self.stops
+            self.stops.setdefault(model, reason)
+            self.changed.notify_all()
+            return first
+
+    def answers(self, model: str) -> int:
+        with self.changed:
+            return self.traffic[model].bought

@@ -1,0 +1,99 @@
+"""The controller's side: gather the cells' results, and judge the gates after the last cell."""
+
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_recprompt.plugin.collection import REFUSAL, SELECTION, Collection
+from pytest_recprompt.plugin.marks import gate_of
+from pytest_recprompt.text import printable
+
+if TYPE_CHECKING:
+    from pytest_recprompt.plugin.outcomes import Outcomes
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, collection: Collection) -> None:
+        self._config = config
+        self._collection = collection
+        self._outcomes: Outcomes | None = None
+        self._session: pytest.Session | None = None
+        self._tests_on_workers: int | None = None
+        self._refusal: str | None = None
+        self._sections: dict[str, list[str]] = {}
+
+    def _expect(self, selection: str | None) -> None:
+        if selection and not self._outcomes:
+            from pytest_recprompt.plugin.outcomes import Outcomes
+
+            self._outcomes = Outcomes(selection)
+            self._count_gates()
+
+    def _count_gates(self) -> None:
+        """xdist counts only the tests that its workers run."""
+        if self._session and self._outcomes and self._tests_on_workers is not None:
+            gates = sum(len(run.gates) for run in self._outcomes.runs if not run.shards)
+            self._session.testscollected = self._tests_on_workers + gates
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._tests_on_workers = len(ids)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output = getattr(node, "workeroutput", {})
+        self._refusal = self._refusal or output.get(REFUSAL)
+        self._expect(output.get(SELECTION))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._expect(vars(report).pop(SELECTION, None))
+        if self._outcomes:
+            self._outcomes.note(report)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        if self._config.getoption("collectonly"):
+            return (yield)
+        self._session = session
+        self._expect(self._collection.selection)
+        if self._outcomes:
+            session.items = [item for item in session.items if not gate_of(item)]
+        try:
+            result = yield
+        except BaseException:
+            # Write what there is, so that no earlier run's passing report is left standing.
+            if self._outcomes and self._outcomes.started:
+                self._conclude(session, stopped=True)
+            raise
+        if self._refusal:
+            raise pytest.UsageError(self._refusal)
+        self._conclude(session, stopped=False)
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        return result
+
+    def _conclude(self, session: pytest.Session, *, stopped: bool) -> None:
+        if self._outcomes and not self._config.getoption("setuponly", False):
+            from pytest_recprompt.plugin.conclusion import conclude
+
+            self._count_gates()  # a replaced worker resets the count
+            self._sections = conclude(session, self._outcomes, stopped=stopped)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        is_a_shard = self._outcomes and self._config.getoption("recprompt_shard")
+        if is_a_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK  # there are more shards than cells
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for study, lines in self._sections.items():
+            terminalreporter.section(f"recprompt: {study}")
+            for line in lines:
+                terminalreporter.line(printable(line), **_colour(line))
+
+
+def _colour(line: str) -> dict[str, bool]:
+    if line.startswith(("fail: ", "inconclusive: ", "error: ")):
+        return {"red": True}
+    return {"green": line.startswith("pass: ")}

@@ -1,0 +1,96 @@
+"""What recording would buy, and what a run has spent, as lines for a terminal."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from pytest_recprompt.engine.coordinator import Coordinator
+from pytest_recprompt.engine.planning import CellPlan
+from pytest_recprompt.llm.limiter import Traffic
+from pytest_recprompt.scores.results import total_cost
+from pytest_recprompt.text import count, printable, usd
+
+_MOST_CELLS = 20
+_HEADINGS = ("calls", "reused", "input tokens", "output tokens", "USD")
+
+
+def plan_lines(
+    plans: Sequence[CellPlan], budget: float | None = None, *, every_cell: bool = False
+) -> Iterator[str]:
+    if not (lacking := [plan for plan in plans if plan.calls or plan.reused]):
+        yield f"Nothing to record in {count(len(plans), 'cell')}."
+        return
+    yield f"Calls are missing in {len(lacking):,} of {count(len(plans), 'cell')}:"
+    shown = lacking if every_cell else lacking[:_MOST_CELLS]
+    yield from (f"  {plan.name}, {plan.calls:,} to buy" for plan in shown)
+    if len(shown) < len(lacking):
+        yield f"  and {len(lacking) - len(shown):,} more"
+    yield from ("", *_plan_table(lacking), "")
+    yield "Tokens and cost are estimates. Each unreadable answer will add a call."
+    if cut_short := sum(plan.cut_short for plan in lacking):
+        yield (
+            f"For {count(cut_short, 'problem')}, what follows a missing call depends on its reply "
+            "and is not counted."
+        )
+    yield from sorted({f"warning: {plan.notice}" for plan in lacking if plan.notice})
+    if (cost := total_cost(plan.cost for plan in lacking)) is None:
+        yield "A cost is unknown where there is no price=, and litellm lists none."
+    elif budget is not None:
+        yield f"That is {'over' if cost > budget else 'within'} the budget of {budget:g} USD."
+
+
+def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    by_model = defaultdict(list)
+    for plan in plans:
+        by_model[plan.account].append(plan)
+    numbers = (Column(heading, justify="right") for heading in _HEADINGS)
+    table = Table("model", *numbers, box=None, pad_edge=False)
+    for name, own in [*by_model.items(), ("total", plans)]:
+        parts = ((one.calls, one.reused, one.input_tokens, one.output_tokens) for one in own)
+        sums = (f"{sum(column):,.0f}" for column in zip(*parts, strict=True))
+        cost = total_cost(plan.cost for plan in own)
+        table.add_row(Text(printable(name)), *sums, "unknown" if cost is None else usd(cost))
+    lines = Console(width=10_000, force_jupyter=False).render_lines(table, pad=False)
+    return ["".join(part.text for part in line) for line in lines]
+
+
+def spending_lines(coordinator: Coordinator) -> Iterator[str]:
+    limiter = coordinator.limiter
+    used = {
+        name: one
+        for name, one in sorted(limiter.traffic.items())
+        if one.bought or one.spent or one.estimated or one.unpriced
+    }
+    yield f"Spent in this run: {spending(used.values())}." if used else "This run spent nothing."
+    if len(used) > 1:
+        yield from (f"  {name}: {spending([one])}" for name, one in used.items())
+    if estimated := sum(one.estimated for one in used.values()):
+        yield f"That has estimates for {count(estimated, 'call')} that gave no token counts."
+    if reused := coordinator.purchases.reused:
+        yield f"Reused for free: {count(reused, 'call')} of other cells."
+    yield "The tables show recorded cost, whenever it was paid."
+    if limiter.over_budget:
+        left = coordinator.calls_left()
+        yield (
+            f"The budget of {limiter.budget:g} USD stopped the recording"
+            + (f", about {count(left, 'call')} short." if left else ".")
+            + " Every reply is kept."
+        )
+        yield "To go on, run the same command again: a budget covers one run."
+    if resumed := len(coordinator.journal.resumed):
+        yield (
+            f"Kept {count(resumed, 'cell')} that an unfinished rewrite had already replaced, "
+            f"as {coordinator.journal.path} said."
+        )
+
+
+def spending(traffic: Collection[Traffic]) -> str:
+    spent, unpriced = sum(one.spent for one in traffic), sum(one.unpriced for one in traffic)
+    calls = count(sum(one.bought for one in traffic), "call")
+    if unpriced and not spent:
+        return f"an unknown amount on {calls}"
+    rest = f", leaving out {unpriced:,} of unknown cost" if unpriced else ""
+    return f"{usd(spent)} USD on {calls}{rest}"

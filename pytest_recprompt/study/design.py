@@ -1,0 +1,180 @@
+"""A study's checked arguments and its grid of cells: what stands behind the public `Study`."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from pytest_recprompt.analysis.run import CellRun, Run
+from pytest_recprompt.analysis.warning_kinds import KINDS
+from pytest_recprompt.data.dataset import Dataset, DatasetFile
+from pytest_recprompt.engine.job import Job, Settings, solver_for
+from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.model import Model
+from pytest_recprompt.prompts import paper
+from pytest_recprompt.prompts.prompt import Prompt, check_prompt
+from pytest_recprompt.scores.metrics import PAPER_METRICS, CustomMetric, Metric, built_in
+from pytest_recprompt.scores.results import CellId
+from pytest_recprompt.study.cell import Cell, cell_id
+from pytest_recprompt.study.declarations import Declaration
+
+_Value = TypeVar("_Value")
+
+_SLICES = ("all", "light", "heavy")
+
+
+class Design:
+    def __init__(
+        self,
+        name: str,
+        origin: tuple[Path, int],
+        prompts: Iterable[Prompt | Ranker],
+        models: Iterable[Model | str],
+        datasets: Iterable[str | os.PathLike[str] | Dataset],
+        k: int,
+        users: int | None,
+        baseline: Prompt | Ranker | None,
+        exclude: Callable[[Cell], object] | None,
+        metrics: Iterable[Metric | CustomMetric],
+        silence: Iterable[str],
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise RecpromptError(f"A study's name must be some text, not {name!r}.")
+        self.name, self.origin = name, "{}:{}".format(*origin)
+        self.declarations: list[Declaration] = []
+        for option, value in {"k": k, "users": 1 if users is None else users}.items():
+            if type(value) is not int or value < 1:
+                raise self.error(f"{option}= must be a whole number from 1, not {value!r}")
+
+        prompts = self._listed("prompts", prompts)
+        if baseline and self.name_of(baseline) not in map(self.name_of, prompts):
+            prompts.insert(0, baseline)
+        rankers = [one for one in prompts if isinstance(one, Ranker)]
+        only_rankers = len(rankers) == len(prompts)
+        self.baseline = (baseline or (rankers[0] if only_rankers else paper.baseline)).name
+        given = [] if only_rankers and not models else self._listed("models", models)
+        hosts = [one if isinstance(one, Model) else Model(one) for one in given]
+        sources = [_dataset(one, origin[0].parent) for one in self._listed("datasets", datasets)]
+        named = [self._metric(one, k) for one in self._listed("metrics", metrics)]
+        self._silence = self._listed("silence", silence) if silence else []
+        self._names = {
+            "prompt": [self.name_of(one) for one in prompts],
+            "model": [one.name for one in hosts],
+            "dataset": [one.name for one in sources],
+            "metric": [name for name, _ in named],
+            "kind of warning": list(KINDS),
+        }
+        self._check_names(sources)
+
+        grid = (
+            Cell(prompt, model, dataset)
+            for dataset in sources
+            for model in (*hosts, None)
+            for prompt in prompts
+            if (prompt in rankers) == (model is None)
+        )
+        self.cells = {cell_id(cell): cell for cell in grid if not (exclude and exclude(cell))}
+        if not self.cells:
+            raise self.error("exclude= leaves no cell")
+        slices = frozenset(["all", *self._names["dataset"]])
+        self.settings = Settings(name, k, dict(named), users, slices, len(self.cells))
+        jobs = [
+            Job(
+                id,
+                solver_for(cell.prompt, cell.model),
+                cell.dataset,
+                self.settings,
+                is_baseline=id.prompt == self.baseline,
+            )
+            for id, cell in self.cells.items()
+        ]
+        # Other cells' conversations need the baseline's results, and a ranker is not run twice.
+        jobs.sort(key=lambda job: job.solver.is_pure or not job.is_baseline)
+        self.jobs = {job.id: job for job in jobs}
+        """In the order in which they should run."""
+
+    def error(self, cause: str) -> RecpromptError:
+        return RecpromptError(f"Study {self.name!r}: {cause}.")
+
+    def name_of(self, prompt: Prompt | Ranker) -> str:
+        if not isinstance(prompt, Ranker):
+            check_prompt(prompt)
+        return prompt.name
+
+    def check_known(self, what: str, name: object) -> None:
+        if name not in (names := self._names[what]):
+            raise self.error(f"it has no {what} {name!r}, only {', '.join(map(repr, names))}")
+
+    def gate_metric(self, metric: Metric | CustomMetric | None) -> Metric:
+        """The study's name for a metric that a gate names. By default it is the first."""
+        names, k = self._names["metric"], self.settings.k
+        name = metric.name if isinstance(metric, CustomMetric) else metric or names[0]
+        if name not in names and (known := built_in(str(name).strip().lower(), k)):
+            same = (one for one in (*names, *PAPER_METRICS) if built_in(one, k) == known)
+            name = next(same, name)
+        if name not in PAPER_METRICS:
+            self.check_known("metric", name)
+        return name
+
+    def counterparts(self, cell: CellId, prompt: str, model: str | None = None) -> list[CellId]:
+        """Another prompt's cells that a cell is compared with. A ranker meets every model."""
+        chosen = model or cell.model
+        models = [chosen] if chosen else self._names["model"]
+        found = (CellId(prompt, one, cell.dataset) for one in (*models, None))
+        return [other for other in found if other in self.cells and other != cell]
+
+    def baseline_of(self, cell: CellId) -> Job | None:
+        """The baseline whose conversations stand beside this cell's."""
+        others = [] if cell.prompt == self.baseline else self.counterparts(cell, self.baseline)
+        return self.jobs[others[0]] if others else None
+
+    def new_run(self) -> Run:
+        """A run in which no cell has been selected yet."""
+        return Run(
+            study=self.name,
+            k=self.settings.k,
+            metrics=self._names["metric"],
+            silence=self._silence,
+            baseline=self.baseline,
+            cells=[CellRun(**cell._asdict()) for cell in self.cells],
+        )
+
+    def _listed(self, what: str, values: Iterable[_Value]) -> list[_Value]:
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | set | frozenset)
+        if not is_list or not (listed := list(values)):
+            raise self.error(f"{what}= must be a list of one or more")
+        return listed
+
+    def _metric(self, metric: Metric | CustomMetric, k: int) -> tuple[Metric, CustomMetric | None]:
+        if isinstance(metric, CustomMetric):
+            if built_in(metric.name.lower(), k):
+                raise self.error(f"{metric.name!r} is a built-in metric. Rename your function")
+            return metric.name, metric
+        if not isinstance(metric, str) or not built_in(name := metric.strip().lower(), k):
+            raise self.error(
+                f"there is no metric {getattr(metric, '__name__', metric)!r}. Built in are ndcg@k, "
+                "hit@k, recall@k, precision@k, mrr, mrr@k, map and map@k, with a number for k. "
+                "A function of your own takes @metric"
+            )
+        return name, None
+
+    def _check_names(self, datasets: list[DatasetFile | Dataset]) -> None:
+        for what, names in self._names.items():
+            for name, times in Counter(names).items():
+                if times > 1:
+                    raise self.error(f"two {what}s are named {name!r}. Give each its own name")
+        for kind in self._silence:
+            self.check_known("kind of warning", kind)
+        for dataset in datasets:
+            if dataset.name in _SLICES:
+                raise self.error(
+                    f"reports use {dataset.name!r} for a slice of users. Rename {dataset}"
+                )
+
+
+def _dataset(given: str | os.PathLike[str] | Dataset, folder: Path) -> DatasetFile | Dataset:
+    if isinstance(given, Dataset):
+        return given
+    return DatasetFile(Path(given).stem, Path(os.path.normpath(folder / given)))

@@ -1,0 +1,130 @@
+"""Running and planning a study from Python."""
+
+import math
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+from pytest_recprompt.cassettes.cassette import DiskError
+from pytest_recprompt.engine.coordinator import Coordinator
+from pytest_recprompt.engine.job import Job, Mode
+from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.engine.runner import NotRecordedError, Runner, check_prices
+from pytest_recprompt.engine.side_by_side import run_cells
+from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.llm.model import ModelError
+from pytest_recprompt.render.progress import Progress
+from pytest_recprompt.render.spending import plan_lines, spending_lines
+from pytest_recprompt.scores.results import total_cost
+from pytest_recprompt.study.cell import Cell
+from pytest_recprompt.study.design import Design
+from pytest_recprompt.study.result import StudyResult
+from pytest_recprompt.text import count, listed, printable, printable_lines
+
+_MOST_ERRORS = 5
+
+_Only = Callable[[Cell], object] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """An estimate of what recording would buy. Printed, it has a row for each model."""
+
+    calls: int
+    reused: int
+    """Calls that would be copied from other cells, for nothing."""
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """USD; None if a price is unknown."""
+    _text: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def run_study(
+    design: Design, mode: Mode, budget: float | None, root: Path, only: _Only
+) -> StudyResult:
+    jobs, cassettes = _select(design, mode, only), root.absolute() / "cassettes"
+    if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
+        raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
+    if mode == "none":
+        done = run_cells(runner := Runner(cassettes), list(jobs), mode, None)
+    else:
+        runner = Runner(cassettes, coordinator := Coordinator.start(cassettes, budget))
+        done = _record(runner, jobs, mode, coordinator)
+    if errors := {job: one for job, one in done.items() if isinstance(one, RecpromptError)}:
+        raise _failure(design, errors, len(jobs), mode)
+    outputs = {}
+    for job, cell in done.items():
+        assert isinstance(cell, CellPass)
+        baseline = design.baseline_of(job.id)
+        outputs[job.id] = runner.output(cell, baseline if baseline in jobs else None, mode)
+        for note in outputs[job.id].notes:
+            warnings.warn(printable(note.removeprefix("warning: ")), RecpromptWarning, stacklevel=3)
+    cases = {
+        job.id.dataset: [task.case for task in runner.datasets.problems(job).tasks] for job in jobs
+    }
+    return StudyResult(design, cassettes, outputs, cases)
+
+
+def plan_study(design: Design, mode: Mode, root: Path, only: _Only) -> Plan:
+    jobs = _select(design, mode, only)
+    plans = list(Runner(root.absolute() / "cassettes").plan(jobs))
+    if errors := {job: plan.error for job, plan in zip(jobs, plans, strict=True) if plan.error}:
+        raise _failure(design, errors, len(jobs), mode)
+    return Plan(
+        calls=sum(plan.calls for plan in plans),
+        reused=sum(plan.reused for plan in plans),
+        input_tokens=round(sum(plan.input_tokens for plan in plans)),
+        output_tokens=round(sum(plan.output_tokens for plan in plans)),
+        cost=total_cost(plan.cost for plan in plans),
+        _text="\n".join(map(printable, plan_lines(plans))),
+    )
+
+
+def _select(design: Design, mode: Mode, only: _Only) -> dict[Job, Mode]:
+    if mode not in get_args(Mode):
+        raise design.error(f'record= is "none", "new_episodes" or "rewrite", not {mode!r}')
+    if not (only is None or callable(only)):
+        raise design.error('only= is a function, like lambda cell: cell.prompt.name == "mine"')
+    jobs = [job for job in design.jobs.values() if not only or only(design.cells[job.id])]
+    if not jobs:
+        raise design.error("only= leaves no cell")
+    return dict.fromkeys(jobs, mode)
+
+
+def _record(
+    runner: Runner, jobs: dict[Job, Mode], mode: Mode, coordinator: Coordinator
+) -> dict[Job, CellPass | RecpromptError]:
+    if coordinator.limiter.budget is not None:
+        check_prices(jobs, "budget=")
+    runner.expect(jobs)
+    try:
+        with Progress(coordinator, sys.stderr).shown():
+            done = run_cells(runner, list(jobs), mode, coordinator)
+        coordinator.journal.close()
+        return done
+    finally:
+        print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+
+
+def _failure(
+    design: Design, errors: Mapping[Job, BaseException], cells: int, mode: Mode
+) -> RecpromptError:
+    """One error for all the cells that failed, with each cause once."""
+    causes = defaultdict(list)
+    for job, error in errors.items():
+        causes[str(error)].append(job.id)
+    lines = [f"Study {design.name!r}: {len(errors):,} of {count(cells, 'cell')} failed."]
+    lines += [f"{listed(ids, 3)}: {cause}" for cause, ids in causes.items()][:_MOST_ERRORS]
+    if any(isinstance(error, NotRecordedError) for error in errors.values()):
+        lines.append('To record, use study.run(record="new_episodes"); study.plan() has the cost.')
+    if any(isinstance(error, ModelError | DiskError) for error in errors.values()):
+        lines.append(f'Every reply so far is kept. To go on, use study.run(record="{mode}") again.')
+    return RecpromptError(printable_lines("\n".join(lines)))

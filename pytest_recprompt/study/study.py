@@ -1,0 +1,170 @@
+"""`Study`: a grid of cells, to run from pytest or from Python."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.data.dataset import Dataset
+from pytest_recprompt.engine.job import Mode
+from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.llm.model import Model
+from pytest_recprompt.prompts.prompt import Prompt
+from pytest_recprompt.scores.metrics import PAPER_METRICS, CustomMetric, Metric
+from pytest_recprompt.study.cell import Cell
+from pytest_recprompt.study.design import Design
+from pytest_recprompt.study.gates import Expectation
+from pytest_recprompt.text import without_ci_commands
+
+if TYPE_CHECKING:
+    from pytest_recprompt.study.result import StudyResult
+    from pytest_recprompt.study.running import Plan
+
+_Test = TypeVar("_Test", bound=Callable[..., Any])
+
+
+class Study:
+    """Every prompt on every model and dataset, and every ranker on every dataset.
+
+    A model may be just its litellm id. Datasets are relative to the file that makes the study.
+    `metrics` are names such as "ndcg@10", or functions with `@metric`; the first leads the report.
+    `users` takes the first so many of each user type. `baseline` is the prompt that reports
+    compare the others with: the paper's, or the first of a study of rankers alone.
+    `exclude` leaves out the cells for which it is true, and `silence` some kinds of warning.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        prompts: Iterable[Prompt | Ranker],
+        models: Iterable[Model | str] = (),
+        datasets: Iterable[str | os.PathLike[str] | Dataset],
+        k: int = 3,
+        metrics: Iterable[Metric | CustomMetric] = PAPER_METRICS,
+        users: int | None = None,
+        baseline: Prompt | Ranker | None = None,
+        exclude: Callable[[Cell], object] | None = None,
+        silence: Iterable[str] = (),
+    ) -> None:
+        self.name, self.k = name, k
+        caller = sys._getframe(1)
+        file = Path(caller.f_globals.get("__file__") or "<notebook>").absolute()
+        self._design = Design(
+            name,
+            (file, caller.f_lineno),
+            prompts,
+            models,
+            datasets,
+            k,
+            users,
+            baseline,
+            exclude,
+            metrics,
+            silence,
+        )
+
+    def run(
+        self,
+        *,
+        record: Mode = "none",
+        budget: float | None = None,
+        root: str | os.PathLike[str] = ".",
+        only: Callable[[Cell], object] | None = None,
+    ) -> "StudyResult":
+        """Run the cells, by default from their recordings, and return the results.
+
+        `record="new_episodes"` buys the calls that are missing and `"rewrite"` buys all anew, for
+        at most `budget` USD. `root` is the folder that holds `cassettes/`. `only` picks the cells
+        for which it is true. If a cell fails, RecpromptError is raised once the others are done.
+        """
+        from pytest_recprompt.study.running import run_study
+
+        return run_study(self._design, record, budget, Path(root), only)
+
+    def plan(
+        self,
+        *,
+        record: Mode = "new_episodes",
+        root: str | os.PathLike[str] = ".",
+        only: Callable[[Cell], object] | None = None,
+    ) -> "Plan":
+        """Estimate the calls, tokens and cost that `run` would buy. Nothing is called."""
+        from pytest_recprompt.study.running import plan_study
+
+        return plan_study(self._design, record, Path(root), only)
+
+    def parametrize(self, test: _Test) -> _Test:
+        """Run the test once for each cell, which it takes as its `cell` argument."""
+        # An eval file can be imported without pytest, and its tests are then plain functions.
+        if pytest := sys.modules.get("pytest"):
+            design = self._design
+            cells = [
+                pytest.param(
+                    design.cells[name],
+                    id=without_ci_commands(str(name)),
+                    marks=pytest.mark.recprompt(design=design, job=job),
+                )
+                for name, job in design.jobs.items()
+            ]
+            pytest.mark.parametrize("cell", cells)(test)
+        return test
+
+    def expect(
+        self,
+        prompt: Prompt | Ranker,
+        *,
+        model: Model | str | None = None,
+        dataset: str | None = None,
+        user_type: str | None = None,
+        metric: Metric | CustomMetric | None = None,
+        where: Mapping[str, str | int] | None = None,
+        by: str | None = None,
+    ) -> Expectation:
+        """Start a gate on one prompt. It covers all models, datasets and users unless narrowed.
+
+        `metric` is by default the study's first. `where={"country": "JP"}` judges one segment, and
+        `by="country"` asks the claim to hold in each.
+        """
+        design = self._design
+        model = model.name if isinstance(model, Model) else model
+        design.check_known("prompt", design.name_of(prompt))
+        for what, name in {"model": model, "dataset": dataset}.items():
+            if name is not None:
+                design.check_known(what, name)
+        for option, name in {"user_type": user_type, "by": by}.items():
+            if not isinstance(name, str | None):
+                raise design.error(f"{option}= is one name, not {name!r}")
+        cells = [
+            cell
+            for cell in design.cells
+            if cell.prompt == prompt.name
+            and (model is None or cell.model in (None, model))
+            and dataset in (None, cell.dataset)
+        ]
+        scope = Claim(
+            relation="beats",
+            pairs=[],
+            user_type=user_type,
+            where=self._segments(where or {}),
+            by=by,
+            metric=design.gate_metric(metric),
+        )
+        return Expectation(design, cells, model, scope)
+
+    def __repr__(self) -> str:
+        return f"Study({self.name!r})"
+
+    def _segments(self, where: Mapping[str, str | int]) -> dict[str, str]:
+        """The values as text, as a dataset has them."""
+        if not isinstance(where, Mapping) or not all(
+            isinstance(name, str) and isinstance(value, str | int) for name, value in where.items()
+        ):
+            example = '{"country": "JP"}'
+            raise self._design.error(f"where= has one value a segment, like {example}: {where!r}")
+        return {
+            name: one if isinstance(one, str) else json.dumps(one) for name, one in where.items()
+        }
