@@ -8,6 +8,7 @@ from pytest_recprompt.cassettes.calls import CassetteFile
 from pytest_recprompt.engine.sources import Request, Tokens
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
 from pytest_recprompt.llm.model import Model
+from pytest_recprompt.llm.prices import reasons_by_default
 from pytest_recprompt.prompts.chat import Message
 
 # For a model with no recording.
@@ -88,7 +89,7 @@ def _reasons(request: Request) -> bool:
     settings = request.settings
     # A model that is sent no temperature is most likely one that reasons.
     thinks = settings.get("thinking") or settings.get("reasoning_effort")
-    return bool(thinks) or settings.get("temperature") is None
+    return bool(thinks) or settings.get("temperature") is None or reasons_by_default(request.model)
 
 
 def _size(messages: Sequence[Message]) -> int:

@@ -61,7 +61,8 @@ def _noted_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "
 
 
 async def _with_its_tasks(awaitable: Awaitable[_Value]) -> _Value:
-    _started.set(tasks := [])
+    tasks: list[asyncio.Task[Any]] = []
+    _started.set(tasks)
     try:
         return await awaitable
     except BaseException:

@@ -30,7 +30,7 @@ def study(project, server):
 
 def stored(project):
     return sum(
-        len(calls.read_recording(path).calls) for path in project.path.glob("cassettes/**/*.jsonl")
+        len(calls.read_calls(path).calls) for path in project.path.glob("cassettes/**/*.jsonl")
     )
 
 

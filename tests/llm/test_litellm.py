@@ -194,7 +194,7 @@ def test_no_call_counts_as_in_flight_while_litellm_loads(project, server, study)
             def watch(event, arguments):
                 if event == "import" and arguments[0] == "litellm":
                     recording = session.config.pluginmanager.get_plugin("recprompt-recording")
-                    print("in flight:", recording.dispatcher.in_flight)
+                    print("in flight:", recording.coordinator.limiter.in_flight)
 
             sys.addaudithook(watch)
         """
