@@ -42,7 +42,7 @@ PROBLEM = Problem(
     user="u", history=[], candidates=[{"id": n, "title": f"The Alien {n}"} for n in range(10)]
 )
 WITH_IDS = Problem(user="u", history=[], candidates=[{"id": f"b{n}"} for n in range(1000)])
-SMALL, LARGE = 10_000, 100_000
+SMALL, LARGE = 2_000, 20_000
 # Whole replies that are long enough to show a small quadratic term.
 LONG = [
     (parse_numbers, PROBLEM, "[]" * 500_000),

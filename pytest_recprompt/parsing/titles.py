@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 
 from pytest_recprompt.data.problem import HIDDEN_KEYS, Item, Problem
 
@@ -40,32 +39,31 @@ class Titles:
 
     def leading(self, text: str) -> list[int]:
         """Return the numbers of the candidates whose title the text starts with."""
-        if not (first := _WORD.search(text)) or (_plain(first[0]),) not in self._prefixes:
-            return []
-        return self._match(text, list(islice(_WORD.finditer(text), _LONGEST_TITLE)), 0)[0]
+        first = _WORD.search(text)
+        return self._match(text, first)[0] if first else []
 
     def mentioned(self, text: str) -> Iterator[int]:
         """Yield the numbers of the candidates whose titles the text holds, in order."""
-        words = list(_WORD.finditer(text))
-        start = 0
-        while start < len(words):
-            numbers, start = self._match(text, words, start)
-            yield from numbers
+        end = 0
+        for word in _WORD.finditer(text):
+            if word.start() >= end and (_plain(word[0]),) in self._prefixes:
+                numbers, end = self._match(text, word)
+                yield from numbers
 
-    def _match(self, text: str, words: list[re.Match[str]], start: int) -> tuple[list[int], int]:
+    def _match(self, text: str, first: re.Match[str]) -> tuple[list[int], int]:
         """Return the candidates with the longest title that begins here, and where it ends."""
         numbers: list[int] = []
         phrase: _Words = ()
-        end = start + 1
-        for place in range(start, len(words)):
-            phrase += (_plain(words[place][0]),)
+        end = first.end()
+        for word in _WORD.finditer(text, first.start()):
+            phrase += (_plain(word[0]),)
             if phrase not in self._prefixes:
                 break
             if phrase in self._numbers:
-                numbers, end = self._numbers[phrase], place + 1
-        if numbers and self._is_longer_title(text, words[end - 1].end()):
+                numbers, end = self._numbers[phrase], word.end()
+        if numbers and self._is_longer_title(text, end):
             return [], end
-        if numbers and end == start + 1 and _is_common_word(text, words[start]):
+        if numbers and end == first.end() and _is_common_word(text, first):
             return [], end
         return numbers, end
 
