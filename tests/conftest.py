@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 from hypothesis import settings
+from lab import Lab
 from loopback import Server
 from project import Project
 from raw_data import Preparer
@@ -42,6 +43,11 @@ def litellm_modules():
 def project(plugin_modules, pytester, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     return Project(pytester)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path)
 
 
 @pytest.fixture

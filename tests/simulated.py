@@ -15,6 +15,10 @@ CALLS = Path("calls.log").absolute()
 def answer(messages):
     with CALLS.open("a") as log:
         log.write(f"{os.getpid()}\n")
+    return reply_to(messages)
+
+
+def reply_to(messages):
     text = "\n".join(message["content"] for message in messages)
     liked = re.search(r"(\d+): \{'title': 'Liked'", text)
     order = list(range(1, 11))

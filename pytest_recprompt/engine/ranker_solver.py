@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.event_loop import loop_in_background, wait_for
 from pytest_recprompt.engine.ranker import BuiltInRanker, Ranker
 from pytest_recprompt.engine.solver import Outcome, Solve, Task
-from pytest_recprompt.engine.sources import Source, Tokens
+from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained, problem_name
 from pytest_recprompt.errors import RecpromptError
@@ -55,37 +55,36 @@ class _RankerRun:
 
     def __init__(self, ranker: Ranker, source: Source) -> None:
         self._ranker, self._source = ranker, source
-        self.http = HttpRecorder(
-            ranker.name, ranker.revision, source.cassette, self, live=source.is_live
-        )
-        self._alone = threading.Lock()
-        self._is_trusted = not source.is_live
-        self._may_send = True
-
-    def admit(self, tokens: Tokens) -> Callable[[Call | None], None]:
-        if not self._may_send:
-            raise MissingCallError
-        return self._source.admit(tokens)
+        self.http = self._recorder(source)
+        self._one_at_a_time = threading.Lock()
+        self._is_cautious, self._is_checked = source.is_live, False
 
     def solve(self, task: Task) -> Outcome:
-        with self._alone:
-            if not self._is_trusted:
-                outcome = _RankerOutcome(self._ranker, self.http, task.case)
-                if outcome.requests.bought and not outcome.error:
-                    outcome.error = self._replay_fault(outcome)
-                    self._is_trusted = not outcome.error
-                elif self._ranker.concurrency > 1 and not outcome.calls and not outcome.error:
-                    self._is_trusted = True  # it may never send a request
-                if outcome.error:
-                    self._source.stop.set()  # before the next problem's turn
+        with self._one_at_a_time:
+            if self._is_cautious:
+                outcome = self._solve(task.case)
+                # One that makes no request may never make any, and is not held up.
+                self._is_cautious = bool(outcome.calls) and not self._is_checked
                 return outcome
-        return _RankerOutcome(self._ranker, self.http, task.case)
+        return self._solve(task.case)
+
+    def _solve(self, case: Case) -> Outcome:
+        outcome = _RankerOutcome(self._ranker, self.http, case)
+        if outcome.requests.bought and not outcome.error and not self._is_checked:
+            self._is_checked = True
+            outcome.error = self._replay_fault(outcome)
+        if outcome.error and self._source.is_live:
+            self._source.stop.set()  # before the next problem's turn
+        return outcome
+
+    def _recorder(self, source: Source) -> HttpRecorder:
+        name, revision = self._ranker.name, self._ranker.revision
+        return HttpRecorder(name, revision, source.cassette, source, live=source.is_live)
 
     def _replay_fault(self, first: "_RankerOutcome") -> RecpromptError | None:
         """Find out after one problem, and not after paying for all, that nothing would replay."""
-        self._may_send = False
-        again = _RankerOutcome(self._ranker, self.http, first.case)
-        self._may_send = True
+        replay = self._recorder(Source(self._source.cassette))
+        again = _RankerOutcome(self._ranker, replay, first.case)
         if not isinstance(again.error, MissingCallError):
             return None
         lines = [
