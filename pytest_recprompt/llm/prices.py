@@ -75,3 +75,15 @@ def _price_list() -> dict[str, dict[str, Any]]:
     )
     prices: dict[str, dict[str, Any]] = json.loads(Path(str(file)).read_bytes())
     return prices
+
+
+def cache_factors(id: str) -> tuple[float, float, float]:
+    """Return what a token read from the cache, written to it, and written for an hour costs.
+
+    Each is a multiple of the listed input price, and 1 where litellm lists no rate of its own.
+    """
+    entry, write = _entry(id), "cache_creation_input_token_cost"
+    plain = entry.get("input_cost_per_token") or 1.0
+    written = entry.get(write) or plain
+    read = entry.get("cache_read_input_token_cost") or plain
+    return read / plain, written / plain, (entry.get(f"{write}_above_1hr") or written) / plain

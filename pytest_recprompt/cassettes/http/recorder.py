@@ -15,10 +15,14 @@ from pytest_recprompt.cassettes.http.request import HttpRequest, estimated_token
 from pytest_recprompt.cassettes.http.response import (
     AskAgain,
     Response,
-    is_an_answer,
+    corrected,
+    grants_a_credential,
+    is_a_stored_outage,
+    outage_in,
     to_call,
     to_response,
 )
+from pytest_recprompt.cassettes.http.secrets import masked_for_display
 from pytest_recprompt.cassettes.http.stand_in_keys import stand_in_keys
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import call_key
@@ -110,10 +114,11 @@ class ProblemRequests(RunningProblem):
         """Return the stored response, or else the request, admitted for sending."""
         recorder = self.recorder
         digest = request.digest(recorder.name, recorder.revision)
+        digests = request.digests(recorder.name, recorder.revision, live=recorder.live)
         with recorder.lock, self.halting():
-            call = recorder.store.get(self.next_key(digest))
-            if call and not (recorder.live and call.http and call.http.redacted):
-                self.answered(digest, request, call)
+            call = self.stored(digests)
+            if call and not (recorder.live and grants_a_credential(call)):
+                self.answered(digest, digests, request, call)
                 return to_response(call)
             if self.fault:
                 self.missing.append(request)
@@ -124,23 +129,38 @@ class ProblemRequests(RunningProblem):
                 for other in recorder.in_flight:
                     if other.digest == digest and other.problem is not self:
                         raise AskAgain(other.closed)
-            sent = _SentRequest(self, request, digest, is_async)
+            sent = _SentRequest(self, request, digest, digests, is_async)
             recorder.in_flight.append(sent)
         with self.halting():
             try:
                 sent.admit()
-            except BaseException:
+            except BaseException as refusal:
+                sent.close()
+                with recorder.lock:
+                    if call and isinstance(refusal, MissingCallError):  # the masked one will do
+                        self.answered(digest, digests, request, call)
+                        return to_response(call)
                 self.unanswered.pop(digest, None)
                 self.missing.append(request)
-                sent.close()
                 raise
         return sent
 
     def next_key(self, digest: bytes) -> str:
         return call_key(digest, self._samples[digest] + 1, 1)
 
-    def answered(self, digest: bytes, request: HttpRequest, call: Call) -> None:
-        self._samples[digest] += 1
+    def stored(self, digests: list[bytes]) -> Call | None:
+        """Return the stored answer to this problem's next request with one of these digests."""
+        for digest in digests:
+            while call := self.recorder.store.get(self.next_key(digest)):
+                if not is_a_stored_outage(call):
+                    return corrected(call)
+                self._samples[digest] += 1
+        return None
+
+    def answered(
+        self, digest: bytes, digests: list[bytes], request: HttpRequest, call: Call
+    ) -> None:
+        self._samples.update(digests)
         self.unanswered.pop(digest, None)
         self.exchanges.append((request, call))
 
@@ -163,9 +183,15 @@ class _SentRequest:
     """A request on its way to the real service."""
 
     def __init__(
-        self, problem: ProblemRequests, request: HttpRequest, digest: bytes, is_async: bool
+        self,
+        problem: ProblemRequests,
+        request: HttpRequest,
+        digest: bytes,
+        digests: list[bytes],
+        is_async: bool,
     ) -> None:
         self.problem, self.request, self.digest, self.is_async = problem, request, digest, is_async
+        self._digests = digests
         self.closed: Future[None] = Future()
         self._settle: Callable[[Call | None], None] = lambda call: None
         self._billed: Call | None = None
@@ -184,18 +210,20 @@ class _SentRequest:
 
     def _store(self, response: Response, latency: float) -> None:
         problem, request, store = self.problem, self.request, self.problem.recorder.store
-        if not is_an_answer(request, response):
-            said = redact(response["body"]["string"].decode(errors="replace"), request.credentials)
-            status = response["status"]["code"]
+        stored, status = problem.stored(self._digests), response["status"]["code"]
+        call = to_call(problem.next_key(self.digest), request, response, latency)
+        outage = outage_in(request, response)
+        self._billed = call if outage is None or status < 300 else None
+        if outage is not None:
+            said = redact(masked_for_display("", outage), request.credentials)
             problem.unanswered[self.digest] = f"{request.line} got status {status}: {said[:300]}"
             return
-        call = self._billed = to_call(problem.next_key(self.digest), request, response, latency)
-        if not (stored := store.get(call.key)):
+        if not stored:
             store.add(call)
             problem.bought = True
-        elif not (stored.http and stored.http.redacted):
+        elif not grants_a_credential(stored):
             raise AskAgain(self.closed)  # another problem's reply came first, and is what replays
-        problem.answered(self.digest, request, stored or call)
+        problem.answered(self.digest, self._digests, request, stored or call)
 
     def close(self) -> None:
         """Settle with the sender, once, and wake those who wait for the same reply."""

@@ -3,28 +3,27 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from pytest_recprompt.cassettes.http import secrets
+from pytest_recprompt.cassettes.http.secrets import masked_for_display
 from pytest_recprompt.llm.key import CREDENTIAL
-from pytest_recprompt.llm.secrets import SECRET, known_secrets, redact
+from pytest_recprompt.llm.secrets import SECRET, redact
 from pytest_recprompt.prompts.chat import Message
 
-# Strict, as a field that is left out can no longer tell two requests apart.
-SECRET_FIELD = re.compile(
-    r"(x[_-])?(api[_-]?key|password|secret|authorization|signature|sig|(client[_-]?)?assertion"
-    r"|client[_-]?secret|(access|api|auth|id|refresh|session)[_-]?token|subscription[_-]?key)",
-    re.IGNORECASE,
-)
-_MAYBE_SECRET = ("key", "token")
+Pairs = list[tuple[str, Any]]
+
 _BYTES_PER_TOKEN, _OUTPUT_TOKENS = 3.5, 400
 
 
 @dataclass(frozen=True)
 class HttpRequest:
+    """A request as it is matched and shown."""
+
     method: str
     path: str
     query: list[tuple[str, str]]
@@ -33,61 +32,88 @@ class HttpRequest:
     """Of a body that is a JSON object."""
     credentials: Mapping[str, Any]
     """What was taken out, so that a response that quotes it can be cleaned."""
+    earlier: tuple[Pairs, bytes]
+    """The query and the body as the keys of older cassettes cover them."""
 
     @classmethod
     def of(cls, request: Any) -> Self:
-        """From vcrpy's request."""
+        """Return the request that vcrpy's stands for."""
         url, kind = urlsplit(request.uri), str(request.headers.get("content-type", ""))
-        body = request.body_bytes or b""
-        if isinstance(body, str):
-            body = body.encode("utf-8", "surrogatepass")
-        elif isinstance(body, bytearray | memoryview):
-            body = bytes(body)
-        elif not isinstance(body, bytes):  # aiohttp hands over json= as it was given
-            body = json.dumps(body, default=str).encode()
+        sent = request.body_bytes or b""
+        if isinstance(sent, str):
+            sent = sent.encode("utf-8", "surrogatepass")
+        elif isinstance(sent, bytearray | memoryview):
+            sent = bytes(sent)
+        elif not isinstance(sent, bytes):  # aiohttp hands over json= as it was given
+            sent = json.dumps(sent, default=str).encode()
+
+        encode: Callable[[Pairs], bytes]
+        if pairs := list(json_object(sent).items()):
+            encode = _as_json
+        elif "x-www-form-urlencoded" in kind and sent.isascii():
+            pairs, encode = _pairs(sent.decode()), _as_form
+        else:
+            if boundary := re.search(r'boundary="?([^";]+)', kind):
+                sent = sent.replace(boundary[1].encode(), b"boundary")
+            encode = lambda _: sent  # noqa: E731
+
+        def kept(public: Callable[[Pairs], Pairs]) -> tuple[Pairs, bytes]:
+            return _by_name(public(query)), encode(_by_name(public(pairs)))
+
+        query = _pairs(url.query)
         taken = {
             name: str(value)
             for name, value in request.headers.items()
             if CREDENTIAL.search(name) or name.lower().endswith(("token", "cookie"))
         }
-
-        def public(pairs: Any) -> list[tuple[str, Any]]:
-            taken.update({name: value for name, value in pairs if _is_secret(name, value)})
-            kept = [(name, value) for name, value in pairs if not _is_secret(name, value)]
-            return sorted(kept, key=lambda pair: pair[0])
-
-        if fields := dict(public(json_object(body).items())):
-            body = json.dumps(fields, separators=(",", ":")).encode()
-        elif json_object(body):
-            body = b"{}"
-        elif "x-www-form-urlencoded" in kind and body.isascii():
-            body = urlencode(public(_pairs(body.decode())), errors="surrogateescape").encode()
-        elif boundary := re.search(r'boundary="?([^";]+)', kind):
-            body = body.replace(boundary[1].encode(), b"boundary")
-        query = public(_pairs(url.query))
-        return cls(request.method.upper(), url.path, query, body, fields, {"key": taken})
+        taken |= {name: one for name, one in query + pairs if secrets.is_a_credential(name, one)}
+        public_query, body = kept(secrets.public_fields)
+        body = secrets.masked_for_key(body.decode("latin-1")).encode("latin-1")
+        return cls(
+            method=request.method.upper(),
+            path=url.path,
+            query=public_query,
+            body=body,
+            fields=json_object(body),
+            credentials={"key": taken},
+            earlier=kept(secrets.earlier_public_fields),
+        )
 
     def digest(self, name: str, revision: str | None) -> bytes:
-        identity = json.dumps([name, revision, self.method, self.path, self.query])
-        return hashlib.sha256(identity.encode() + self.body).digest()
+        """Return the digest that the request is stored under."""
+        return self._digest(name, revision, self.query, self.body)
+
+    def digests(self, name: str, revision: str | None, *, live: bool) -> list[bytes]:
+        """Return the digests that the request may be found under, the most exact first."""
+        forms = [self.earlier, (self.query, self.body)]
+        if not live:  # a `code` that was a key when it was recorded has a made-up value now
+            forms.append(([(n, SECRET if n == "code" else v) for n, v in self.query], self.body))
+        distinct = [form for place, form in enumerate(forms) if form not in forms[:place]]
+        return [self._digest(name, revision, *form) for form in distinct]
+
+    def _digest(self, name: str, revision: str | None, query: Pairs, body: bytes) -> bytes:
+        identity = json.dumps([name, revision, self.method, self.path, query])
+        return hashlib.sha256(identity.encode() + body).digest()
 
     @cached_property
     def line(self) -> str:
+        """The method, path and query, for messages."""
+        hidden = "key", "token"
         query = "&".join(
-            f"{name}={SECRET if name.lower() in _MAYBE_SECRET else value}"
+            f"{name}={SECRET if name.lower() in hidden else masked_for_display(name, value)}"
             for name, value in self.query
         )
         return redact(f"{self.method} {self.path}?{query}".rstrip("?"), self.credentials)
 
     def shown(self) -> list[Message]:
-        """As a conversation: the request line with its settings, and then any chat messages."""
-        fields, chat = dict(self.fields), []
+        """Return it as a conversation: the request line and settings, then any chat messages."""
+        fields, chat = masked_for_display("", self.fields), []
         match fields.get("messages"):
             case [*messages] if all(isinstance(one, dict) and "role" in one for one in messages):
                 chat = [(str(one["role"]), _text(one)) for one in fields.pop("messages")]
         lines = [f"{name}: {_as_text(value)}" for name, value in fields.items()]
         if self.body and not self.fields:
-            lines = [self.body.decode(errors="replace")]
+            lines = [masked_for_display("", self.body.decode(errors="replace"))]
         return [
             {"role": role, "content": redact(text, self.credentials)}
             for role, text in [("request", "\n".join([self.line, *lines])), *chat]
@@ -104,7 +130,7 @@ def estimated_tokens(request: HttpRequest) -> tuple[float, float]:
 
 
 def json_object(text: bytes | str) -> dict[str, Any]:
-    """Empty for anything else."""
+    """Return the JSON object that the text is, or else an empty one."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -116,10 +142,16 @@ def _pairs(query: str) -> list[tuple[str, str]]:
     return parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
 
 
-def _is_secret(name: str, value: object) -> bool:
-    if name.lower() in _MAYBE_SECRET:  # or what is being looked up
-        return value in ("", None, *known_secrets({}))
-    return bool(SECRET_FIELD.fullmatch(name))
+def _by_name(pairs: Pairs) -> Pairs:
+    return sorted(pairs, key=lambda pair: pair[0])
+
+
+def _as_json(pairs: Pairs) -> bytes:
+    return json.dumps(dict(pairs), separators=(",", ":")).encode()
+
+
+def _as_form(pairs: Pairs) -> bytes:
+    return urlencode(pairs, errors="surrogateescape").encode()
 
 
 def _text(message: Mapping[str, Any]) -> str:

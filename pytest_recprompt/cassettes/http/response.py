@@ -1,25 +1,24 @@
 """Between vcrpy's responses and recorded calls."""
 
 import base64
-import re
 from concurrent.futures import Future
 from http.client import responses
 from typing import Any
 
+from msgspec.structs import replace
+
 from pytest_recprompt.cassettes.calls import Call, Http
-from pytest_recprompt.cassettes.http.request import SECRET_FIELD, HttpRequest
+from pytest_recprompt.cassettes.http.outages import outage
+from pytest_recprompt.cassettes.http.request import HttpRequest
+from pytest_recprompt.cassettes.http.secrets import SHORTEST_KEY, masked_header, masked_response
 from pytest_recprompt.cassettes.http.usage import Usage, read_usage
-from pytest_recprompt.llm.prices import listed_price
+from pytest_recprompt.llm.model import Price
+from pytest_recprompt.llm.prices import cache_factors, listed_price
 from pytest_recprompt.llm.secrets import SECRET, known_secrets
 
 Response = dict[str, Any]
 
 _KEPT_HEADERS = ("content-encoding", "content-type", "link", "location")
-_SECRET_VALUE = re.compile(rf'(?P<name>"(?:{SECRET_FIELD.pattern})"\s*:\s*")(?:[^"\\]|\\.)+', re.I)
-_SHORTEST_KEY = 16  # anything shorter may be an ordinary word of the reply
-_TURNED_DOWN = re.compile(
-    rb"context.(length|window)|(prompt|input) is too long|content.(filter|policy)", re.IGNORECASE
-)
 
 
 class AskAgain(BaseException):
@@ -29,55 +28,104 @@ class AskAgain(BaseException):
         self.after = after
 
 
+def outage_in(request: HttpRequest, response: Response) -> str | None:
+    """Return what is wrong with a response that must not be stored, or None for an answer."""
+    body = response["body"]["string"].decode(errors="replace")
+    return outage(request.method, response["status"]["code"], body)
+
+
 def is_an_answer(request: HttpRequest, response: Response) -> bool:
-    """As against an outage or a bad key, which would not come again."""
-    status: int = response["status"]["code"]
-    if status in (400, 413, 422):
-        return bool(_TURNED_DOWN.search(response["body"]["string"]))
-    return status < 400 or (status == 404 and request.method in ("GET", "HEAD"))
+    return outage_in(request, response) is None
 
 
 def to_call(key: str, request: HttpRequest, response: Response, latency: float) -> Call:
+    """Return the call to store for a response: priced, and without its credentials."""
     body: bytes = response["body"]["string"]
-    secrets = [one for one in known_secrets(request.credentials) if len(one) >= _SHORTEST_KEY]
+    status = response["status"]["code"]
+    secrets = [one for one in known_secrets(request.credentials) if len(one) >= SHORTEST_KEY]
 
     def cleaned(text: str) -> str:
         for secret in secrets:
             text = text.replace(secret, SECRET)
         return text
 
-    try:
-        text, is_binary = cleaned(body.decode()), False
-    except UnicodeDecodeError:
-        text, is_binary = base64.b64encode(body).decode(), True
-    text, grants = _SECRET_VALUE.subn(rf"\g<name>{SECRET}", text)
-    headers = [
+    headers = sorted(
         (name.lower(), cleaned(value))
         for name, values in response["headers"].items()
         for value in ([values] if isinstance(values, str) else values)
         if name.lower() in _KEPT_HEADERS
-    ]
-    status = response["status"]["code"]
-    usage = read_usage(text) if status < 300 else Usage()
+    )
+    masked_headers = [(name, masked_header(value, key)) for name, value in headers]
+    try:
+        text, is_binary = cleaned(body.decode()), False
+        usage = read_usage(text) if status < 300 else Usage()
+        reply = masked_response(text, key, is_a_models=usage.input_tokens != 0)
+    except UnicodeDecodeError:
+        reply = text = base64.b64encode(body).decode()
+        usage, is_binary = Usage(), True
     return Call(
         key=key,
-        reply=text,
+        reply=reply,
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
         finish_reason=usage.finish_reason,
         latency=round(latency, 3),
-        price=listed_price(usage.model) if usage.model else None,
+        price=_with_cache_rates(listed_price(usage.model) if usage.model else None, usage),
         http=Http(
             method=request.method,
             status=status,
-            headers=tuple(sorted(headers)),
+            headers=tuple(masked_headers),
             base64=is_binary,
-            redacted=bool(grants),
+            redacted=(reply, masked_headers) != (text, headers),
         ),
     )
 
 
+def is_a_stored_outage(call: Call) -> bool:
+    """Return whether a call is an outage with status 200, as older cassettes may hold."""
+    http = call.http
+    return bool(http and http.status < 300 and outage(http.method, http.status, call.reply))
+
+
+def grants_a_credential(call: Call) -> bool:
+    """Return whether recording must send a stored call again. A model's is never bought twice."""
+    return bool(call.http and call.http.redacted and call.input_tokens == 0)
+
+
+def corrected(call: Call) -> Call:
+    """Return a stored call with the cached and reasoning tokens that older cassettes left out."""
+    if not call.input_tokens or call.cached_tokens or call.reasoning_tokens:
+        return call
+    usage, price = read_usage(call.reply), call.price
+    if usage.input_tokens != call.input_tokens:
+        return call
+    # Nothing marks a call that only wrote to the cache, but its rate is no longer the listed one.
+    if usage.cached_tokens or (usage.written_tokens and price == listed_price(usage.model or "")):
+        price = _with_cache_rates(price, usage)
+    return replace(
+        call,
+        output_tokens=usage.output_tokens,
+        cached_tokens=usage.cached_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
+        price=price,
+    )
+
+
+def _with_cache_rates(price: Price | None, usage: Usage) -> Price | None:
+    """Return the price with its input rate averaged over the plain, read and written tokens."""
+    if not (price and usage.model and usage.input_tokens):
+        return price
+    hourly = usage.written_for_an_hour
+    counts = usage.cached_tokens, usage.written_tokens - hourly, hourly
+    factors = cache_factors(usage.model)
+    extra = sum(count * (factor - 1) for count, factor in zip(counts, factors, strict=True))
+    return round(price[0] * (1 + extra / max(usage.input_tokens, sum(counts))), 8), price[1]
+
+
 def to_response(call: Call) -> Response:
+    """Return the response that vcrpy's stubs play for a stored call."""
     assert call.http
     body = base64.b64decode(call.reply) if call.http.base64 else call.reply.encode()
     headers: dict[str, list[str]] = {"content-length": [str(len(body))]}

@@ -1,60 +1,102 @@
-"""What a response says of its tokens, in OpenAI's and Anthropic's shapes, whole or streamed."""
+"""What a model's response says, in OpenAI's and Anthropic's shapes, whole or streamed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pytest_recprompt.cassettes.http.request import json_object
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+_ONLY_A_MODELS = {"choices", "stop_reason", "stopReason", "eval_count", "incomplete_details"}
 
 
 class Usage(NamedTuple):
+    """A response's tokens. The input includes the cache's, and the output includes reasoning."""
+
     input_tokens: int | None = 0
     output_tokens: int | None = 0
     model: str | None = None
     finish_reason: str = "stop"
+    cached_tokens: int = 0
+    written_tokens: int = 0
+    """Written to the provider's cache."""
+    written_for_an_hour: int = 0
+    reasoning_tokens: int = 0
 
 
 def read_usage(body: str) -> Usage:
-    """No tokens for a response that is not a model's; unknown for a model's that gives none."""
-    counts: dict[str, Any] = {}
+    """Return no tokens for a response that is no model's, and None for a model's that has none."""
+    counts: dict[str, int] = {}
     model, finish_reason, is_a_models = None, "stop", False
-    for event in _events(body):
-        # A stream's first and last events wrap the object that a whole response is.
-        for part in (event, *(_object(event, name) for name in ("message", "response", "delta"))):
-            usage = _object(part, "usage") or _object(part, "usageMetadata")
-            counts |= {name: value for name, value in usage.items() if type(value) is int}
-            model = part["model"] if isinstance(part.get("model"), str) else model
-            is_a_models |= bool({"choices", "stop_reason", "eval_count"} & part.keys())
-            finish_reason = "length" if _is_cut_off(part) else finish_reason
-    if "prompt_tokens" in counts:
-        # An embedding has no completion.
-        output = counts.get("completion_tokens", None if is_a_models else 0)
-        return Usage(counts["prompt_tokens"], output, model, finish_reason)
-    if "input_tokens" in counts:
-        # Anthropic counts what its cache served, or took in, apart.
-        names = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
-        total = sum(counts.get(name, 0) for name in names)
-        return Usage(total, counts.get("output_tokens"), model, finish_reason)
-    if is_a_models or any("token" in name.lower() for name in counts):
-        return Usage(None, None, model, finish_reason)
-    return Usage()
+    for part in (part for event in events(body) for part in parts(event)):
+        for name, value in _counts(_object(part, "usage") or _object(part, "usageMetadata")):
+            counts[name] = max(value, counts.get(name, 0))  # a stream's counts are running totals
+        model = part["model"] if isinstance(part.get("model"), str) else model
+        is_a_models |= bool(_ONLY_A_MODELS & part.keys()) or part.get("object") == "response"
+        finish_reason = "length" if _is_cut_off(part) else finish_reason
+
+    def most(*names: str) -> int:
+        return max(counts.get(name, 0) for name in names)
+
+    # Anthropic counts what its cache served, or took in, apart.
+    apart = most("cache_read_input_tokens") + most("cache_creation_input_tokens")
+    input_tokens = counts.get("prompt_tokens", most("input_tokens") + apart)
+    if not input_tokens:  # some servers send zeros for counts that they do not keep
+        if is_a_models or any("token" in name.lower() for name in counts):
+            return Usage(None, None, model, finish_reason)
+        return Usage()
+    stated = most("completion_tokens", "output_tokens")
+    # Some servers count reasoning in the total alone.
+    output_tokens = max(stated, most("total_tokens") - input_tokens)
+    has_output = output_tokens or {"completion_tokens", "output_tokens"} & counts.keys()
+    is_an_embedding = "prompt_tokens" in counts and not is_a_models
+    return Usage(
+        input_tokens,
+        output_tokens if has_output or is_an_embedding else None,
+        model,
+        finish_reason,
+        cached_tokens=most("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens"),
+        written_tokens=most("cache_write_tokens", "cache_creation_input_tokens"),
+        written_for_an_hour=most("ephemeral_1h_input_tokens"),
+        reasoning_tokens=max(most("reasoning_tokens"), output_tokens - stated if stated else 0),
+    )
 
 
 def reply_text(body: str) -> str:
-    """What the model said, or else the whole body."""
-    match json_object(body):
-        case {"choices": [{"message": {"content": str(text)}}]}:
-            return text
-        case {"content": [*_, {"text": str(text)}]}:
-            return text
-    return body
+    """Return what the model said, or else the whole body."""
+    said = []
+    for event in events(body):
+        match event:
+            case (
+                {"choices": [{"message": {"content": str(text)}}]}
+                | {"choices": [{"delta": {"content": str(text)}}]}
+                | {"content": [*_, {"text": str(text)}]}
+                | {"delta": {"text": str(text)}}
+                | {"output": [*_, {"content": [{"text": str(text)}]}]}
+                | {"type": "response.output_text.delta", "delta": str(text)}
+            ):
+                said.append(text)
+    return "".join(said) if said else body
 
 
-def _events(body: str) -> list[dict[str, Any]]:
+def events(body: str) -> list[dict[str, Any]]:
+    """Return the JSON object that a body is, or those of a stream of events or of JSON lines."""
     if whole := json_object(body):
         return [whole]
-    return [json_object(line[5:]) for line in body.split("\n") if line.startswith("data:")]
+    lines = [line for line in body.split("\n") if line.startswith(("data:", "{"))]
+    return [event for line in lines if (event := json_object(line.removeprefix("data:")))]
+
+
+def parts(event: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return an event, and the response or the part of one that a stream's event wraps."""
+    return [event, *(_object(event, name) for name in ("message", "response", "delta"))]
+
+
+def _counts(usage: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
+    for name, value in usage.items():
+        if type(value) is int:
+            yield name, value
+        elif name.endswith("_details") or name == "cache_creation":
+            yield from _counts(_object(usage, name))
 
 
 def _object(parent: Mapping[str, Any], name: str) -> Mapping[str, Any]:
