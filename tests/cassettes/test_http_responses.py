@@ -9,12 +9,13 @@ from urllib.parse import urlencode
 import aiohttp
 import boto3
 import earlier_rankers
+import msgspec
 import pytest
 import requests
 from http_clients import CLIENTS, Cell, Service, by_aiohttp, by_requests, chat, results
 from loopback import USAGE, completion, failure
 
-from pytest_recprompt.cassettes.calls import MissingCallError, read_recording
+from pytest_recprompt.cassettes.calls import Call, MissingCallError
 from pytest_recprompt.cassettes.http.outages import outage
 from pytest_recprompt.cassettes.http.usage import reply_text
 
@@ -278,7 +279,8 @@ def test_a_streamed_reply_without_usage_has_unknown_tokens_and_a_text(service):
 
 def replayed_from_earlier(rank, service):
     path = Path(__file__).parent / "earlier_cassettes" / f"{rank.__name__}.jsonl"
-    [made] = Cell(read_recording(path).calls).replay(lambda problem: rank(service.url))
+    calls = [msgspec.json.decode(line, type=Call) for line in path.read_bytes().splitlines()[1:]]
+    [made] = Cell(calls).replay(lambda problem: rank(service.url))
     return made
 
 

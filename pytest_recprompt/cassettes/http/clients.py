@@ -187,7 +187,7 @@ def _following_redirects(send: Callable[..., Any]) -> Callable[..., Any]:
         while True:
             response = await send(session, method, url, allow_redirects=False, **options)
             if not (follows and response.status in _REDIRECTS and "location" in response.headers):
-                response._history = tuple(history)  # it has no setter
+                vars(response)["_history"] = tuple(history)  # `history` has no setter
                 vars(response).get("_cache", {}).pop("history", None)
                 return response
             history.append(response)
