@@ -183,7 +183,8 @@ def _following_redirects(send: Callable[..., Any]) -> Callable[..., Any]:
 
         if isinstance(options.get("data"), AsyncIterable) and not hasattr(options["data"], "read"):
             options["data"] = b"".join([part async for part in options["data"]])  # to send again
-        follows, history = options.pop("allow_redirects", True), []
+        follows = options.pop("allow_redirects", True)
+        history: list[Any] = []
         while True:
             response = await send(session, method, url, allow_redirects=False, **options)
             if not (follows and response.status in _REDIRECTS and "location" in response.headers):

@@ -34,10 +34,6 @@ def outage_in(request: HttpRequest, response: Response) -> str | None:
     return outage(request.method, response["status"]["code"], body)
 
 
-def is_an_answer(request: HttpRequest, response: Response) -> bool:
-    return outage_in(request, response) is None
-
-
 def to_call(key: str, request: HttpRequest, response: Response, latency: float) -> Call:
     """Return the call to store for a response: priced, and without its credentials."""
     body: bytes = response["body"]["string"]
