@@ -122,7 +122,7 @@ def current_problem() -> RunningProblem:
         is_a_thread = isinstance(origin.workers[0].handle, threading.Thread)
         if not is_a_thread or len(problems) > 1:
             raise Halt
-    if len(problems) == 1:
+    if len(problems) == 1 and not isinstance(problems[0].fault, _SharedWorkerError):
         return problems[0]
     for problem in problems:
         problem.cannot_be_told_apart()
