@@ -45,7 +45,7 @@ class Dataset:
         self.name = name
         if isinstance(problems, str | Mapping) or not isinstance(problems, Iterable):
             raise RecpromptError(f"{self}: its problems must be a list of mappings.")
-        self._cases = _read(name, self, problems, _decode_mapping, ", problem ")
+        self.cases = _read(name, self, problems, _decode_mapping, ", problem ")
 
     def __str__(self) -> str:
         return f"Dataset {self.name!r}"
@@ -55,8 +55,8 @@ class Dataset:
 
 
 def read_cases(dataset: Dataset | DatasetFile) -> list[Case]:
-    """Every problem, also those in which nothing is relevant."""
-    return dataset._cases if isinstance(dataset, Dataset) else read_dataset(dataset.path)
+    """Return every problem, also those in which nothing is relevant."""
+    return dataset.cases if isinstance(dataset, Dataset) else read_dataset(dataset.path)
 
 
 def read_dataset(path: Path) -> list[Case]:
@@ -80,7 +80,7 @@ def write_dataset(
 
 
 def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:
-    """All the problems of the first `limit` users of each user type."""
+    """Return all the problems of the first `limit` users of each user type."""
     taken: dict[str | None, set[str]] = defaultdict(set)
     for problem in (case.problem for case in cases):
         if limit is None or len(taken[problem.user_type]) < limit:
@@ -89,7 +89,7 @@ def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:
 
 
 def _decode_mapping(problem: object) -> dict[str, Any]:
-    """Through JSON, so that it is printed, checked and digested exactly as a file's line is."""
+    """Return the problem as read back from JSON, so that it behaves as a file's line does."""
 
     def plain(value: Any) -> object:
         if isinstance(value, Mapping):
@@ -141,7 +141,7 @@ def _read(
 
 
 class _EarlierLines:
-    """Holds each problem to what the lines before it said."""
+    """Checks that each problem's id, user type and spellings agree with the earlier lines."""
 
     def __init__(self) -> None:
         self._lines: dict[str, int] = {}
@@ -170,7 +170,7 @@ class _EarlierLines:
 
 
 def _giveaway(cases: Sequence[Case]) -> str | None:
-    """A shown key that the relevant candidates have, and no other."""
+    """Return a shown key that the relevant candidates have, and no other."""
     keys: set[str] | None = None
     telling = 0
     for case in cases:

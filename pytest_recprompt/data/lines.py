@@ -74,7 +74,7 @@ def _check_keys(row: Mapping[str, Any], known: Sequence[str], what: str) -> None
 
 
 def read_header(row: Mapping[str, Any]) -> dict[str, str]:
-    """The dataset's words for an item and for its domain."""
+    """Return the dataset's words for an item and for its domain."""
     _check_keys(row, _HEADER_KEYS, f"a problem are {', '.join(_PROBLEM_KEYS)}; those of a header")
     item = _name(row.get("item", "item"), '"item"')
     return {"item": item, "domain": _name(row.get("domain", item), '"domain"')}
@@ -112,7 +112,7 @@ def read_case(row: Mapping[str, Any], dataset: str, words: Mapping[str, str]) ->
 
 
 def _candidate_ids(candidates: Sequence[Item]) -> dict[str, ItemId]:
-    """Each id by its text: 7 and "7" are one item."""
+    """Return each id by its text: 7 and "7" are one item."""
     if not 1 <= len(candidates) <= MAX_CANDIDATES:
         raise BadLineError(
             f"a problem has 1 to {MAX_CANDIDATES:,} candidates, not {len(candidates):,}"

@@ -38,7 +38,7 @@ class Problem:
             object.__setattr__(self, "id", self.user)
 
     def copy(self) -> Self:
-        """A deep copy: cells share a dataset, so users' code only ever gets copies."""
+        """Return a deep copy: cells share a dataset, so users' code only ever gets copies."""
         # Our own bytes, and twenty times as fast as copy.deepcopy.
         copy: Self = pickle.loads(pickle.dumps(self))
         return copy
@@ -70,7 +70,7 @@ class Case:
 
     @cached_property
     def digest(self) -> str:
-        """Accepted scores tell an edited problem by this, so it may never change."""
+        """A hash of the problem and its answer. Accepted scores store it: never change it."""
         problem = self.problem
         answer: object = self.positive
         if not answer or set(self.relevant.values()) != {1}:

@@ -1,4 +1,4 @@
-"""Raw item text as plain text.
+"""Turning raw item text into plain text.
 
 An HTML parser would take `vector<int>` or `<Untitled>` for a tag, and differs between Python
 versions. This text is part of cassette keys, so the rules are spelt out here.
@@ -31,7 +31,7 @@ _TAG = re.compile(
 _UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufeff\ud800-\udfff]")
 _MAX_NESTING = 8
 
-# In SQL: whether `clean` would leave a text as it is. Most titles need no trip to Python.
+# In SQL: whether `clean` would leave a text as it is. Most titles then skip the call to Python.
 IS_CLEAN = "[!-%'-;=-~]+(( | & )[!-%'-;=-~]+)*"
 
 
@@ -43,7 +43,7 @@ def clean(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most `limit` characters, ending with a whole word if that loses little."""
+    """Return at most `limit` characters, ending with a whole word if that loses little."""
     if len(text) <= limit:
         return text
     kept = text[: limit - 2]
@@ -52,7 +52,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def value_of(text: str) -> Any:
-    """The list or mapping that a cell holds as JSON or as a Python literal, or else its text."""
+    """Return the list or mapping that a cell holds as JSON or a Python literal, or its text."""
     if text.startswith(("[", "{", "u'", 'u"', "'")):
         try:
             return parse_literal(text)
@@ -62,7 +62,7 @@ def value_of(text: str) -> Any:
 
 
 def flatten(value: Any, separator: str = ", ", depth: int = 0) -> str:
-    """Lists and mappings as a person would write them."""
+    """Return a value as text, with lists and mappings as a person would write them."""
     if isinstance(value, dict | list | tuple) and depth > _MAX_NESTING:
         return "..."
     if isinstance(value, dict):

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 from pytest_recprompt.errors import RecpromptError
@@ -60,6 +61,7 @@ def untyped(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$", "", name.strip().lower())
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Return a name in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", untyped(name))

@@ -9,16 +9,18 @@ from pytest_recprompt.prepare.raw.table import Rows
 
 @dataclass(frozen=True)
 class Field:
-    """Something that a model sees of an item, after its title."""
+    """A column that a model sees of an item, after its title."""
 
     column: str
-    """In SQL, on the catalogue's table."""
+    """The column in SQL, on the catalogue's table."""
     show: Callable[[str], str] = lambda text: flatten(value_of(text))
-    """It runs only for the items that are drawn."""
+    """Turns a cell into the text that is shown. It runs only for the sampled items."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    """A log of interactions and a catalogue of items."""
+
     log: Rows
     """user, item and time, and perhaps rating and review. All are text."""
     catalogue: Rows

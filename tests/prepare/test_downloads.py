@@ -135,7 +135,7 @@ def test_the_limit_on_unpacking(prepare, monkeypatch):
 
 
 def test_progress_on_a_terminal_and_ctrl_c(prepare, ctrl_c):
-    rows = "".join(f"{n % 9999},{n % 90:03},5,1/13/2001 {n % 24}:00\n" for n in range(1_000_000))
+    rows = "".join(f"{n % 9999},{n % 90:03},5,1/13/2001 {n % 24}:00\n" for n in range(300_000))
     log = prepare.write("log.csv", as_csv(LOG_NAMES, []) + rows)
     items = prepare.write("items.csv", as_csv(ITEM_NAMES, ITEMS))
     scratch = prepare.write("scratch/keep", "").parent

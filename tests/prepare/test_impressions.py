@@ -108,6 +108,13 @@ def test_a_row_for_each_event(prepare, run):
     assert "--grades leaves out 'share'" in result.output
 
 
+def test_a_click_is_in_a_history_only_once_it_has_happened(prepare, run):
+    log = [(*row, row[2] + 30 if row[5] else "") for row in SMALL]
+    log[0] = (*SMALL[0][:-1], 1, START + 61)
+    problems = prepare.problems(run(log, names=[*NAMES, "clicked_at"]))
+    assert [ids(problem["history"]) for problem in problems] == ["", "a", "a"]
+
+
 def test_positions_are_numbers_and_cut_candidates_stay_relevant(prepare, run):
     log = [
         ("r", "u", 1, item, n, int(n == 100)) for item, n in zip("abc", (100, 9, 10), strict=True)
@@ -170,6 +177,17 @@ def test_a_log_that_is_its_own_catalogue_shows_no_score(prepare, run):
     assert first["candidates"][1] == {"id": "a", "title": "A", "price": "5"}
     assert second["candidates"][1] == {"id": "a", "title": "A", "price": "65"}
     assert "'score'" not in result.output
+
+
+def test_accents_and_spaces_however_they_are_typed(prepare, run):
+    places = ["Gen\xe8ve", "Gene\u0300ve"] * 4
+    log = [(*row, row[3], "1\u202f700,50", city) for row, city in zip(SMALL, places, strict=True)]
+    result = run(log, "--segment", "city", names=[*NAMES, "title", "price", "city"], items=None)
+    problem = prepare.problems(result)[0]
+    assert (problem["segments"], problem["candidates"][0]["price"]) == (
+        {"city": "Genève"},
+        "1700.5",
+    )
 
 
 def test_a_column_that_only_clicks_have_is_refused(prepare, run):

@@ -48,7 +48,7 @@ class Histories:
     ) -> None:
         self._resolution = 0.0
         if source.events:
-            _load_events(work, source.events, spelling, time)
+            _load_events(work, source.events, source.log, spelling, time)
             self._resolution = _resolution(work, time)
         else:
             work.db.execute("""
@@ -94,7 +94,9 @@ def _resolution(work: Workspace, time: str) -> float:
     return float(_DAY * unit if days else unit if seconds else 0)
 
 
-def _load_events(work: Workspace, events: Rows, spelling: TimeSpelling, time: str) -> None:
+def _load_events(
+    work: Workspace, events: Rows, log: Rows, spelling: TimeSpelling, time: str
+) -> None:
     file = events.table.file
     events.scan(
         f"""
@@ -124,6 +126,11 @@ def _load_events(work: Workspace, events: Rows, spelling: TimeSpelling, time: st
             f"{file}: the rating {misfit[:60]!r} is no plain number. "
             "To use none, give --rating-column ''."
         )
+    if events.table is log.table:
+        work.db.execute(
+            "DELETE FROM events WHERE label IN (SELECT label FROM grades WHERE grade = 0)"
+        )
+        return
     only_shown = []
     if "label" in events.columns:
         labels = work.db.execute(f"SELECT DISTINCT label FROM events LIMIT {MAX_LABELS}").fetchall()

@@ -80,7 +80,8 @@ def _given_grades(labels: list[str], grades: Mapping[str, int], where: object) -
     if absent and ungraded:
         raise RecpromptError(
             f"{where}: no row has the label {listed(absent)}, and --grades leaves out "
-            f"{listed(ungraded)}. The labels are {listed(labels)}."
+            f"{listed(ungraded)}. The labels are {listed(labels)}. "
+            "Correct --grades, or name another column with --label-column."
         )
     if absent:
         _warn(f"{where}: no row has the label {listed(absent)}, which --grades names.")

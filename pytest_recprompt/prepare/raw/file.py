@@ -41,7 +41,7 @@ _NOT_DATA = {
 @dataclass(frozen=True)
 class RawFile:
     name: str
-    """As the user knows it: download.zip/ratings.csv."""
+    """The name for messages, such as download.zip/ratings.csv."""
     path: Path
     parts: tuple["RawFile", ...] = ()
     """A folder's files, if they are one table. `path` is then the first of them."""
@@ -77,7 +77,7 @@ class RawFile:
 
     @property
     def start(self) -> str:
-        """The head as text, to tell one layout from another."""
+        """The first bytes as text, by which formats are told apart."""
         return self.head.decode(json.detect_encoding(self.head), "ignore")
 
     @contextmanager

@@ -30,14 +30,14 @@ def open_parts(work: Workspace, file: RawFile, open_one: Callable[[RawFile], Tab
         selects = (_select(table, part, keys) for table, part in zip(tables, cells, strict=True))
         return _union([*selects])
 
-    def other_reading(complaint: str) -> str | None:
+    def other_query(complaint: str) -> str | None:
         if found := re.search(r"<lacking>(.*)</lacking>", complaint):
             raise RecpromptError(f"{found[1]}, which other parts of {file} have.")
         for table in tables:  # the part at fault names itself, or finds its other reading
             table.scan({"cells": "[*COLUMNS(*)]"}, "SELECT max(hash(cells)) FROM raw")
-        return None if reading() == whole.reading else reading()
+        return None if reading() == whole.query else reading()
 
-    whole = Table(work, file, tables[0].kind, names, reading(), other_reading)
+    whole = Table(work, file, tables[0].kind, names, reading(), other_query)
     return whole
 
 
@@ -63,7 +63,7 @@ def _select(table: Table, cells: dict[tuple[str, int], str], keys: list[tuple[st
         return f"error({quoted(message)})::VARCHAR"
 
     columns = (f"{cells.get(key) or lacking(key[0])} AS c{n}" for n, key in enumerate(keys))
-    return f"SELECT {', '.join(columns)} FROM ({table.reading})"
+    return f"SELECT {', '.join(columns)} FROM ({table.query})"
 
 
 def _union(selects: Sequence[str]) -> str:

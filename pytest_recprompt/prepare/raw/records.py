@@ -98,14 +98,14 @@ def _json_options(file: RawFile) -> str:
 def _json_table(
     work: Workspace, file: RawFile, keys: Sequence[str], reading: Callable[[RawFile], str]
 ) -> Table:
-    def other_reading(complaint: str) -> str | None:
+    def other_query(complaint: str) -> str | None:
         # Amazon's 2014 items are Python literals, and a cut-off emoji is half a surrogate pair.
         is_mendable = re.match(rb"\s*\{'", file.head) or "surrogate" in complaint
-        if not is_mendable or table.reading != reading(file):
+        if not is_mendable or table.query != reading(file):
             return None
         return reading(_rewritten(work, file, keys))
 
-    table = Table(work, file, "JSON", keys, reading(file), other_reading)
+    table = Table(work, file, "JSON", keys, reading(file), other_query)
     return table
 
 

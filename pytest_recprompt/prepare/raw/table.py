@@ -21,15 +21,15 @@ class Table:
     kind: str
     names: Sequence[str]
     """The columns as the file names them. In SQL they are c0, c1 and so on."""
-    reading: str
-    """The query that gives them."""
-    other_reading: Callable[[str], str | None] = lambda error: None
-    """Another query to try after DuckDB's complaint, if there is one."""
+    query: str
+    """The SQL query that gives the rows."""
+    other_query: Callable[[str], str | None] = lambda error: None
+    """Takes DuckDB's error, and returns another query to try, if there is one."""
     trim: bool = True
     """Whether to strip spaces from cells. It takes time, and a program's output has none."""
 
     def find(self, column: Column) -> str:
-        """The column in SQL, or a null."""
+        """Return the column in SQL, or a null if it is optional and absent."""
         place = column.find(self.names, self.file)
         return "NULL::VARCHAR" if place is None else f"c{place}"
 
@@ -47,7 +47,7 @@ class Table:
         complaint = ""
         while True:
             try:
-                rows = _trimmed(self.reading) if self.trim else self.reading
+                rows = _trimmed(self.query) if self.trim else self.query
                 view = f"CREATE OR REPLACE VIEW raw AS SELECT {picked} FROM ({rows})"
                 self.work.db.execute(f"{view}; {query}")
                 return
@@ -55,9 +55,9 @@ class Table:
                 if "could not write" in str(error).lower():
                     raise
                 complaint = complaint or str(error)
-                if not (other := self.other_reading(str(error))):
+                if not (other := self.other_query(str(error))):
                     raise refusal(self.file, self.kind, complaint) from None
-                self.reading = other
+                self.query = other
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Rows:
 
 
 def _trimmed(reading: str) -> str:
-    """The same rows without spaces around their cells, as people leave them."""
+    """Return a query for the same rows without spaces around their cells."""
     cell = "COLUMNS(*)"
     # trim() is slow, and seldom needed.
     is_padded = " OR ".join(

@@ -55,7 +55,7 @@ def read(work: Workspace, reviews: RawFile, items: RawFile) -> Source:
 
 
 def _categories(text: str) -> str:
-    """Without the top level, which all items share. In 2014 an item has several paths."""
+    """Return the categories below the top level. In 2014 an item has several paths of them."""
     value = value_of(text)
     if not isinstance(value, list):
         return flatten(value)

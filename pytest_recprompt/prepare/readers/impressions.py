@@ -14,6 +14,7 @@ from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.readers import mind
 from pytest_recprompt.prepare.readers import usual_names as usual
 from pytest_recprompt.prepare.readers.table import (
+    NUMBER_FIELDS,
     Names,
     find_places,
     find_roles,
@@ -21,8 +22,9 @@ from pytest_recprompt.prepare.readers.table import (
     note_roles,
     read_catalogue,
     sql_columns,
+    tidy_number,
 )
-from pytest_recprompt.prepare.source import Impressions, text_list
+from pytest_recprompt.prepare.source import Field, Impressions, text_list
 from pytest_recprompt.text import listed
 
 INPUTS = log_and_items("items|products|catalog|catalogue|movies|books|articles|news")
@@ -55,6 +57,9 @@ def read(
     _refuse_answers(table, answers, "--show", () if items else names.show)
     flag_roles = {f"grade {names.grades[name]}": place for name, place in flags.items()}
     catalogue, fields = read_catalogue(table, flag_roles | roles, items, names, _answers(table))
+    # French numbers have no-break spaces. `prepare table` keeps them, so that its samples stay.
+    for key in filter(NUMBER_FIELDS.search, fields):
+        fields[key] = Field(tidy_number(f"translate({fields[key].column}, '\xa0\u202f', '  ')"))
     _note_choices(table, roles, names)
 
     cells = sql_columns(roles)
@@ -71,7 +76,7 @@ def read(
         ),
         catalogue=catalogue,
         fields=fields,
-        events=_read_events(work, events, names) if events else None,
+        events=_read_events(work, events, names) if events else _timed_clicks(table, cells),
         grades=names.grades,
         has_flags=bool(flags),
         segments=tuple(segments),
@@ -103,7 +108,10 @@ def _refuse_answers(table: Table, answers: set[int], flag: str, asked: Sequence[
 def _asked(table: Table, flag: str, asked: Sequence[str]) -> dict[str, str]:
     """Return each column in SQL, by the name that the user gave it."""
     columns = (replace(named(name), flag=flag, asked=name) for name in asked)
-    return {column.role.strip().replace("=", "_"): table.find(column) for column in columns}
+    return {
+        column.role.strip().replace("=", "_"): f"nfc_normalize({table.find(column)})"
+        for column in columns
+    }
 
 
 def _note_choices(table: Table, roles: dict[str, int], names: Names) -> None:
@@ -115,6 +123,20 @@ def _note_choices(table: Table, roles: dict[str, int], names: Names) -> None:
     if len(outcomes) > 1 and not names.grades:
         example = ",".join(f"{name}={grade}" for grade, name in enumerate(outcomes, 1))
         table.work.notes.append(f"to grade by {listed(outcomes)}, give --grades {example!r}")
+
+
+def _timed_clicks(log: Table, cells: dict[str, str]) -> Rows | None:
+    """Return the log as events if it says when items were clicked: that may be much later."""
+    columns = [
+        f"c{n}" for n, name in enumerate(log.names) if re.fullmatch(usual.CLICK_TIME, plain(name))
+    ]
+    if not columns or cells.get("time") in (None, *columns):
+        return None
+    times = ", ".join(
+        f"if(is_blank({cell}) OR whole({cell}) = '0', NULL, {cell})" for cell in columns
+    )
+    kept = {role: cells[role] for role in ("user", "item", "label")}
+    return log.select(**kept, time=f"coalesce({times}, {cells['time']})")
 
 
 def _read_events(work: Workspace, file: RawFile, names: Names) -> Rows:

@@ -17,6 +17,8 @@ from pytest_recprompt.prepare.readers import usual_names as usual
 from pytest_recprompt.prepare.source import Field, Source
 from pytest_recprompt.text import listed
 
+NUMBER_FIELDS = re.compile("year|price")
+
 
 def log_and_items(words: str) -> tuple[Input, Input]:
     """Return the two inputs. The items file is the one whose name ends in one of the words."""
@@ -65,8 +67,8 @@ def _refuse_impressions(table: Table, items: RawFile | None) -> None:
         found = listed([table.names[place] for places in signs for place in places])
         paths = shlex.join(str(file) for file in (table.file, items) if file)
         raise RecpromptError(
-            f"{table.file} looks like a log of impressions, since it has {found}. `prepare table` "
-            "would take every item that was shown as one that the user chose. Run\n"
+            f"{table.file} looks like a log of impressions, since it has {found}. Here every "
+            "item that was shown would be taken as one that the user chose. Run\n"
             f"  recprompt prepare impressions {paths} -o FILE\n"
             "If every row is an item that its user chose, add --label-column '' instead."
         )
@@ -149,9 +151,7 @@ def _fields(table: Table, taken: set[int], show: Sequence[str]) -> dict[str, Fie
     for place in places:
         if (key := _key(free.pop(place))) in fields:
             raise RecpromptError(f"{table.file}: two columns would be shown as {key!r}.")
-        fields[key] = Field(
-            _tidy_number(f"c{place}") if re.search("year|price", key) else f"c{place}"
-        )
+        fields[key] = Field(tidy_number(f"c{place}") if NUMBER_FIELDS.search(key) else f"c{place}")
     note = f"items show {listed(['title', *fields])}"
     if free:
         note += f"; --show could add {listed([*free.values()])}"
@@ -164,8 +164,8 @@ def _key(name: str) -> str:
     return f"item_{key}" if key in HIDDEN_KEYS | FEEDBACK_KEYS | {"title"} else key
 
 
-def _tidy_number(cell: str) -> str:
-    """1.012,50 and 1012.5 are one price, and 1999.0 is a year."""
+def tidy_number(cell: str) -> str:
+    """Return SQL that writes 1.012,50 as 1012.5, and 1999.0 as 1999."""
     is_decimal = rf"regexp_full_match({cell}, '\d+([ .,]\d\d\d)*[.,]\d\d?')"
     number = rf"replace(regexp_replace({cell}, '[ .,](\d\d\d)', '\1', 'g'), ',', '.')"
     return rf"if({is_decimal}, regexp_replace({number}, '\.?0+$', ''), {cell})"

@@ -90,6 +90,7 @@ LABEL = Column(
     ],
     "--label-column",
 )
+CLICK_TIME = f"(click|clicked|purchase|purchased|conversion|converted)({_WHEN}|at){_UNIT}"
 CLICKED = Column("click", [_CLICKED])
 # The log's columns that a model may not see.
 ANSWER = "|".join(

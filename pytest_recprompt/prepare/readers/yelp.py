@@ -56,5 +56,5 @@ def _attributes(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _setting(key: str, value: str) -> str:
-    """Each value is a Python literal inside a string: "u'free'", "None", "{'lot': True}"."""
+    """Return an attribute as text. Its value is a Python literal in a string: "u'free'"."""
     return "" if value == "None" else flatten({key: value_of(value)})

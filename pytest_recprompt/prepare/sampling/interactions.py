@@ -1,4 +1,4 @@
-"""The log: first who met what and when, and in the end the reviews of the users drawn."""
+"""Loading a log's interactions, and the reviews of the sampled users."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ _OPTIONAL = ("rating", "review")
 class Log:
     rows: int
     dropped: dict[str, int]
-    """By cause."""
+    """The number of dropped rows, by cause."""
     ratings: tuple[float, float] | None
-    """The lowest and the highest."""
+    """The lowest and the highest rating."""
     reviews_query: str
-    """On `raw`: the latest review of each item by each user in `chosen`."""
+    """SQL on `raw` for the latest review of each item by each user in `chosen`."""
 
 
 def load_interactions(work: Workspace, source: Source, spelling: TimeSpelling) -> Log:
@@ -65,7 +65,7 @@ def load_interactions(work: Workspace, source: Source, spelling: TimeSpelling) -
 
 
 def load_reviews(work: Workspace, source: Source, log: Log) -> dict[tuple[str, int], str]:
-    """A second pass over the file, since all its reviews would not fit in memory."""
+    """Return the sampled users' reviews. All would not fit in memory, so this reads again."""
     source.log.scan(f"CREATE TABLE reviews AS {log.reviews_query}", *_OPTIONAL)
     return {(user, item): text for user, item, text in work.db.execute("FROM reviews").fetchall()}
 

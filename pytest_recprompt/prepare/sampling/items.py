@@ -1,4 +1,4 @@
-"""The catalogue: first every item's id and title, and in the end the text of those drawn."""
+"""Loading every item's id and title, and the other text of the sampled items."""
 
 import warnings
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from pytest_recprompt.text import count
 
 
 def load_items(work: Workspace, source: Source) -> None:
-    """Make `items(item, id, title, twin, pool)`: `item` numbers the ids; twins share a title."""
+    """Make `items(item, id, title, title_hash, pool)`. `item` numbers the ids."""
     file = source.catalogue.table.file
     work.db.create_function("clean", clean, [VARCHAR], VARCHAR)
     source.catalogue.scan(
@@ -24,6 +24,8 @@ def load_items(work: Workspace, source: Source) -> None:
         """,
         "pool",
     )
+    if not work.row("SELECT count(*) FROM listed")[0]:
+        raise RecpromptError(f"{file}: there are no rows.")
     work.begin("Cleaning titles")
     work.db.execute(f"""
         CREATE TABLE titled AS
@@ -35,7 +37,7 @@ def load_items(work: Workspace, source: Source) -> None:
 
         CREATE TABLE items AS
         SELECT (row_number() OVER (ORDER BY id))::INTEGER AS item,
-            id, title, hash(lower(title)) AS twin, pool
+            id, title, hash(lower(title)) AS title_hash, pool
         FROM titled
     """)
     items, conflicts, example = work.row(
@@ -63,7 +65,7 @@ def load_items(work: Workspace, source: Source) -> None:
 def describe_items(
     work: Workspace, source: Source, items: Collection[int], max_chars: int
 ) -> dict[int, dict[str, str]]:
-    """What a model sees of each, after its id."""
+    """Return the id, title and fields of each of these items, by its number."""
     work.db.execute(
         "CREATE TABLE drawn AS FROM items WHERE item IN (SELECT unnest($items))",
         {"items": sorted(items)},

@@ -1,4 +1,4 @@
-"""Drawing items that a user never met."""
+"""Drawing negatives: items that a user never interacted with."""
 
 from bisect import insort
 from collections.abc import Callable, Collection, Iterator
@@ -14,31 +14,33 @@ from pytest_recprompt.prepare.source import Source
 
 
 def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str, int]:
-    """Make `offers(pool, item, twin, weight)`, and take those with too few out of `eligible`."""
+    """Make `offers(pool, item, title_hash, weight)`. Users with too few leave `eligible`."""
     work.begin("Finding negatives")
     pool, offered = "pool", "items"
     if source.shown:
         pool = "hash(user)"
         offered = f"""(
-            SELECT DISTINCT {pool} AS pool, item, twin FROM (
+            SELECT DISTINCT {pool} AS pool, item, title_hash FROM (
                 SELECT user, unnest(items) AS id
                 FROM {source.shown} SEMI JOIN eligible USING (user, time)
             ) JOIN items USING (id))"""
     weight = "users" if protocol.negatives == "popularity" else "1"
     needed = protocol.candidates - 1
     work.db.execute(f"""
-        CREATE TABLE offers AS SELECT pool, item, twin, {weight} AS weight
+        CREATE TABLE offers AS SELECT pool, item, title_hash, {weight} AS weight
         FROM {offered} LEFT JOIN popularity USING (item) WHERE weight > 0;
 
         CREATE OR REPLACE TABLE eligible AS
-        SELECT user, user_type, size, item, twin, {pool} AS pool
+        SELECT user, user_type, size, item, title_hash, {pool} AS pool
         FROM eligible JOIN items USING (item);
 
         -- Only for these few need we look at what they have met.
         CREATE TABLE tight AS
-        SELECT user, pool, twin, coalesce(offered, 0) - coalesce(twins, 0) AS others FROM eligible
+        SELECT user, pool, title_hash, coalesce(offered, 0) - coalesce(same_title, 0) AS others
+        FROM eligible
         LEFT JOIN (SELECT pool, count(*) AS offered FROM offers GROUP BY ALL) USING (pool)
-        LEFT JOIN (SELECT pool, twin, count(*) AS twins FROM offers GROUP BY ALL) USING (pool, twin)
+        LEFT JOIN (SELECT pool, title_hash, count(*) AS same_title FROM offers GROUP BY ALL)
+            USING (pool, title_hash)
         WHERE others - size < {needed}
     """)
     [short] = work.row(f"""
@@ -46,7 +48,7 @@ def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str
             SELECT user FROM tight LEFT JOIN (
                 SELECT user, count(*) AS seen
                 FROM met JOIN tight USING (user) JOIN offers USING (pool, item)
-                WHERE offers.twin != tight.twin GROUP BY user
+                WHERE offers.title_hash != tight.title_hash GROUP BY user
             ) USING (user) WHERE others - coalesce(seen, 0) < {needed})
     """)
     cause = f"have fewer than {needed} unseen items to draw negatives from (--candidates)"
@@ -54,17 +56,17 @@ def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str
 
 
 class Negatives:
-    """The offers to the chosen users, as arrays: a catalogue can have millions of items."""
+    """The possible negatives of the sampled users, as arrays, since there can be millions."""
 
     def __init__(self, work: Workspace, protocol: Protocol) -> None:
         self._protocol = protocol
         offers = work.db.execute(
             "FROM offers SEMI JOIN chosen USING (pool) ORDER BY pool, item"
         ).fetchnumpy()
-        self._pools, self._items, self._twins, weights = map(np.asarray, offers.values())
+        self._pools, self._items, self._title_hashes, weights = map(np.asarray, offers.values())
         self._edges = np.concatenate([[0], np.cumsum(weights, dtype=np.int64)])
 
-    def draw(self, user: str, pool: int, twin: int, met: Collection[int]) -> list[int]:
+    def draw(self, user: str, pool: int, title_hash: int, met: Collection[int]) -> list[int]:
         first = int(self._pools.searchsorted(np.uint64(pool), "left"))
         end = int(self._pools.searchsorted(np.uint64(pool), "right"))
         draw = partial(self._protocol.draw, "negative", user)
@@ -72,13 +74,13 @@ class Negatives:
             places = _by_weight(self._edges[first : end + 1], draw)
         else:
             places = _shuffled(end - first, draw)
-        offers = ((int(self._items[first + p]), int(self._twins[first + p])) for p in places)
-        unseen = (item for item, other in offers if item not in met and other != twin)
+        offers = ((int(self._items[first + p]), int(self._title_hashes[first + p])) for p in places)
+        unseen = (item for item, other in offers if item not in met and other != title_hash)
         return list(islice(unseen, self._protocol.candidates - 1))
 
 
 def _shuffled(size: int, draw: Callable[[int], int]) -> Iterator[int]:
-    """Fisher and Yates' shuffle of range(size), paying only for the places that are drawn."""
+    """Yield range(size) in Fisher and Yates' random order, computing only what is taken."""
     moved: dict[int, int] = {}
     for place in range(size):
         pick = place + draw(place) % (size - place)
@@ -87,7 +89,7 @@ def _shuffled(size: int, draw: Callable[[int], int]) -> Iterator[int]:
 
 
 def _by_weight(edges: NDArray[np.int64], draw: Callable[[int], int]) -> Iterator[int]:
-    """Places without replacement, each as likely as its stretch between two edges is long."""
+    """Yield places without replacement, weighted by the distance between their two edges."""
     gone: list[tuple[int, int]] = []
     left = int(edges[-1] - edges[0])
     while left:

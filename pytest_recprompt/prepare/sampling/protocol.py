@@ -27,12 +27,12 @@ class Protocol:
     history: int = 50
     candidates: int = 10
     min_rating: float | None = None
-    """Of the positive. None is LIKED on five-star data, and no filter on other data."""
+    """The positive's lowest rating. None is LIKED on five-star data, and else no filter."""
     negatives: Literal["uniform", "popularity"] = "uniform"
     cut_light: bool = False
     """Make light users of those between the two types, by keeping only their latest items."""
     max_chars: int = 1200
-    """About 300 tokens."""
+    """The length at which texts are cut: about 300 tokens."""
 
     def draw(self, *purpose: object) -> int:
         digest = hashlib.sha256(json.dumps([self.seed, *purpose]).encode()).digest()

@@ -1,4 +1,4 @@
-"""From a reader's source to problems."""
+"""Sampling problems from a log by the paper's protocol."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ from pytest_recprompt.prepare.source import Source
 @dataclass(frozen=True)
 class Sample:
     protocol: Protocol
-    """With the lowest rating that was applied."""
+    """The settings, with the lowest rating that was applied."""
     log: Log
     excluded: dict[str, int]
     """Users left out, by the filter that removed them."""
@@ -33,7 +33,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class _Draw:
-    """A problem in item numbers."""
+    """A problem whose items are numbers, before their text is loaded."""
 
     user: str
     user_type: str
@@ -76,7 +76,7 @@ def _draw_problems(work: Workspace, protocol: Protocol) -> list[_Draw]:
     work.begin("Drawing problems")
     negatives = Negatives(work, protocol)
     users = work.db.execute("""
-        SELECT user, user_type, pool, twin, met FROM chosen JOIN (
+        SELECT user, user_type, pool, title_hash, met FROM chosen JOIN (
             SELECT user, list((item, rating) ORDER BY time, tie_break(user, id)) AS met FROM (
                 SELECT user, item, time, max(rating) AS rating FROM interactions
                 SEMI JOIN (FROM met SEMI JOIN chosen USING (user)) USING (user, item, time)
@@ -86,8 +86,8 @@ def _draw_problems(work: Workspace, protocol: Protocol) -> list[_Draw]:
     """).fetchall()
     fewest, most = protocol.light
     draws = []
-    for user, user_type, pool, twin, met in users:
-        candidates = [met[-1][0], *negatives.draw(user, pool, twin, dict(met))]
+    for user, user_type, pool, title_hash, met in users:
+        candidates = [met[-1][0], *negatives.draw(user, pool, title_hash, dict(met))]
         size = len(met)
         if user_type == "light" and size > most:
             size = fewest + protocol.draw("cut", user) % (most - fewest + 1)

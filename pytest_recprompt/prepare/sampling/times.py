@@ -41,14 +41,14 @@ _MACROS = rf"""
 
 @dataclass(frozen=True, kw_only=True)
 class TimeSpelling:
-    """The user's own word on it."""
+    """How times are written, as given by --date-order and --time-format."""
 
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     time_format: str | None = None
 
 
 def split_time(spelling: TimeSpelling) -> str:
-    """SQL for `seconds` if `time` is a plain ISO date, which is read at once, and else `spelt`."""
+    """Return SQL for `seconds`, if `time` is a plain ISO date, and else for its text, `spelt`."""
     is_iso = "time LIKE '____-__-_____:__:__' OR time LIKE '____-__-__'"
     return f"""
         if({"false" if spelling.time_format else is_iso},
@@ -57,7 +57,7 @@ def split_time(spelling: TimeSpelling) -> str:
 
 
 def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
-    """SQL for a number that puts rows in order. It suits those in `timed`."""
+    """Return SQL for a number that puts the rows of `timed` in the order of time."""
     if spelling.time_format:
         return _by_format(work, spelling.time_format, where)
     work.db.execute(_MACROS)
@@ -120,7 +120,7 @@ def _spelt_seconds(order: str) -> str:
 
 
 def _date_order(work: Workspace, given: str | None, where: object) -> str:
-    """The one order of day, month and year that reads every date."""
+    """Return the one order of day, month and year that reads every date."""
     work.db.execute("""
         CREATE TABLE dates AS
         SELECT date_words(p.date) AS words, min(time) AS time,

@@ -1,4 +1,4 @@
-"""Each user's positive, who is eligible, and who is drawn."""
+"""Finding each user's positive, filtering the users, and sampling them."""
 
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.sampling.protocol import USER_TYPES, Protocol
