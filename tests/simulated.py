@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_recprompt import Model, Reply, prompt
 
-CALLS = Path("calls.log").absolute()
+CALLS = Path("calls.log")
 
 
 def answer(messages):

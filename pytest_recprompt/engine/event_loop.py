@@ -3,9 +3,9 @@
 import asyncio
 import atexit
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,23 +13,13 @@ _Value = TypeVar("_Value")
 
 _PATIENCE = 60  # seconds
 
-_started: ContextVar[list["asyncio.Task[Any]"]] = ContextVar("started")
 
-
-def loop_is_running() -> bool:
-    """Whether this thread is inside an event loop, as a notebook's is."""
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
-
-
-def wait_for(awaitable: Awaitable[_Value]) -> _Value:
+def wait_for(coroutine: Coroutine[Any, Any, _Value]) -> _Value:
     """Run it on the rankers' loop, in the caller's context."""
     runner = _runner()
     if (loop := runner.get_loop()).is_running():
-        return asyncio.run_coroutine_threadsafe(_with_its_tasks(awaitable), loop).result()
-    return runner.run(_with_its_tasks(awaitable), context=copy_context())
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+    return runner.run(coroutine, context=copy_context())
 
 
 @contextmanager
@@ -50,26 +40,5 @@ def loop_in_background() -> Iterator[None]:
 @cache
 def _runner() -> asyncio.Runner:
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-    runner.get_loop().set_task_factory(_noted_task)
     atexit.register(runner.close)
     return runner
-
-
-def _noted_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "asyncio.Task[Any]":
-    _started.get([]).append(task := asyncio.Task(work, loop=loop, **options))
-    return task
-
-
-async def _with_its_tasks(awaitable: Awaitable[_Value]) -> _Value:
-    tasks: list[asyncio.Task[Any]] = []
-    _started.set(tasks)
-    try:
-        return await awaitable
-    except BaseException:
-        # Requests that are still in flight are paid for, and belong to this problem.
-        if tasks:
-            await asyncio.wait(tasks, timeout=_PATIENCE)
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        raise

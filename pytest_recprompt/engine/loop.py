@@ -1,7 +1,7 @@
 """The one loop over a cell's problems. Replay, recording and planning differ only in the source."""
 
 from pytest_recprompt.cassettes.calls import Header
-from pytest_recprompt.engine.event_loop import loop_is_running
+from pytest_recprompt.cassettes.http.attribution import on_an_event_loop
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.recording import StoppedError
 from pytest_recprompt.engine.rows import make_row
@@ -51,7 +51,7 @@ class CellPass:
             threads = solver.concurrency if source.is_live else 0
         else:
             # Users' code stays in their thread where it can: a database connection may insist.
-            threads = solver.concurrency if solver.concurrency > 1 or loop_is_running() else 0
+            threads = solver.concurrency if solver.concurrency > 1 or on_an_event_loop() else 0
         with solver.running(source) as solve:
             if not threads:
                 for task in self.tasks:

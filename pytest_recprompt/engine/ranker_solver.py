@@ -1,8 +1,9 @@
 """A ranker as a solver: its own code on each problem, with its HTTP requests recorded."""
 
 import inspect
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -22,6 +23,8 @@ from pytest_recprompt.engine.user_errors import explained, problem_name
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import ModelError, Price
 from pytest_recprompt.parsing.readings import collect_readings
+
+_SIGN_IN = re.compile(r'token"\s*:|token=[^&]*&token_type|SecretAccessKey', re.IGNORECASE)
 
 
 class RankerSolver:
@@ -105,7 +108,7 @@ class _RankerOutcome(Outcome):
             try:
                 with http.problem() as self.requests:
                     ids: Any = ranker(case.problem.copy())
-                    ids = wait_for(ids) if inspect.isawaitable(ids) else ids
+                    ids = wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
                     self.ranked = self.numbers_of(ids, "It")
             except BaseException as error:
                 if not isinstance(error, Exception) and not self.requests.fault:
@@ -131,6 +134,13 @@ class _RankerOutcome(Outcome):
     def explain(self, error: BaseException) -> RecpromptError:
         return explained(self._who, self.case.problem, error, {})
 
+    async def _awaited(self, ranking: Awaitable[Any]) -> Any:
+        try:
+            return await ranking
+        except BaseException:
+            await self.requests.finish_tasks()
+            raise
+
     def _outage(self) -> ModelError | None:
         for outage in self.requests.unanswered.values():
             problem = problem_name(self.case.problem)
@@ -144,7 +154,10 @@ def _priced(calls: list[Call]) -> list[Call]:
         return calls
     return [
         replace(call, input_tokens=None, output_tokens=None)
-        if (http := call.http) and http.method == "POST" and http.status < 300 and not http.redacted
+        if (http := call.http)
+        and http.method == "POST"
+        and http.status < 300
+        and not (http.redacted and _SIGN_IN.search(call.reply))
         else call
         for call in calls
     ]

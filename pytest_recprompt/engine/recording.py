@@ -10,6 +10,7 @@ import msgspec
 from pytest_recprompt.cassettes.cache import YOURS
 from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
 from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
+from pytest_recprompt.cassettes.http.usage import reply_text
 from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
 from pytest_recprompt.engine.estimates import text_tokens
 from pytest_recprompt.engine.recorded import Recorded
@@ -187,7 +188,8 @@ class RecordSource(Source):
         if costs:
             return Charge(True, max(costs))
         # The estimate stands where it is higher, as reasoning is billed and not shown.
-        output = call.output_tokens or max(text_tokens(call.reply), estimate[1])
+        text = reply_text(call.reply) if call.http else call.reply
+        output = call.output_tokens or max(text_tokens(text), estimate[1])
         usd = cost_of(call.input_tokens or estimate[0], output, self._solver.budget_price())
         return Charge(True, usd, is_estimate=True)
 

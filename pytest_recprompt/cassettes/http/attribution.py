@@ -64,9 +64,8 @@ class RunningProblem:
 
     async def finish_tasks(self) -> None:
         """Let the tasks of an async ranker that raised end: their requests are paid for."""
-        loop = asyncio.get_running_loop()
         tasks = [one.handle for one in self.workers if isinstance(one.handle, asyncio.Task)]
-        if left := [task for task in tasks if not task.done() and task.get_loop() is loop]:
+        if left := asyncio.all_tasks().intersection(tasks) - {asyncio.current_task()}:
             await asyncio.wait(left, timeout=_WAIT_FOR_REPLIES)
             for task in left:
                 task.cancel()
