@@ -115,7 +115,7 @@ def _option(arrays: Arrays, arm: Arm, users: Mask) -> Option:
     test = paired_test(group_means(arrays.ids[users], arrays.scores.of(arm, arrays.lead)[users]))
     if interval := test.interval:
         shift = scores[arrays.lead] - test.difference  # not 0 if ids recur in only some datasets
-        low, high = map(float, arrays.extremes)
+        low, high = arrays.extremes
         interval = max(low, interval[0] + shift), min(high, interval[1] + shift)
     ndcg, hit = arrays.means(arm, users, PAPER_METRICS).values()
     return Option(*arm, ndcg, hit, each, interval, scores)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import product
 from operator import attrgetter
+from typing import Protocol
 
 import numpy as np
 from scipy import special
@@ -20,6 +21,16 @@ from pytest_recprompt.scores.results import Result
 Pairs = dict[str, list[tuple[Arm, Arm]]]
 
 _MARGIN = 0.05
+
+
+class UserScores(Protocol):
+    """What the tests against the baseline need of `Scores`."""
+
+    arms: list[Arm]
+
+    def paired(
+        self, pairs: Sequence[tuple[Arm, Arm]], metric: Metric, users: Mask, *, by_id: bool = False
+    ) -> tuple[Floats, Floats]: ...
 
 
 class Arrays:
@@ -56,7 +67,10 @@ class Arrays:
         self.problems = self._one_row_each()
         """A row for each problem, with a ranking if any has one."""
         self._chance = self._find_chance()
-        self.extremes = self._extremes()
+        seen = [self.scores.of(arm, self.lead) for arm in self.arms] or [np.zeros(1)]
+        self.highest = float(np.nanmax(seen))
+        """Of all users' scores on the leading metric."""
+        self.extremes = min(0.0, float(np.nanmin(seen))), max(1.0, round(self.highest, 9))
         """The lowest and the highest score that the leading metric is taken to have."""
 
     def columns(self, arm: Arm, users: Mask) -> Columns:
@@ -146,14 +160,8 @@ class Arrays:
                     found[name].mean[self.datasets[cell.dataset]] = cell.chance[name]
         return found
 
-    def _extremes(self) -> tuple[float, float]:
-        seen = [self.scores.of(arm, self.lead) for arm in self.arms]
-        if built_in(self.lead, self.run.k) or not seen:
-            return 0, 1
-        return min(0, float(np.nanmin(seen))), max(1, float(np.nanmax(seen)))
 
-
-def baseline_pairs(scores: Scores, baseline: str) -> Pairs:
+def baseline_pairs(scores: UserScores, baseline: str) -> Pairs:
     """Return each other prompt beside the baseline on the same model. A ranker meets them all."""
     pairs: Pairs = {}
     references = [arm for arm in scores.arms if arm[0] == baseline]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from pytest_recprompt.analysis.arrays import baseline_pairs
+from pytest_recprompt.analysis.arrays import UserScores, baseline_pairs
 from pytest_recprompt.analysis.run import Run
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, holm, paired_test, wilcoxon
@@ -60,7 +60,9 @@ class PairedRow(msgspec.Struct, frozen=True, kw_only=True):
         return _sign(self.difference, self.p_holm)
 
 
-def wilcoxon_rows(scores: Scores, slices: Mapping[str, Mask], run: Run) -> Iterator[WilcoxonRow]:
+def wilcoxon_rows(
+    scores: UserScores, slices: Mapping[str, Mask], run: Run
+) -> Iterator[WilcoxonRow]:
     for pairs in baseline_pairs(scores, run.baseline).values():
         for arm, reference in pairs:
             prompt, model = arm[0], arm[1] or reference[1]
@@ -77,7 +79,7 @@ def mixed_rows(scores: Scores, run: Run) -> Iterator[MixedRow]:
             yield MixedRow(prompt, name, *effect)
 
 
-def paired_rows(scores: Scores, slices: Mapping[str, Mask], run: Run) -> Iterator[PairedRow]:
+def paired_rows(scores: UserScores, slices: Mapping[str, Mask], run: Run) -> Iterator[PairedRow]:
     """Return the tests, with Holm's correction over the prompts of each slice and metric."""
     prompts = baseline_pairs(scores, run.baseline)
     for name, users in slices.items():

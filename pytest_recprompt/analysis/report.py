@@ -98,12 +98,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 def make_report(run: Run, rows: Sequence[Result]) -> Report:
     results: dict[CellId, list[Result]] = defaultdict(list)
-    by_cell = defaultdict(list)
     for row in rows:
-        by_cell[row.prompt, row.model, row.dataset].append(row)
-    results.update((CellId(*cell), own) for cell, own in by_cell.items())
+        results[CellId(row.prompt, row.model, row.dataset)].append(row)
     arrays = Arrays(run, rows)
-    scores, segmented = arrays.scores, analyse_segments(arrays, rows)
+    scores, segmented = arrays.scores, analyse_segments(arrays)
     cells = [_cell_row(arrays, cell, results[cell.id]) for cell in run.cells if results[cell.id]]
     wilcoxon = list(comparisons.wilcoxon_rows(scores, scores.slices, run))
     lmem = list(comparisons.mixed_rows(scores, run))

@@ -1,7 +1,7 @@
 """Scores and tests in each segment of the problems, such as `country=JP`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -9,10 +9,10 @@ import numpy as np
 
 from pytest_recprompt.analysis import comparisons
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.stats.columns import mean
-from pytest_recprompt.analysis.stats.scores import Scores
+from pytest_recprompt.analysis.stats.columns import Columns, Places, group_means, mean
+from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
 from pytest_recprompt.scores.metrics import Metric
-from pytest_recprompt.scores.results import Result
+from pytest_recprompt.scores.results import score_of
 
 MOST_VALUES = 30
 
@@ -47,26 +47,69 @@ class Segmented(NamedTuple):
     """Holm's correction covers all the segments and prompts of a metric."""
 
 
-def analyse_segments(arrays: Arrays, rows: Sequence[Result]) -> Segmented:
+class _UserMeans:
+    """As `Scores`, over only some of each user's rows: their problems may lie in several segments.
+
+    It starts from arrays, as reading the rows again for every segment would be slow.
+    """
+
+    def __init__(
+        self, ids: Places, rows: Mapping[Arm, tuple[Places, dict[Metric, Floats]]]
+    ) -> None:
+        self.arms, self._ids = list(rows), ids
+        self._means: dict[Arm, dict[Metric, Floats]] = {}
+        for arm, (users, scores) in rows.items():
+            counts = np.bincount(users, minlength=len(ids))
+            divisors = np.where(counts, counts, np.nan)
+            self._means[arm] = {
+                metric: np.bincount(users, values, len(ids)) / divisors
+                for metric, values in scores.items()
+            }
+
+    def summary(self, arm: Arm) -> SegmentScores:
+        known = {metric: own[~np.isnan(own)] for metric, own in self._means[arm].items()}
+        users = max(map(len, known.values()))
+        return SegmentScores(*arm, users, {metric: mean(own) for metric, own in known.items()})
+
+    def paired(
+        self, pairs: Sequence[tuple[Arm, Arm]], metric: Metric, users: Mask, *, by_id: bool = False
+    ) -> tuple[Floats, Floats]:
+        new, old = (np.array([self._means[pair[n]][metric] for pair in pairs]) for n in (0, 1))
+        both = ~np.isnan(new + old) & users
+        whose = self._ids[both.nonzero()[1]] if by_id else both.nonzero()[1]
+        return group_means(whose, new[both]), group_means(whose, old[both])
+
+
+def analyse_segments(arrays: Arrays) -> Segmented:
     run, found = arrays.run, Segmented([], [], [])
+    if not (by_name := _problems_by_value(arrays)):
+        return found
+    columns = {arm: arrays.columns(arm, arrays.everyone) for arm in arrays.arms}
+    scores = {arm: _row_scores(arrays, own) for arm, own in columns.items()}
+    segments = {arm: [row.segments for row in own.rows] for arm, own in columns.items()}
     paired = defaultdict(list)
-    for name, problems in sorted(_problems_by_value(arrays).items()):
+    for name, problems in sorted(by_name.items()):
         users = {value: len(set(whose)) for value, whose in problems.items()}
         listed = sorted(users, key=lambda value: (-users[value], value))
         if len(listed) > MOST_VALUES:
             listed = [value for value in listed[:MOST_VALUES] if users[value] > 1]
-        groups: dict[str | None, list[Result]] = {value: [] for value in listed}
-        for row in rows:
-            if (group := groups.get(row.segments.get(name))) is not None:
-                group.append(row)
+        numbers: dict[str | None, int] = {value: number for number, value in enumerate(listed)}
+        labels = {
+            arm: np.array([numbers.get(one.get(name), -1) for one in own])
+            for arm, own in segments.items()
+        }
         values = []
-        for value in listed:
-            # A user's problems may lie in several segments, so each has its own means.
-            scores, slice = Scores(groups[value], run.metrics, run.k), f"{name}={value}"
-            means = list(_means(arrays, scores))
-            values.append(SegmentValue(value, slice, users[value], len(problems[value]), means))
-            found.wilcoxon.extend(comparisons.wilcoxon_rows(scores, {slice: scores.everyone}, run))
-            for test in comparisons.paired_rows(scores, {slice: scores.everyone}, run):
+        for number, value in enumerate(listed):
+            rows = {
+                arm: (columns[arm].user[kept], {m: own[kept] for m, own in scores[arm].items()})
+                for arm in arrays.arms
+                if len(kept := np.flatnonzero(labels[arm] == number))
+            }
+            means, slice = _UserMeans(arrays.ids, rows), f"{name}={value}"
+            summaries = [means.summary(arm) for arm in means.arms]
+            values.append(SegmentValue(value, slice, users[value], len(problems[value]), summaries))
+            found.wilcoxon.extend(comparisons.wilcoxon_rows(means, {slice: arrays.everyone}, run))
+            for test in comparisons.paired_rows(means, {slice: arrays.everyone}, run):
                 paired[test.metric].append(test)
         found.segments.append(Segment(name, values, len(users) - len(values)))
     for family in paired.values():
@@ -84,9 +127,8 @@ def _problems_by_value(arrays: Arrays) -> dict[str, dict[str, list[int]]]:
     return found
 
 
-def _means(arrays: Arrays, scores: Scores) -> Iterator[SegmentScores]:
-    for arm in arrays.arms:
-        if arm in scores:
-            users = ~np.isnan(scores.of(arm, arrays.lead))
-            means = {name: mean(scores.of(arm, name)[users]) for name in arrays.run.metrics}
-            yield SegmentScores(*arm, int(users.sum()), means)
+def _row_scores(arrays: Arrays, own: Columns) -> dict[Metric, Floats]:
+    return {
+        metric: np.array([score_of(row, metric, arrays.run.k) for row in own.rows], dtype=float)
+        for metric in arrays.run.metrics
+    }

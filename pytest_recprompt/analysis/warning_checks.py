@@ -5,7 +5,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from pytest_recprompt.analysis.stats.bounds import upper_bound
 from pytest_recprompt.analysis.stats.columns import Columns, group_means, mean
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
-from pytest_recprompt.scores.metrics import BuiltIn, built_in, metric_label
+from pytest_recprompt.scores.metrics import BuiltIn, Grades, built_in, metric_label
 from pytest_recprompt.scores.results import Result
 from pytest_recprompt.text import count
 
@@ -75,8 +75,7 @@ def at_chance(subject: Subject, alpha: float) -> Evidence | None:
     if (random := chance.overall()) is None:
         return None
     # Nothing says how high a user's own metric can go, but the highest score that was seen.
-    seen = max(np.nanmax(arrays.scores.of(arm, arrays.lead)) for arm in arrays.arms)
-    perfect = np.nan_to_num(chance.perfect, nan=seen)
+    perfect = np.nan_to_num(chance.perfect, nan=arrays.highest)
     room = mean(perfect) - random
     if room < 1e-9 or (arrays.p_above_chance(subject.arm, users) or 0) < 0.05:
         return None
@@ -143,14 +142,17 @@ def inverted(subject: Subject, alpha: float) -> Evidence | None:
     name = arrays.lead if built_in(arrays.lead, k) else "ndcg"
     metric = built_in(name, k) or BuiltIn("ndcg", k)
 
-    def by_user(times: int) -> Floats:
-        scores = [_score_as_places(row, metric, times) for row in own.rows]
-        return group_means(arrays.ids[own.user], np.array(scores))
+    def by_user(grades: Iterable[Grades]) -> Floats:
+        return group_means(arrays.ids[own.user], np.array([metric.score(one) for one in grades]))
 
-    as_read, inverse = by_user(0), by_user(2)
-    # The inverse of an answer that is close to a retriever's order is close to it as well, and
-    # may gain by that alone.
-    for rival in [as_read, by_user(1)] if subject.has_given_order else [as_read]:
+    as_read = by_user(row.grades for row in own.rows)
+    inverse = by_user(_looked_up(row, twice=True) for row in own.rows)
+    rivals = [as_read]
+    if subject.has_given_order:
+        # The inverse of an answer that is close to a retriever's order is close to it as well,
+        # and may gain by that alone.
+        rivals.append(by_user(_looked_up(row, twice=False) for row in own.rows))
+    for rival in rivals:
         tails = paired_test(differences(inverse, rival)).tails
         if not tails or tails.better >= alpha:
             return None
@@ -223,18 +225,19 @@ def _relevant(row: Result) -> list[int]:
     return [ranking[place - 1] for place, _ in row.grades if place]
 
 
-def _score_as_places(row: Result, metric: BuiltIn, times: int) -> float:
-    """Return the score once each place is looked up in the ranking so many times.
+def _looked_up(row: Result, *, twice: bool) -> Grades:
+    """Return the grades, with each place looked up in the ranking.
 
     Once gives a candidate's number, which is its place in the dataset's order. Twice gives its
     place if the answer was a list of each candidate's place.
     """
-    grades, ranking = row.grades, row.ranking or []
-    for _ in range(times):
-        grades = tuple([(place and ranking[place - 1], grade) for place, grade in grades])
-    if times and len(grades) > 1:
-        grades = tuple(sorted(grades, key=lambda one: one[0] or math.inf))
-    return metric.score(grades)
+    ranking, moved = row.ranking or [], []
+    for place, grade in row.grades:
+        number = place and ranking[place - 1]
+        moved.append((ranking[number - 1] if twice and number else number, grade))
+    if len(moved) > 1:
+        moved.sort(key=lambda one: one[0] or math.inf)
+    return tuple(moved)
 
 
 def _many(subject: Subject, counted: Mask, alpha: float, text: str) -> Evidence | None:
