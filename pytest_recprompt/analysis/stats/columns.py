@@ -43,7 +43,7 @@ class Columns(NamedTuple):
         if kept.all():
             return self
         places = np.flatnonzero(kept)
-        return self._make(column[places] for column in self)
+        return Columns(*(column[places] for column in self))  # type: ignore[arg-type]
 
     @property
     def users(self) -> int:
