@@ -20,7 +20,7 @@ _RANK = re.compile(r"([1-9][0-9]{0,8})(?:[.,]0{1,2})?")  # not 1,000 or 1.000, w
 def read_ranks(path: Path, k: int) -> list[Result]:
     file = io.StringIO(read_text(path), newline="")
     columns = [*map(named, _REQUIRED), named("user_type", required=False)]
-    header = find_header(file, columns)
+    header = find_header(file, columns, ",\t;|")
     found = {column.role: column.find(header.names, path) for column in columns}
     places = {name: place for name, place in found.items() if place is not None}
     file.seek(0)
