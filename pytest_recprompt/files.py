@@ -8,6 +8,7 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -57,9 +58,13 @@ def detect_encoding(content: bytes, where: object, remedy: str) -> str:
 
     chardet would call UTF-8 with one bad line Windows-1252, and takes 0.2 s to load.
     """
-    lines = [] if content.isascii() else [ln for ln in content.splitlines() if not ln.isascii()]
+    form = json.detect_encoding(content)
+    with suppress(UnicodeDecodeError):
+        content.decode(form)
+        return form
+    lines = [line for line in content.splitlines() if not line.isascii()]
     bad = [line for line in lines if line.decode(errors="ignore").encode() != line]
-    if (form := json.detect_encoding(content)) != "utf-8" or 2 * len(bad) <= len(lines):
+    if form != "utf-8" or 2 * len(bad) <= len(lines):
         return form
     import chardet
 

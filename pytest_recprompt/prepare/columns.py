@@ -87,6 +87,7 @@ def find_header(
         Header(number, delimiter, [name.strip().replace("\0", delimiter) for name in names])
         for number, line in enumerate(islice(lines, LINES_SEARCHED), 1)
         for delimiter in delimiters
+        if delimiter in line or delimiter == ","
         # The csv module takes a delimiter of one character only.
         for names in csv.reader([line.rstrip("\r\n").replace(delimiter, "\0")], delimiter="\0")
     ]
