@@ -8,7 +8,6 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
