@@ -1,13 +1,19 @@
 import os
 import signal
+import sys
+import sysconfig
 from importlib import import_module
+from importlib.util import find_spec
 
+import _pytest.pytester
 import pytest
 from hypothesis import settings
 from lab import Lab
 from loopback import Server
 from project import Project
 from raw_data import Preparer
+
+import pytest_recprompt
 
 # Nothing in these tests may reach beyond loopback, or use a real key.
 os.environ.update(
@@ -19,6 +25,13 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.endswith("_API_KEY")]:
     del os.environ[name]
+# Or else every subprocess compiles the package anew, and rewrites the plugins' asserts.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+INSTALLED = (
+    *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")),
+    *pytest_recprompt.__path__,
+)
 
 pytest_plugins = ["pytester"]
 
@@ -26,22 +39,32 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# pytester forgets what is imported while it is active, and numpy cannot be imported twice.
-@pytest.fixture(scope="session")
-def plugin_modules():
-    for module in ("conclusion", "dry_run", "recording"):
-        import_module(f"pytest_recprompt.plugin.{module}")
+def is_installed(name):
+    """Whether a module is Python's, a library's or ours, and so not part of a test's project."""
+    spec = getattr(sys.modules.get(name.partition(".")[0]), "__spec__", None)
+    if spec is None:
+        return True
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+    return all(place.startswith(INSTALLED) for place in places)
 
 
-@pytest.fixture(scope="session")
-def litellm_modules():
-    for module in ("pytest_recprompt.llm.provider", "openai.resources.chat", "requests"):
-        import_module(module)
+@pytest.fixture(scope="session", autouse=True)
+def imports_are_kept():
+    """pytester forgets what a run imports. That costs seconds, and numpy cannot load twice."""
+    # These add a finder to sys.meta_path as they load, which pytester would take away again.
+    for name in filter(find_spec, ("importlib_metadata", "six")):
+        import_module(name)
+    snapshot = _pytest.pytester.SysModulesSnapshot
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_pytest.pytester, snapshot.__name__, lambda preserve: snapshot(is_installed))
+        yield
 
 
 @pytest.fixture
-def project(plugin_modules, pytester, monkeypatch):
+def project(pytester, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
+    # These plugins come with our dependencies, and every run and worker would load them.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest")
     return Project(pytester)
 
 
@@ -69,6 +92,6 @@ def workers(request):
 
 
 @pytest.fixture
-def server(litellm_modules):
+def server():
     with Server() as running:
         yield running

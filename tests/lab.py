@@ -1,5 +1,7 @@
 """Studies with simulated models in a temporary folder, run from Python and with no pytest."""
 
+import json
+
 import pytest
 from project import problem
 from simulated import reply_to, right
@@ -44,6 +46,11 @@ class Lab:
         with pytest.raises(RecpromptError) as caught:
             self.run(study, **options)
         return str(caught.value)
+
+    def report(self, result):
+        """Write the result's files to reports/s, and return its report.json."""
+        result.report(self.path / "reports/s")
+        return json.loads((self.path / "reports/s/report.json").read_bytes())
 
     def calls(self):
         """How many calls the simulated models answered since this was last asked."""

@@ -1,6 +1,7 @@
 """A simulated provider on loopback, for the real litellm to call."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -54,6 +55,10 @@ class Server(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may give up waiting
+            super().handle_error(request, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):

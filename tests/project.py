@@ -6,6 +6,8 @@ from pathlib import Path
 from textwrap import dedent
 from xml.etree import ElementTree
 
+import pytest
+
 IMPORTS = """\
 import os, pytest
 from pytest_recprompt import *
@@ -36,6 +38,12 @@ def problem(number):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def matches(text, *patterns):
+    """Assert that the text has lines like these glob patterns, in this order."""
+    __tracebackhide__ = True
+    pytest.LineMatcher(str(text).splitlines()).fnmatch_lines(patterns)
 
 
 class Project:
