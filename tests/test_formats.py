@@ -6,10 +6,12 @@ import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lab import rows
 from project import problem
 
 from pytest_recprompt.files import path_name
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
+from pytest_recprompt.prompts import baseline
 
 MESSAGES = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "é"}]
 CASSETTE = (
@@ -75,14 +77,11 @@ def test_spelling_does_not_change_the_key():
     assert key(extra_body={"a": 1, "b": 2, "api_key": "x"}) == key(extra_body={"b": 2, "a": 1})
 
 
-def test_a_cassette_of_format_1_replays(project):
-    project.dataset("d", [problem(1)])
-    project.study(prompts="[baseline]", models="['sim']")
-    project.cassette().parent.mkdir(parents=True)
-    project.cassette().write_text(CASSETTE)
-    project.run().assert_outcomes(passed=1)
-    [row] = project.rows()
-    assert (row["ranking"], row["cost"]) == ([4, 2, 1, 3, 5, 10, 7, 6, 9, 8], 0.00012)
+def test_a_cassette_of_format_1_replays(lab):
+    lab.cassette().parent.mkdir(parents=True)
+    lab.cassette().write_text(CASSETTE)
+    [row] = rows(lab.run(lab.study(baseline, problems=[problem(1)], models=["sim"])))
+    assert (row.ranking, row.cost) == ([4, 2, 1, 3, 5, 10, 7, 6, 9, 8], 0.00012)
 
 
 def test_plain_names_are_their_own_paths_and_others_are_pinned():

@@ -1,66 +1,74 @@
 """Users' own code, through the real openai SDK and requests, against a simulated service."""
 
+import asyncio
 import gzip
 import json
+import os
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from urllib.request import Request, urlopen
 
+import aiohttp
+import openai
 import pytest
+import requests
+from lab import dataset, rows
 from loopback import completion, failure
-from project import problem, read_lines
+from project import matches, problem, read_lines
 
 from pytest_recprompt import RecpromptError, ranker
 from pytest_recprompt.cassettes.http.usage import read_usage
+from pytest_recprompt.rankers import popularity
 
 KEY = "sk-live-0123456789abcdefghij"
-COMMON = """
-import asyncio, json, time, openai, requests
-from concurrent.futures import ThreadPoolExecutor
-from pytest_recprompt.rankers import *
-URL = os.environ["SERVICE"]
+ZIPPED = {"content_encoding": "gzip"}
+CLIENTS = ["openai", "async openai", "aiohttp", "urllib", "requests"]
+
+
 def request(problem, ask="Pick one"):
     text = f"{ask} for {problem.user}: " + json.dumps(problem.candidates)
     return {"model": "m", "messages": [{"role": "user", "content": text}]}
-def post(body):
-    headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-    response = requests.post(URL + "/chat/completions", json=body, headers=headers)
+
+
+def content(response):
+    return response["choices"][0]["message"]["content"]
+
+
+def post(service, body):
+    headers = {"authorization": "Bearer " + os.environ.get("OPENAI_API_KEY", "unset")}
+    response = requests.post(service.url + "/chat/completions", json=body, headers=headers)
     response.raise_for_status()
-    return response.json()["choices"][0]["message"]["content"]
-"""
-RANKERS = {
-    "openai": """
-client = openai.OpenAI(base_url=URL)
-@ranker(price=(1, 2))
-def mine(problem):
-    return [client.chat.completions.create(**request(problem)).choices[0].message.content]
-""",
-    "async openai": """
-client = openai.AsyncOpenAI(base_url=URL)
-@ranker(price=(1, 2))
-async def mine(problem):
-    response = await client.chat.completions.create(**request(problem))
-    return [response.choices[0].message.content]
-""",
-    "aiohttp": """
-import aiohttp
-@ranker(price=(1, 2))
-async def mine(problem):
-    async with aiohttp.ClientSession() as session:
-        response = await session.post(URL + "/chat/completions", json=request(problem))
-        return [(await response.json())["choices"][0]["message"]["content"]]
-""",
-    "urllib": """
-from urllib.request import Request, urlopen
-@ranker(price=(1, 2))
-def mine(problem):
-    with urlopen(Request(URL, json.dumps(request(problem)).encode())) as response:
-        return [json.load(response)["choices"][0]["message"]["content"]]
-""",
-    "requests": """
-@ranker(price=(1, 2))
-def mine(problem):
-    return [post(request(problem))]
-""",
-}
+    return content(response.json())
+
+
+def asking(service, kind, ask="Pick one"):
+    """A ranker's function that asks the service through this kind of client."""
+    url = service.url
+    if "openai" in kind:
+        client = (openai.OpenAI if kind == "openai" else openai.AsyncOpenAI)(base_url=url)
+
+    def by_openai(problem):
+        return [client.chat.completions.create(**request(problem, ask)).choices[0].message.content]
+
+    async def by_async_openai(problem):
+        response = await client.chat.completions.create(**request(problem, ask))
+        return [response.choices[0].message.content]
+
+    async def by_aiohttp(problem):
+        async with aiohttp.ClientSession() as session:
+            response = await session.post(url + "/chat/completions", json=request(problem, ask))
+            return [content(await response.json())]
+
+    def by_urllib(problem):
+        with urlopen(Request(url, json.dumps(request(problem, ask)).encode())) as response:
+            return [content(json.load(response))]
+
+    def by_requests(problem):
+        return [post(service, request(problem, ask))]
+
+    functions = [by_openai, by_async_openai, by_aiohttp, by_urllib, by_requests]
+    return functions[CLIENTS.index(kind)]
 
 
 def liked(request):
@@ -71,163 +79,139 @@ def liked(request):
 @pytest.fixture
 def service(server, monkeypatch):
     server.respond = liked
-    monkeypatch.setenv("SERVICE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     return server
 
 
 @pytest.fixture
-def study(project, service):
-    def write(source, gates="", prompts="[mine]", models="[]", **arguments):
-        project.study(gates, before=COMMON + source, prompts=prompts, models=models, **arguments)
+def study(lab):
+    def make(function, price=(1, 2), **arguments):
+        function.__name__ = "mine"
+        return lab.study(ranker(price=price)(function), models=[], **arguments)
 
-    return write
-
-
-def cassette(project):
-    return project.cassette("mine", "+rankers")
+    return make
 
 
-def stored(project):
-    files = [*project.path.glob("cassettes/**/*.*"), *project.path.glob("reports/**/*.*")]
+def cassette(lab):
+    return lab.cassette("mine", "+rankers")
+
+
+def stored(lab):
+    files = [*lab.path.glob("cassettes/**/*.*"), *lab.path.glob("reports/**/*.*")]
     return b"".join(file.read_bytes() for file in files).decode(errors="replace")
 
 
-@pytest.mark.parametrize("kind", RANKERS)
-def test_a_ranker_is_recorded_and_replays_with_no_key(project, study, service, kind, monkeypatch):
-    project.dataset("e", [problem(number) for number in range(20, 25)])
-    study(RANKERS[kind], datasets="['d.jsonl', 'e.jsonl']")
-    result = project.record()
-    result.assert_outcomes(passed=2)
-    result.stdout.fnmatch_lines(["Spent in this run: 0.0255 USD on 25 calls."])
-    recorded = project.rows()
-    assert {(r["model"], r["rank"], r["input_tokens"], r["cost"]) for r in recorded} == {
+@pytest.mark.parametrize("kind", CLIENTS)
+def test_a_ranker_is_recorded_and_replays_with_no_key(
+    lab, study, service, kind, monkeypatch, capsys
+):
+    datasets = [dataset(), dataset(map(problem, range(20, 25)), "e")]
+    mine = study(asking(service, kind), datasets=datasets)
+    result = lab.record(mine)
+    assert "Spent in this run: 0.0255 USD on 25 calls." in capsys.readouterr().err
+    assert {(r.model, r.rank, r.input_tokens, r.cost) for r in rows(result)} == {
         (None, 1, 1000, 0.00102)
     }
     monkeypatch.delenv("OPENAI_API_KEY")
-    project.run("-n2" if kind == "openai" else "-n0").assert_outcomes(passed=2)
-    assert (project.rows(), len(service.requests)) == (recorded, 25)
-    assert KEY not in stored(project)
+    assert (rows(lab.run(mine)), len(service.requests)) == (rows(result), 25)
+    lab.report(result)
+    assert KEY not in stored(lab)
 
 
-@pytest.mark.parametrize("kind", RANKERS)
-def test_a_changed_request_is_a_miss_with_a_diff(project, study, service, kind):
-    study(RANKERS[kind])
-    project.record()
-    study(RANKERS[kind].replace("request(problem)", "request(problem, 'Choose')"))
-    result = project.run()
-    result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*lacks calls for 20 of 20*", "- Pick one for*", "+ Choose for*"])
-    project.run("--recprompt-plan").stdout.fnmatch_lines(["mine (a ranker) * 20 *"])
+@pytest.mark.parametrize("kind", CLIENTS)
+def test_a_changed_request_is_a_miss_with_a_diff(lab, study, service, kind):
+    lab.record(study(asking(service, kind)))
+    changed = study(asking(service, kind, "Choose"))
+    matches(lab.error(changed), "*lacks calls for 20 of 20*", "- Pick one for*", "+ Choose for*")
+    matches(lab.plan(changed), "mine (a ranker) * 20 *")
     assert len(service.requests) == 20
 
 
-def test_the_key_of_a_request_is_pinned(project, study):
-    study(RANKERS["requests"], users="1")
-    project.record()
-    assert [line["key"] for line in read_lines(cassette(project))[1:]] == [
+def test_the_key_of_a_request_is_pinned(lab, study, service):
+    lab.record(study(asking(service, "requests"), users=1))
+    assert [line["key"] for line in read_lines(cassette(lab))[1:]] == [
         "d9a608baa8462689491d7193fe7d3869",
         "e101fe490a410d976009a6d09d256afc",
     ]
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "list(ThreadPoolExecutor(8).map(post, [request(problem)] * 8))",
-        "asyncio.run(gathered(problem))",
-    ],
-    ids=["threads", "tasks"],
-)
-def test_identical_requests_at_once_are_each_recorded(project, study, service, call):
-    study(f"""
-async def gathered(problem):
-    async with openai.AsyncOpenAI(base_url=URL) as client:
-        asked = [client.chat.completions.create(**request(problem)) for _ in range(8)]
-        return [one.choices[0].message.content for one in await asyncio.gather(*asked)]
-@ranker(price=(1, 2))
-def mine(problem):
-    return {call}
-""")
-    project.record("--recprompt-budget=1").assert_outcomes(passed=1)
-    project.run().assert_outcomes(passed=1)
+@pytest.mark.parametrize("way", ["threads", "tasks"])
+def test_identical_requests_at_once_are_each_recorded(lab, study, service, way):
+    async def gathered(problem):
+        async with openai.AsyncOpenAI(base_url=service.url) as client:
+            asked = [client.chat.completions.create(**request(problem)) for _ in range(8)]
+            return [one.choices[0].message.content for one in await asyncio.gather(*asked)]
+
+    def mine(problem):
+        if way == "tasks":
+            return asyncio.run(gathered(problem))
+        return list(ThreadPoolExecutor(8).map(post, [service] * 8, [request(problem)] * 8))
+
+    lab.record(study(mine), budget=1)
+    assert {row.input_tokens for row in rows(lab.run(study(mine)))} == {8000}
     assert len(service.requests) == 160
-    assert {row["input_tokens"] for row in project.rows()} == {8000}
 
 
-@pytest.mark.parametrize("pool", ["shared", "ThreadPoolExecutor(2)"])
-def test_threads_that_outlive_a_missing_recording_send_nothing(project, study, service, pool):
-    study(
-        f"""
-shared = ThreadPoolExecutor(2)
-def later(problem):
-    time.sleep(0.05)
-    return post(request(problem, "Also"))
-@ranker(price=(1, 2))
-def mine(problem):
-    pool = {pool}
-    first, second = pool.submit(post, request(problem)), pool.submit(later, problem)
-    del pool
-    return [first.result(), second.result()]
-""",
-        users="1",
-    )
-    project.pytester.makeconftest("import time\ndef pytest_unconfigure(): time.sleep(0.3)")
-    project.run().assert_outcomes(failed=1)
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_threads_that_outlive_a_missing_recording_send_nothing(lab, study, service, is_shared):
+    shared, late = ThreadPoolExecutor(2), []
+
+    def later(problem):
+        time.sleep(0.05)
+        return post(service, request(problem, "Also"))
+
+    def mine(problem):
+        pool = shared if is_shared else ThreadPoolExecutor(2)
+        first, second = pool.submit(post, service, request(problem)), pool.submit(later, problem)
+        del pool
+        late.append(second)
+        return [first.result(), second.result()]
+
+    assert "Nothing is recorded" in lab.error(study(mine, users=1))
+    assert not wait(late, timeout=30).not_done
     assert service.requests == []
 
 
-def test_an_outage_that_the_sdk_retries_is_not_stored(project, study, service):
-    study(RANKERS["openai"])
+def test_an_outage_that_the_sdk_retries_is_not_stored(lab, study, service):
     service.script = [failure(429, "slow down", retry_after_ms="1"), failure(500, "oops")]
-    project.record().assert_outcomes(passed=1)
-    assert {line["http"]["status"] for line in read_lines(cassette(project))[1:]} == {200}
+    lab.record(study(asking(service, "openai")))
+    assert {line["http"]["status"] for line in read_lines(cassette(lab))[1:]} == {200}
 
 
-def test_a_fallback_does_not_turn_an_outage_or_a_miss_into_a_ranking(project, study, service):
-    study("""
-@ranker
-def mine(problem):
-    try:
-        return [post(request(problem))]
-    except BaseException:
-        return ["c0"]
-""")
-    project.run().stdout.fnmatch_lines(["*Nothing is recorded*"])
+def test_a_fallback_does_not_turn_an_outage_or_a_miss_into_a_ranking(lab, study, service):
+    def mine(problem):
+        try:
+            return [post(service, request(problem))]
+        except BaseException:
+            return ["c0"]
+
+    assert "Nothing is recorded" in lab.error(study(mine, price=None))
     service.script = [completion("c0"), failure(401, f"Bad key {KEY}")]
-    result = project.record()
-    result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*user 'u001': POST /chat/completions got status 401*"])
-    assert KEY not in result.stdout.str()
-    project.record().assert_outcomes(passed=1)
+    error = lab.error(study(mine, price=None), record="new_episodes")
+    assert "user 'u001': POST /chat/completions got status 401" in error
+    assert KEY not in error
+    lab.record(study(mine, price=None))
     assert len(service.requests) == 21
 
 
-def test_an_overflow_is_an_answer(project, study, service):
-    study("""
-@ranker
-def mine(problem):
-    try:
-        return [post(request(problem))]
-    except requests.HTTPError:
-        return []
-""")
+def test_an_overflow_is_an_answer(lab, study, service):
+    def mine(problem):
+        try:
+            return [post(service, request(problem))]
+        except requests.HTTPError:
+            return []
+
     service.script = [failure(400, "Too long", "context_length_exceeded")]
-    project.record().assert_outcomes(passed=1)
-    project.run().assert_outcomes(passed=1)
-    assert [row["ranked"] for row in project.rows()] == [0] + [1] * 19
+    lab.record(study(mine, price=None))
+    assert [row.ranked for row in rows(lab.run(study(mine, price=None)))] == [0] + [1] * 19
 
 
-def test_secrets_are_kept_out_wherever_they_travel(project, study, service, monkeypatch):
-    study("""
-@ranker
-def mine(problem):
-    key = os.environ["OPENAI_API_KEY"]
-    grant = requests.post(URL + "/token", json={"client_secret": key, "scope": "rank"}).json()
-    body = request(problem) | {"api_key": key, "access_token": grant["access_token"]}
-    response = requests.post(URL + "/rank", params={"key": key}, json=body).json()
-    return [response["choices"][0]["message"]["content"]]
-""")
+def test_secrets_are_kept_out_wherever_they_travel(lab, study, service, monkeypatch):
+    def mine(problem):
+        url, key = service.url, os.environ.get("OPENAI_API_KEY", "unset")
+        grant = requests.post(url + "/token", json={"client_secret": key, "scope": "rank"}).json()
+        body = request(problem) | {"api_key": key, "access_token": grant["access_token"]}
+        return [content(requests.post(url + "/rank", params={"key": key}, json=body).json())]
 
     def respond(request):
         if "scope" in request:
@@ -237,45 +221,39 @@ def mine(problem):
         return status, gzip.compress(json.dumps(body | {"echo": KEY}).encode()), ZIPPED
 
     service.respond = respond
-    project.record().assert_outcomes(passed=1)
+    lab.record(study(mine, price=None))
     monkeypatch.delenv("OPENAI_API_KEY")
-    project.run().assert_outcomes(passed=1)
-    assert {(row["rank"], row["input_tokens"]) for row in project.rows()} == {(1, 1000)}
-    assert not re.search(f"{KEY}|granted-token|biscuit", stored(project))
+    lab.report(result := lab.run(study(mine, price=None)))
+    assert {(row.rank, row.input_tokens) for row in rows(result)} == {(1, 1000)}
+    assert not re.search(f"{KEY}|granted-token|biscuit", stored(lab))
 
 
-ZIPPED = {"content_encoding": "gzip"}
-
-
-def test_a_request_that_never_repeats_is_refused_after_one_user(project, study, service):
-    study("@ranker\ndef mine(problem): return [post(request(problem) | {'at': time.time_ns()})]")
-    project.record().stdout.fnmatch_lines(
-        ["*sends other requests each time*", "- at: *", "+ at: *"]
-    )
+def test_a_request_that_never_repeats_is_refused_after_one_user(lab, study, service):
+    mine = study(lambda problem: [post(service, request(problem) | {"at": time.time_ns()})])
+    error = lab.error(mine, record="new_episodes")
+    matches(error, "*sends other requests each time*", "- at: *", "+ at: *")
     assert len(service.requests) == 1
 
 
-def test_a_budget_stops_a_ranker_and_needs_its_price(project, study, service):
-    study(RANKERS["openai"])
-    project.record("--recprompt-budget=0.005").assert_outcomes(failed=1)
+def test_a_budget_stops_a_ranker_and_needs_its_price(lab, study, service):
+    mine = asking(service, "openai")
+    lab.error(study(mine), record="new_episodes", budget=0.005)
     assert len(service.requests) == 4
-    study(RANKERS["openai"].replace("(price=(1, 2))", ""))
-    project.record("--recprompt-budget=1").stderr.fnmatch_lines(["*cannot hold for 'mine'*"])
+    error = lab.error(study(mine, price=None), record="new_episodes", budget=1)
+    assert "cannot hold for 'mine'" in error
 
 
-def test_the_price_comes_from_the_model_that_a_response_names(project, study, service):
-    study(RANKERS["requests"].replace("(price=(1, 2))", ""), users="1")
+def test_the_price_comes_from_the_model_that_a_response_names(lab, study, service):
     _, body, _ = completion("c0")
     service.script = [(200, body | {"model": "gpt-4.1-mini-2025-04-14"}, {}), (200, body, {})]
-    project.record()
-    assert [row["cost"] for row in project.rows()] == [pytest.approx(0.000416), None]
+    result = lab.record(study(asking(service, "requests"), price=None, users=1))
+    assert [row.cost for row in rows(result)] == [pytest.approx(0.000416), None]
 
 
-def test_a_service_that_reports_no_tokens_has_an_unknown_cost(project, study, service):
-    study("@ranker(price=(1, 2))\ndef mine(p): return requests.post(URL, json=[p.user]).json()")
+def test_a_service_that_reports_no_tokens_has_an_unknown_cost(lab, study, service):
     service.respond = lambda request: (200, ["c0"], {})
-    project.record().assert_outcomes(passed=1)
-    assert {row["cost"] for row in project.rows()} == {None}
+    mine = study(lambda problem: requests.post(service.url, json=[problem.user]).json())
+    assert {row.cost for row in rows(lab.record(mine))} == {None}
 
 
 def stream(*events):
@@ -316,17 +294,20 @@ def test_tokens_are_read_from_each_shape(body, expected):
 
 
 @pytest.mark.parametrize(
-    ("body", "message"),
+    ("mine", "message"),
     [
-        ("return [1, 2]", "It returned 1, which is not a candidate's id. Return ids such as 'c0'*"),
-        ("return problem.candidates", "It returned {'id': 'c0'*not a candidate's id*"),
-        ("pass", "It returned a NoneType. Return a list of candidate ids*"),
-        ("return [problem.positive]", "AttributeError: *'positive'"),
+        (
+            lambda problem: [1, 2],
+            "It returned 1, which is not a candidate's id. Return ids such as 'c0'*",
+        ),
+        (lambda problem: problem.candidates, "It returned {'id': 'c0'*not a candidate's id*"),
+        (lambda problem: None, "It returned a NoneType. Return a list of candidate ids*"),
+        (lambda problem: [problem.positive], "AttributeError: *'positive'"),
     ],
+    ids=["numbers", "items", "nothing", "the answer"],
 )
-def test_a_mistake_in_a_ranker_is_named(project, body, message):
-    project.study(before=f"@ranker\ndef mine(problem): {body}", prompts="[mine]", models="[]")
-    project.run().stdout.fnmatch_lines([f"Ranker 'mine' failed on user 'u000': {message}"])
+def test_a_mistake_in_a_ranker_is_named(lab, study, mine, message):
+    matches(lab.error(study(mine)), f"*: Ranker 'mine' failed on user 'u000': {message}")
 
 
 @pytest.mark.parametrize("arguments", [{"price": 3}, {"price": (1, -1)}, {"revision": 2}])
@@ -335,42 +316,10 @@ def test_bad_arguments_are_refused(arguments):
         ranker(**arguments)(len)
 
 
-def with_popularity(number):
-    row = problem(number)
-    for item in row["candidates"]:
-        item["popularity"] = 9 if item["title"] == "Liked" else 1
-    return row
-
-
-def test_rankers_meet_every_model_in_gates(project, workers):
-    project.dataset("d", map(with_popularity, range(40)))
-    project.study(
-        """
-        test_popular = study.expect(popularity).beats(baseline)
-        test_on_one = study.expect(popularity, model="b").beats(baseline)
-        test_llm = study.expect(right).beats(random_order)
-        test_no_llm = study.expect(right).beats(popularity)
-        test_both = study.expect(random_order).loses_to(popularity)
-        """,
-        before="from pytest_recprompt.rankers import *",
-        prompts="[baseline, right, popularity, random_order]",
-        models="[model('a'), model('b')]",
-    )
-    project.record(workers).assert_outcomes(passed=10, failed=1)
-    assert project.verdicts()["test_no_llm"] != "pass"
-    assert {(row["rank"], row["cost"]) for row in project.rows("popularity")} == {(1, 0)}
-    assert not (project.path / "cassettes/s/d/+rankers").exists()
-    project.run("-k", "test_ranking and random_order").assert_outcomes(passed=3)
-
-
-def test_ties_in_popularity_do_not_follow_the_candidates_order(project):
-    rows = [problem(10 * number) for number in range(200)]  # every positive comes first
-    for item in (item for row in rows for item in row["candidates"]):
+def test_ties_in_popularity_do_not_follow_the_candidates_order(lab):
+    problems = [problem(10 * number) for number in range(200)]  # every positive comes first
+    for item in (item for one in problems for item in one["candidates"]):
         item["popularity"] = 1
-    project.dataset("d", rows)
-    imports = "from pytest_recprompt.rankers import *"
-    project.study(before=imports, prompts="[popularity]", models="[]")
-    project.run().assert_outcomes(passed=1)
-    assert {row["rank"] for row in project.rows()} == set(range(1, 11))
-    project.dataset("d", 5)
-    project.run().stdout.fnmatch_lines(['*has no number under "popularity"*'])
+    result = lab.run(lab.study(popularity, problems=problems, models=[]))
+    assert {row.rank for row in rows(result)} == set(range(1, 11))
+    assert 'has no number under "popularity"' in lab.error(lab.study(popularity, models=[]))

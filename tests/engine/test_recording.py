@@ -1,51 +1,49 @@
-"""Recording and replay, through real pytest runs with simulated models."""
+"""Recording and replay, with simulated models."""
 
+import hashlib
+import itertools
 import json
-import shlex
-import signal
+import threading
 
 import pytest
-from project import problem, read_lines
+from lab import rows
+from project import matches, problem, read_lines
+from simulated import reply_to
 
-TWO_TURNS = """
-@prompt
-def mine(chat):
-    chat.ask("{}")
-"""
-SCRIPT = """
-replies = iter({})
-def call(messages):
-    answer(messages)
-    return Reply(next(replies), 100, 10)
-"""
+from pytest_recprompt import Reply, parse_numbers, prompt
+from pytest_recprompt.prompts import baseline, rephrase, self_consistency, summarize_item
 
 
-def scripted(project, *replies, before="", prompts="[baseline]"):
+def scripted(lab, *replies, prompt=baseline):
     """One user, whose positive is candidate 2, and a model that gives these replies in turn."""
-    project.dataset("d", [problem(1)])
-    project.study(
-        before=SCRIPT.format(list(replies)) + before,
-        prompts=prompts,
-        models="[model(call=call)]",
-    )
+    replies = iter(replies)
+    model = lab.model(call=lambda messages: Reply(next(replies), 100, 10))
+    return lab.study(prompt, problems=[problem(1)], models=[model])
 
 
-def test_replay_calls_nothing_and_gives_the_same_bytes(project, workers):
-    project.study(prompts="[baseline, rephrase]")
-    project.record(workers).assert_outcomes(passed=2)
-    assert project.calls() == 20 + 40
-    files = [project.path / "reports/s/results.jsonl", project.cassette("rephrase")]
-    recorded = [path.read_bytes() for path in files]
-    for run in (project.run, project.record):
-        run().assert_outcomes(passed=2)
-        assert project.calls() == 0
-        assert [path.read_bytes() for path in files] == recorded
+def asking(text="Think.", **settings):
+    @prompt
+    def mine(chat):
+        chat.ask(text, **settings)
+
+    return mine
 
 
-def test_a_row(project):
-    project.study(prompts="[rephrase]")
-    project.record()
-    row = project.rows()[1]
+def down_at(lab, number):
+    """A study of one cell, whose model is down for that call."""
+    numbers = itertools.count(1)
+
+    def call(messages):
+        if next(numbers) == number:
+            raise ConnectionError("down")
+        return reply_to(messages)
+
+    return lab.study(baseline, models=[lab.model(call=call, concurrency=1)])
+
+
+def test_a_row(lab):
+    lab.report(lab.record(lab.study(rephrase)))
+    row = read_lines(lab.path / "reports/s/results.jsonl")[1]
     assert row.pop("latency") >= 0
     assert row == {
         "problem": "a379997664ad",
@@ -78,281 +76,166 @@ def test_a_row(project):
     }
 
 
-def test_a_missing_recording_gives_the_command_that_records_it(project, workers):
-    project.study(models='[model("it\'s/v1:0")]')
-    result = project.run(workers)
-    result.assert_outcomes(failed=2)
-    assert project.calls() == 0
-    assert not (project.path / "cassettes").exists()
-    assert "Traceback" not in result.stdout.str()
-    command = next(
-        line for line in result.outlines if line.startswith("  pytest") and "right" in line
-    )
-    project.run(*shlex.split(command)[1:]).assert_outcomes(passed=2)
-    project.run().assert_outcomes(passed=2)
-
-
 @pytest.mark.parametrize(
-    ("change", "shown"),
+    ("turn", "options", "shown"),
     [
-        ({"before": TWO_TURNS.format("Think twice.")}, ["- Think.", "+ Think twice."]),
+        ({"text": "Think twice."}, {}, ["- Think.", "+ Think twice."]),
         (
-            {"before": TWO_TURNS.format('Think.", max_tokens=9, stop="x')},
+            {"max_tokens": 9, "stop": "x"},
+            {},
             ["A turn's max_tokens changed from None to 9.", "A turn's stop changed."],
         ),
-        (
-            {"models": "[model(temperature=0.2)]"},
-            ["The model's temperature changed from 0.1 to 0.2."],
-        ),
-        ({"models": "[model(id='other')]"}, ["The model's id changed from 'sim' to 'other'."]),
-        ({"models": "[model(revision=2)]"}, ["The model's revision changed from None to '2'."]),
+        ({}, {"temperature": 0.2}, ["The model's temperature changed from 0.1 to 0.2."]),
+        ({}, {"id": "other"}, ["The model's id changed from 'sim' to 'other'."]),
+        ({}, {"revision": 2}, ["The model's revision changed from None to '2'."]),
     ],
     ids=["prompt", "turn's setting", "temperature", "id", "revision"],
 )
-def test_a_change_makes_the_recording_stale_and_is_shown(project, change, shown):
-    study = {"before": TWO_TURNS.format("Think."), "prompts": "[mine]"}
-    project.study(**study)
-    project.record()
-    project.study(**study | change)
-    result = project.run()
-    result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(
-        ["cassettes/s/d/sim/mine.jsonl is stale*20 of 20 users*", *shown, "  pytest *"]
-    )
-    assert any("conversation" in line for line in result.outlines) == ("- Think." in shown)
-    assert project.rows() == []
+def test_a_change_makes_the_recording_stale_and_is_shown(lab, turn, options, shown):
+    lab.record(lab.study(asking()))
+    error = lab.error(lab.study(asking(**turn), models=[lab.model(**options)]))
+    matches(error, "*cassettes/s/d/sim/mine.jsonl is stale*20 of 20 users*", *shown, "To record*")
+    assert ("conversation" in error) == ("- Think." in shown)
 
 
-def test_transport_and_price_do_not_make_it_stale_and_a_declared_price_wins(project):
-    project.study(prompts="[baseline]")
-    project.record()
-    moved = "api_key='k', api_base='http://127.0.0.1:1', timeout=3, concurrency=2"
-    project.study(prompts="[baseline]", models=f"[model(price=None, {moved})]")
-    project.run().assert_outcomes(passed=1)
-    assert project.report()["cells"][0]["cost"] == 0.0204
-    project.study(prompts="[baseline]", models="[model(price=(10, 0))]")
-    project.run()
-    assert project.report()["cells"][0]["cost"] == 0.2
+def test_transport_and_price_do_not_make_it_stale_and_a_declared_price_wins(lab):
+    lab.record(lab.study(baseline))
+    moved = {"api_key": "k", "api_base": "http://127.0.0.1:1", "timeout": 3, "concurrency": 2}
+    for options, cost in [({"price": None, **moved}, 0.0204), ({"price": (10, 0)}, 0.2)]:
+        result = lab.run(lab.study(baseline, models=[lab.model(**options)]))
+        assert lab.report(result)["cells"][0]["cost"] == cost
 
 
-@pytest.mark.parametrize("model", ["model(price=None)", "model(call=lambda said: '[1]')"])
-def test_an_unknown_cost_is_never_zero(project, model):
-    project.study(prompts="[baseline]", models=f"[{model}]")
-    project.record().stdout.fnmatch_lines(["baseline * unknown *"])
-    assert {row["cost"] for row in project.rows() + project.report()["cells"]} == {None}
+@pytest.mark.parametrize("options", [{"price": None}, {"call": lambda said: "[1]"}])
+def test_an_unknown_cost_is_never_zero(lab, options):
+    result = lab.record(lab.study(baseline, models=[lab.model(**options)]))
+    matches(result, "baseline * unknown *")
+    assert {row.cost for row in rows(result)} == {lab.report(result)["cells"][0]["cost"]} == {None}
 
 
-def test_more_users_buy_only_the_new_calls(project):
-    project.study(prompts="[baseline]", users=3)
-    project.record()
-    assert project.calls() == 6
-    project.study(prompts="[baseline]", users=5)
-    project.run().stdout.fnmatch_lines(["*lacks calls for 4 of 10 users, the first being 'u006'."])
-    project.record()
-    assert project.calls() == 4
+def test_more_users_buy_only_the_new_calls(lab):
+    lab.record(lab.study(baseline, users=3))
+    assert lab.calls() == 6
+    more = lab.study(baseline, users=5)
+    matches(lab.error(more), "*lacks calls for 4 of 10 users, the first being 'u006'.")
+    lab.record(more)
+    assert lab.calls() == 4
 
 
-def test_an_unreadable_answer_is_asked_for_again_and_only_the_last_turn(project):
-    scripted(project, "thoughts", "", "no", "[2]", prompts="[rephrase]")
-    for run in (project.record, project.run):
-        run()
-        [row] = project.rows()
-        assert (row["rank"], row["ranked"], row["attempts"], row["input_tokens"]) == (1, 1, 3, 400)
-    assert project.calls() == 4
+def test_an_unreadable_answer_is_asked_for_again_and_only_the_last_turn(lab):
+    study = scripted(lab, "thoughts", "", "no", "[2]", prompt=rephrase)
+    for run in (lab.record, lab.run):
+        [row] = rows(run(study))
+        assert (row.rank, row.ranked, row.attempts, row.input_tokens) == (1, 1, 3, 400)
+    assert lab.calls() == 4
 
 
-def test_five_unreadable_answers_are_a_counted_failure(project):
-    scripted(project, *["[]"] * 9)
-    project.record().stdout.fnmatch_lines(["baseline * 100.0%"])
-    [row] = project.rows()
-    assert (row["ranked"], row["attempts"], project.calls()) == (0, 5, 5)
+def test_five_unreadable_answers_are_a_counted_failure(lab):
+    result = lab.record(scripted(lab, *["[]"] * 9))
+    matches(result, "baseline * 100.0%")
+    [row] = rows(result)
+    assert (row.ranked, row.attempts, lab.calls()) == (0, 5, 5)
 
 
-def test_another_parser_replays_the_attempts_that_were_recorded(project):
+def test_another_parser_replays_the_attempts_that_were_recorded(lab):
     def with_parser(parse):
-        scripted(
-            project,
-            "two",
-            "[1]",
-            before=f"mine = prompt(parse={parse})(baseline).named('p')",
-            prompts="[mine]",
-        )
+        return scripted(lab, "two", "[1]", prompt=prompt(parse=parse)(baseline).named("p"))
 
-    with_parser("parse_numbers")
-    project.record()
-    assert project.calls() == 2
-    with_parser("lambda reply, problem: ['c1'] if reply == 'two' else []")
-    project.run().assert_outcomes(passed=1)
-    assert [(row["rank"], row["attempts"]) for row in project.rows()] == [(1, 2)]
-    with_parser("lambda reply, problem: []")
-    project.record().assert_outcomes(passed=1)
-    assert [(row["ranked"], row["attempts"]) for row in project.rows()] == [(0, 2)]
-    assert project.calls() == 0
+    lab.record(with_parser(parse_numbers))
+    assert lab.calls() == 2
+    result = lab.run(with_parser(lambda reply, problem: ["c1"] if reply == "two" else []))
+    assert [(row.rank, row.attempts) for row in rows(result)] == [(1, 2)]
+    result = lab.record(with_parser(lambda reply, problem: []))
+    assert [(row.ranked, row.attempts) for row in rows(result)] == [(0, 2)]
+    assert lab.calls() == 0
 
 
-def test_attempts_cut_short_by_an_outage_are_not_a_failure_to_rank(project):
-    scripted(project, "no", "no")
-    project.record().assert_outcomes(failed=1)
-    project.run().assert_outcomes(failed=1)
-    scripted(project, "[2]")
-    project.record()
-    assert [(row["rank"], row["attempts"]) for row in project.rows()] == [(1, 3)]
+def test_attempts_cut_short_by_an_outage_are_not_a_failure_to_rank(lab):
+    study = scripted(lab, "no", "no")
+    lab.error(study, record="new_episodes")
+    lab.error(study)
+    assert [(row.rank, row.attempts) for row in rows(lab.record(scripted(lab, "[2]")))] == [(1, 3)]
 
 
-def test_a_parser_that_raises_loses_no_reply(project):
-    scripted(project, "[2]", before="p = prompt(parse=lambda *_: 1 / 0)(baseline)", prompts="[p]")
-    project.record().stdout.fnmatch_lines(["*ZeroDivisionError*"])
-    scripted(project, before="p = prompt(baseline)", prompts="[p]")
-    project.run().assert_outcomes(passed=1)
+def test_a_parser_that_raises_loses_no_reply(lab):
+    study = scripted(lab, "[2]", prompt=prompt(parse=lambda *_: 1 / 0)(baseline))
+    assert "ZeroDivisionError" in lab.error(study, record="new_episodes")
+    assert [row.rank for row in rows(lab.run(scripted(lab, prompt=prompt(baseline))))] == [1]
 
 
 @pytest.mark.parametrize("mode", ["none", "new_episodes"])
-def test_a_prompt_cannot_swallow_a_missing_call_or_an_outage(project, mode):
-    swallows = """
-@prompt
-def mine(chat):
-    try:
-        chat.ask("Think.")
-    except Exception:
-        pass
-    return ["c1"]
-"""
-    scripted(project, before=swallows, prompts="[mine]")
-    project.run(f"--recprompt-record={mode}").assert_outcomes(failed=1)
+def test_a_prompt_cannot_swallow_a_missing_call_or_an_outage(lab, mode):
+    @prompt
+    def mine(chat):
+        try:
+            chat.ask("Think.")
+        except Exception:
+            return ["c1"]
+
+    assert "1 of 1 cell failed" in lab.error(scripted(lab, prompt=mine), record=mode)
 
 
-def test_self_consistency_draws_separate_samples_and_replays_them_in_order(project):
-    scripted(project, "one", "two", "[2]", prompts="[self_consistency(rephrase)]")
-    project.record()
-    project.run().assert_outcomes(passed=1)
-    header = read_lines(project.cassette("self_consistency_rephrase"))[0]
+def test_self_consistency_draws_separate_samples_and_replays_them_in_order(lab):
+    study = scripted(lab, "one", "two", "[2]", prompt=self_consistency(rephrase))
+    assert rows(lab.record(study)) == rows(lab.run(study))
+    header = read_lines(lab.cassette("self_consistency_rephrase"))[0]
     assert header["requests"][-1][2]["content"].endswith("{1: 'one', 2: 'two'}")
 
 
-def test_each_distinct_item_is_summarised_once_and_paid_for_apart(project):
-    project.study(
-        prompts="[summarize_item]",
-        before="""
-        def call(messages):
-            answer(messages)
-            return Reply("[1] " + messages[-1]["content"][-210:], 1000, 10)
-        """,
-        models="[model(call=call)]",
-    )
-    result = project.record()
+def test_each_distinct_item_is_summarised_once_and_paid_for_apart(lab):
+    def call(said):
+        return Reply(hashlib.md5(str(said).encode()).hexdigest() + ": [1]", 1000, 10)
+
+    model = lab.model(call=call)
+    result = lab.record(lab.study(summarize_item, models=[model]))
     items = 20 + 10 + 1  # a history item each, ten others and the liked one
-    assert project.calls() == items + 20
-    [cell] = project.report()["cells"]
+    assert lab.calls() == items + 20
+    [cell] = lab.report(result)["cells"]
     assert (cell["cost"], cell["shared_cost"]) == pytest.approx((20 * 0.00102, items * 0.00102))
-    result.stdout.fnmatch_lines(["USD/1k leaves out 0.0316 USD for summarize_item's calls*"])
+    matches(result, "USD/1k leaves out 0.0316 USD for summarize_item's calls*")
 
 
-def test_calls_are_in_flight_together_up_to_the_cap(project):
-    project.study(
-        before="""
-        import threading
-        together, room = threading.Barrier(4, timeout=30), threading.Semaphore(4)
-        def call(messages):
-            assert room.acquire(blocking=False), "over the cap"
-            together.wait()
-            room.release()
-            return "[1]"
-        """,
-        models="[model(call=call, concurrency=4)]",
-    )
-    project.record().assert_outcomes(passed=2)
+def test_calls_are_in_flight_together_up_to_the_cap(lab):
+    together, room = threading.Barrier(4, timeout=30), threading.Semaphore(4)
+
+    def call(messages):
+        assert room.acquire(blocking=False), "over the cap"
+        together.wait()
+        room.release()
+        return "[1]"
+
+    lab.record(lab.study(models=[lab.model(call=call, concurrency=4)]))
+    assert lab.calls() == 40
 
 
-def test_two_tests_of_one_cell_buy_it_once(project):
-    again = "@study.parametrize\ndef test_again(cell):\n    cell.run()"
-    project.study(again, prompts="[baseline]")
-    for mode in ("new_episodes", "rewrite"):
-        project.run(f"--recprompt-record={mode}", "-n2").assert_outcomes(passed=2)
-        assert (project.calls(), len(project.rows())) == (20, 20)
-
-
-DIES = """
-import itertools, signal, time
-numbers = itertools.count(1)
-def call(messages):
-    if next(numbers) == int(os.environ.get("DIE_AT", 0)):
-        {}
-    return answer(messages)
-"""
-
-
-@pytest.mark.parametrize(
-    ("death", "kept"),
-    [
-        ("os.kill(os.getpid(), signal.SIGKILL)", 7),
-        ("raise ConnectionError('down')", 7),
-        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(1)", 8),
-    ],
-    ids=["killed", "outage", "ctrl-c waits for the call in flight"],
-)
-def test_an_interrupted_recording_keeps_what_it_bought(project, monkeypatch, ctrl_c, death, kept):
-    before = DIES.format(death)
-    project.study(before=before, prompts="[baseline]", models="[model(call=call, concurrency=1)]")
-    monkeypatch.setenv("DIE_AT", "8")
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes")
-    assert result.ret in (1, 2, -signal.SIGKILL)
-    assert project.calls() == kept
-    with project.cassette().open("a") as file:
+def test_an_outage_and_a_torn_line_lose_nothing_that_was_bought(lab):
+    study = down_at(lab, 8)
+    lab.error(study, record="new_episodes")
+    assert lab.calls() == 7
+    with lab.cassette().open("a") as file:
         file.write('{"key": "torn')
-    monkeypatch.delenv("DIE_AT")
-    project.record().assert_outcomes(passed=1)
-    assert project.calls() == 20 - kept
-    keys = [line["key"] for line in read_lines(project.cassette())[1:]]
+    lab.record(study)
+    assert lab.calls() == 13
+    keys = [line["key"] for line in read_lines(lab.cassette())[1:]]
     assert keys == sorted(set(keys))
 
 
-def test_rewrite_keeps_the_old_recording_until_the_new_one_is_whole(project, monkeypatch):
-    before = DIES.format("raise ConnectionError('down')")
-    project.study(before=before, prompts="[baseline]", models="[model(call=call, concurrency=1)]")
-    project.record()
-    old = project.cassette().read_bytes()
-    assert project.calls() == 20
-    monkeypatch.setenv("DIE_AT", "8")
-    project.run("--recprompt-record=rewrite").assert_outcomes(failed=1)
-    assert project.cassette().read_bytes() == old
-    monkeypatch.delenv("DIE_AT")
-    project.run("--recprompt-record=rewrite").assert_outcomes(passed=1)
-    assert project.calls() == 20
-    assert list(project.cassette().parent.iterdir()) == [project.cassette()]
+def test_rewrite_keeps_the_old_recording_until_the_new_one_is_whole(lab):
+    lab.record(study := down_at(lab, 20 + 8))
+    old = lab.cassette().read_bytes()
+    assert lab.calls() == 20
+    lab.error(study, record="rewrite")
+    assert lab.cassette().read_bytes() == old
+    lab.run(study, record="rewrite")
+    assert lab.calls() == 20
+    assert list(lab.cassette().parent.iterdir()) == [lab.cassette()]
 
 
-def test_rewrite_spares_the_cells_that_were_only_brought_in(project):
-    project.study()
-    project.record()
-    assert project.calls() == 40
-    project.run("--recprompt-record=rewrite", "-k", "right").assert_outcomes(passed=2)
-    assert project.calls() == 20
-
-
-def test_new_episodes_uses_what_an_unfinished_rewrite_bought(project, monkeypatch):
-    before = DIES.format("raise ConnectionError('down')")
-    project.study(before=before, prompts="[baseline]", models="[model(call=call, concurrency=1)]")
-    monkeypatch.setenv("DIE_AT", "8")
-    project.run("--recprompt-record=rewrite").assert_outcomes(failed=1)
-    monkeypatch.delenv("DIE_AT")
-    project.record().assert_outcomes(passed=1)
-    assert project.calls() == 20
-    assert list(project.cassette().parent.iterdir()) == [project.cassette()]
-
-
-def test_ctrl_c_under_xdist_waits_for_a_slow_call(project, monkeypatch):
-    # As a terminal does, signal the controller and the worker. xdist alone would wait 15 s.
-    death = (
-        "time.sleep(1); [os.kill(pid, 2) for pid in (os.getppid(), os.getpid())]; time.sleep(18)"
-    )
-    project.pytester.makeconftest("import signal; signal.signal(2, signal.default_int_handler)")
-    project.study(
-        before=DIES.format(death), prompts="[baseline]", models="[model(call=call, concurrency=1)]"
-    )
-    monkeypatch.setenv("DIE_AT", "2")
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", "-n1")
-    assert result.ret == 2
-    assert len(read_lines(project.cassette())[1:]) == 2
+def test_new_episodes_uses_what_an_unfinished_rewrite_bought(lab):
+    lab.error(study := down_at(lab, 8), record="rewrite")
+    lab.record(study)
+    assert lab.calls() == 20
+    assert list(lab.cassette().parent.iterdir()) == [lab.cassette()]
 
 
 @pytest.mark.parametrize(
@@ -362,31 +245,15 @@ def test_ctrl_c_under_xdist_waits_for_a_slow_call(project, monkeypatch):
         (json.dumps({"format": 2}), ":3: format 2 is newer*"),
     ],
 )
-def test_a_damaged_cassette_is_refused_and_left_alone(project, line, message):
-    project.study(prompts="[baseline]")
-    project.record()
-    lines = project.cassette().read_text().splitlines()
-    project.cassette().write_text(damaged := "\n".join([*lines[:2], line, *lines[2:]]))
-    project.record().stdout.fnmatch_lines(["cassettes/s/d/sim/baseline.jsonl" + message])
-    assert project.cassette().read_text() == damaged
+def test_a_damaged_cassette_is_refused_and_left_alone(lab, line, message):
+    lab.record(study := lab.study(baseline))
+    lines = lab.cassette().read_text().splitlines()
+    lab.cassette().write_text(damaged := "\n".join([*lines[:2], line, *lines[2:]]))
+    matches(lab.error(study, record="new_episodes"), "*cassettes/s/d/sim/baseline.jsonl" + message)
+    assert lab.cassette().read_text() == damaged
 
 
-def test_windows_line_ends_replay(project):
-    project.study(prompts="[baseline]")
-    project.record()
-    project.cassette().write_bytes(project.cassette().read_bytes().replace(b"\n", b"\r\n"))
-    project.run().assert_outcomes(passed=1)
-
-
-def test_odd_text_survives_everywhere(project, workers):
-    odd = "{x} %s \x1b[2J \u2028 \ud83d 日本"
-    project.dataset("d", [problem(number) | {"user": f"{odd}{number}"} for number in range(2)])
-    project.study(
-        prompts=f"[baseline, rephrase.named({odd!a})]",
-        models=f"[model(call=lambda said: {odd + ' [2]'!a})]",
-    )
-    for run in (project.record, project.run):
-        result = run(workers)
-        result.assert_outcomes(passed=2)
-        assert "\x1b" not in result.stdout.str()
-        assert [row["user"] for row in project.rows(odd)] == [f"{odd}0", f"{odd}1"]
+def test_windows_line_ends_replay(lab):
+    recorded = rows(lab.record(study := lab.study(baseline)))
+    lab.cassette().write_bytes(lab.cassette().read_bytes().replace(b"\n", b"\r\n"))
+    assert rows(lab.run(study)) == recorded

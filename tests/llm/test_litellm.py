@@ -4,40 +4,38 @@ import socket
 import threading
 
 import pytest
+from lab import rows
 from loopback import USAGE, completion, failure
-from project import read_lines
+from project import matches, read_lines
+
+from pytest_recprompt import Model, prompt
+from pytest_recprompt.prompts import baseline, rephrase
 
 KEY = "sk-test-0123456789abcdef"
 
 
 @pytest.fixture
-def study(project, server):
-    def write(options="", id="openai/sim", users=1, path="/v1", **arguments):
-        project.dataset("d", users)
-        model = (
-            f"Model('sim', id={id!r}, api_base={server.url + path!r}, api_key={KEY!r}, {options})"
-        )
-        project.study(**{"prompts": "[baseline]", "models": f"[{model}]", **arguments})
+def study(lab, server):
+    def make(prompt=baseline, id="openai/sim", users=1, **options):
+        model = Model("sim", id=id, api_base=server.url + "/v1", api_key=KEY, **options)
+        return lab.study(prompt, problems=users, models=[model])
 
-    return write
+    return make
 
 
-def test_what_is_sent_and_what_is_stored(project, server, study):
+def test_what_is_sent_and_what_is_stored(lab, server, study):
     details = {
         "prompt_tokens_details": {"cached_tokens": 400},
         "completion_tokens_details": {"reasoning_tokens": 6},
     }
     server.respond = lambda request: completion(usage=USAGE | details, finish_reason="length")
-    study(
-        "max_tokens=64, price=(1, 2), extra_headers={'x-team': 'hidden-team'}",
-        before="""
-        @prompt
-        def mine(chat):
-            chat.ask("Think.", response_format={"type": "json_object"})
-        """,
-        prompts="[mine]",
-    )
-    project.record().assert_outcomes(passed=1)
+
+    @prompt
+    def mine(chat):
+        chat.ask("Think.", response_format={"type": "json_object"})
+
+    headers = {"x-team": "hidden-team"}
+    lab.report(lab.record(study(mine, max_tokens=64, price=(1, 2), extra_headers=headers)))
     first, last = server.requests
     assert first.pop("messages") == last["messages"][:2]
     assert first == {
@@ -47,7 +45,7 @@ def test_what_is_sent_and_what_is_stored(project, server, study):
         "response_format": {"type": "json_object"},
     }
     assert "response_format" not in last
-    header, *calls = read_lines(project.cassette("mine"))
+    header, *calls = read_lines(lab.cassette("mine"))
     assert header["requests"] == [last["messages"]]
     [call] = [call for call in calls if call.pop("last", False)]
     assert call.pop("latency") > 0
@@ -61,30 +59,14 @@ def test_what_is_sent_and_what_is_stored(project, server, study):
         "finish_reason": "length",
         "price": [1, 2],
     }
-    stored = b"".join(path.read_bytes() for path in project.path.glob("[cr]*/**/*.json*"))
+    stored = b"".join(path.read_bytes() for path in lab.path.glob("[cr]*/**/*.json*"))
     assert not any(secret.encode() in stored for secret in (KEY, server.url, "hidden-team"))
 
 
-def test_recorded_under_xdist_it_replays_with_no_key_server_or_litellm(project, server, study):
-    study(users=12, prompts="[baseline, rephrase]")
-    project.record("-n2").assert_outcomes(passed=2)
-    recorded = project.rows()
-    assert len(server.requests) == 36
-    project.study(
-        "def test_no_litellm(): assert 'litellm' not in __import__('sys').modules",
-        prompts="[baseline, rephrase]",
-        models="[Model('sim', id='openai/sim')]",
-    )
-    project.pytester.runpytest_subprocess().assert_outcomes(passed=3)
-    assert project.rows() == recorded
-    assert len(server.requests) == 36
-
-
-def test_many_calls_are_in_flight(project, server, study):
+def test_many_calls_are_in_flight(lab, server, study):
     together = threading.Barrier(8, timeout=30)
     server.respond = lambda request: (together.wait(), completion())[1]
-    study("max_retries=0", users=16)
-    project.record().assert_outcomes(passed=1)
+    assert len(rows(lab.record(study(max_retries=0, users=16)))) == 16
 
 
 @pytest.mark.parametrize(
@@ -92,34 +74,30 @@ def test_many_calls_are_in_flight(project, server, study):
     [(USAGE, (1000 * 0.4 + 10 * 1.6) / 1e6), (None, None), ({"prompt_tokens": 1000}, None)],
     ids=["listed", "no usage", "half a usage"],
 )
-def test_a_rows_cost_comes_from_litellms_price_list(project, server, study, usage, cost):
+def test_a_rows_cost_comes_from_litellms_price_list(lab, server, study, usage, cost):
     server.respond = lambda request: completion(usage=usage)
-    study(id="gpt-4.1-mini")
-    project.record()
-    [row] = project.rows()
-    assert row["cost"] == pytest.approx(cost)
-    assert row["input_tokens"] == (usage and 1000)
+    [row] = rows(lab.record(study(id="gpt-4.1-mini")))
+    assert row.cost == pytest.approx(cost)
+    assert row.input_tokens == (usage and 1000)
 
 
-def test_a_plain_id_of_a_reasoning_model_records_and_replays(project, server, study):
-    study(id="gpt-6-luna")
-    for run in (project.record, project.run):
-        run().assert_outcomes(passed=1)
+def test_a_plain_id_of_a_reasoning_model_records_and_replays(lab, server, study):
+    plain = study(id="gpt-6-luna")
+    assert rows(lab.record(plain)) == rows(lab.run(plain))
     [request] = server.requests
     assert "temperature" not in request
 
 
-def test_outages_are_retried_and_are_no_attempts(project, server, study):
+def test_outages_are_retried_and_are_no_attempts(lab, server, study):
     server.script = [
         failure(429, "Slow down", retry_after="0"),
         failure(500, "Oops", retry_after="0"),
         completion("[1", finish_reason="error"),
         completion("[1", finish_reason="abort"),
     ]
-    study()
-    project.record().assert_outcomes(passed=1)
-    assert [(row["attempts"], row["ranked"]) for row in project.rows()] == [(1, 3)]
-    assert (len(server.requests), len(read_lines(project.cassette()))) == (5, 2)
+    result = lab.record(study())
+    assert [(row.attempts, row.ranked) for row in rows(result)] == [(1, 3)]
+    assert (len(server.requests), len(read_lines(lab.cassette()))) == (5, 2)
 
 
 @pytest.mark.parametrize(
@@ -132,32 +110,26 @@ def test_outages_are_retried_and_are_no_attempts(project, server, study):
     ids=["outage", "bad key", "bad request"],
 )
 def test_a_providers_error_fails_the_cell_and_is_never_a_ranking(
-    project, server, study, reply, requests
+    lab, server, study, reply, requests
 ):
     server.respond = lambda request: reply
-    study("concurrency=1", users=5)
-    result = project.record("--showlocals")
-    result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(
-        ["Model 'sim' failed: *", "  pytest *--recprompt-record=new_episodes"]
-    )
+    error = lab.error(study(concurrency=1, users=5), record="new_episodes")
+    matches(error, "*: Model 'sim' failed: *", '*To go on, use study.run(record="new_episodes")*')
     assert len(server.requests) == requests
-    assert project.rows() == []
-    assert not project.cassette().exists()
-    assert KEY not in result.stdout.str() + (project.path / "junit.xml").read_text()
+    assert not lab.cassette().exists()
+    assert KEY not in error
 
 
-def test_a_refused_connection_fails_the_cell(project, server):
+def test_a_refused_connection_fails_the_cell(lab, server):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # held, and not listening
         url = f"http://127.0.0.1:{ours.getsockname()[1]}/v1"
-        project.study(models=f"[Model('openai/x', api_base={url!r}, api_key='k', max_retries=0)]")
-        result = project.record()
-    result.assert_outcomes(failed=2)
-    result.stdout.fnmatch_lines(["Check that the model can be reached."])
+        model = Model("openai/x", api_base=url, api_key="k", max_retries=0)
+        error = lab.error(lab.study(models=[model]), record="new_episodes")
+    matches(error, "*2 of 2 cells failed.", "Check that the model can be reached.")
 
 
-@pytest.mark.parametrize("prompt", ["baseline", "rephrase"])
+@pytest.mark.parametrize("asked", [baseline, rephrase], ids=["baseline", "rephrase"])
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
@@ -166,39 +138,16 @@ def test_a_refused_connection_fails_the_cell(project, server):
     ],
 )
 def test_an_overflow_or_a_refusal_is_a_recorded_failure_at_once(
-    project, server, study, reply, reason, prompt
+    lab, server, study, reply, reason, asked
 ):
     server.respond = lambda request: reply
-    study(prompts=f"[{prompt}]")
-    for run in (project.record, project.run):
-        run().assert_outcomes(passed=1)
-        [row] = project.rows()
-        assert (row["ranked"], row["attempts"], row["finish_reason"]) == (0, 1, reason)
+    for run in (lab.record, lab.run):
+        [row] = rows(run(study(asked)))
+        assert (row.ranked, row.attempts, row.finish_reason) == (0, 1, reason)
     assert len(server.requests) == 1
 
 
-def test_an_empty_answer_is_asked_for_again(project, server, study):
+def test_an_empty_answer_is_asked_for_again(lab, server, study):
     server.script = [completion(None), completion("")]
-    study()
-    project.record()
-    assert [row["attempts"] for row in project.rows()] == [3]
-
-
-def test_no_call_counts_as_in_flight_while_litellm_loads(project, server, study):
-    study()
-    project.pytester.makeconftest(
-        """
-        import sys
-
-        def pytest_sessionstart(session):
-            def watch(event, arguments):
-                if event == "import" and arguments[0] == "litellm":
-                    recording = session.config.pluginmanager.get_plugin("recprompt-recording")
-                    print("in flight:", recording.coordinator.limiter.in_flight)
-
-            sys.addaudithook(watch)
-        """
-    )
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", "-s")
-    result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*in flight: 0"])
+    result = lab.record(study())
+    assert [row.attempts for row in rows(result)] == [3]

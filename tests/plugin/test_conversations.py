@@ -49,7 +49,7 @@ def test_show_prints_one_user_in_the_selected_cells(project, workers):
         ]
     )
     result.stdout.no_fnmatch_line("---- baseline*")
-    result = project.run("--recprompt-show=7", workers)
+    result = project.run("--recprompt-show=7")
     result.stdout.fnmatch_lines(["No selected cell has a user '7' to show. They have 'u000', *"])
 
 

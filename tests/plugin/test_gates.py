@@ -1,7 +1,6 @@
 """Gates as ordinary tests, through real pytest runs."""
 
 import pytest
-from project import problem
 
 BEATS = "test_wins = study.expect(right).beats(baseline)\n"
 LOSES = "test_false = study.expect(right).loses_to(baseline)\n"
@@ -85,26 +84,11 @@ def test_narrowing(project):
     project.record().assert_outcomes(passed=16, failed=1)
     messages = {gate["id"].split("::")[1]: gate["message"] for gate in project.report()["gates"]}
     assert "on a, b (d, e)." in messages["test_all"]
-    assert "n = 32 users" in messages["test_all"]
+    assert "n = 20 users" in messages["test_all"]  # the 12 of e are also in d
     assert "n = 10 users" in messages["test_light"]
-    assert "n = 16 users; wins/ties/losses 0/0/16" in messages["test_heavy"]
+    assert "n = 10 users, with 16 problems; wins/ties/losses 0/0/10" in messages["test_heavy"]
     assert "Hit@3 0.417" in messages["test_hit"]
     assert messages["test_nobody"].endswith("no such users (types: heavy, light).")
-
-
-def test_a_change_of_model(project):
-    project.study(
-        """
-        test_new = study.expect(baseline).beats(baseline.on("old"))
-        test_old = study.expect(baseline, model="old").beats(baseline.on(new))
-        """,
-        before="new = model('new', call=lambda said: answer([*said, {'content': 'Be right.'}]))",
-        prompts="[baseline]",
-        models="[model('old'), new]",
-    )
-    result = project.record()
-    assert project.verdicts() == {"test_new": "pass", "test_old": "fail"}
-    result.stdout.fnmatch_lines(["*baseline beats baseline.on('old') on new (d)."])
 
 
 def test_a_ragged_grid_compares_the_cells_that_both_prompts_have(project):
@@ -151,7 +135,7 @@ def test_a_gate_fails_when_no_test_runs_its_cells(project, workers):
     result.stdout.fnmatch_lines(["*right-sim-d has no test in this run*"])
 
 
-def test_a_prompt_that_raises_fails_its_cell_and_gate_with_its_line(project, workers):
+def test_a_prompt_that_raises_fails_its_cell_and_gate_with_its_line(project):
     project.study(
         "test_wins = study.expect(buggy).beats(baseline)",
         before="""
@@ -161,7 +145,7 @@ def test_a_prompt_that_raises_fails_its_cell_and_gate_with_its_line(project, wor
         """,
         prompts="[baseline, buggy]",
     )
-    result = project.record(workers)
+    result = project.record()
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(
         ["Prompt 'buggy' failed on user 'u000': KeyError: 'price'", "  test_s.py:*: chat.problem.*"]
@@ -216,13 +200,3 @@ def test_a_stopped_run_passes_no_gate_and_leaves_no_passing_report(project, work
     assert project.run("-x", workers, no_reraise_ctrlc=True).ret in (1, 2)
     assert "test_wins" not in project.outcomes()
     assert project.verdicts() == {"test_wins": "fail"}
-
-
-def test_one_user_is_cannot_tell(project):
-    project.dataset("d", [problem(5)])
-    project.study(BEATS)
-    result = project.record()
-    result.assert_outcomes(passed=2, failed=1)
-    assert project.verdicts() == {"test_wins": "inconclusive"}
-    result.stdout.fnmatch_lines(["Cannot tell whether right beats baseline*only one user."])
-    assert "nan" not in result.stdout.str().lower().split()

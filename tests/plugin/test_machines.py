@@ -33,24 +33,26 @@ def grid(project):
     return project
 
 
-def shards(project, count, *arguments):
+def shards(project, count, *arguments, distributed=()):
     passed = []
     for number in range(1, count + 1):
         flags = f"--recprompt-shard={number}/{count}", f"--recprompt-out=shard{number}"
-        result = project.run(*flags, *arguments)
+        result = project.run(*flags, *arguments, "-n2" if number in distributed else "-n0")
         assert result.ret == 0
         passed.append(result.parseoutcomes().get("passed", 0))
     return passed
 
 
-def test_shards_are_even_and_merge_into_a_single_run(grid, workers):
-    assert shards(grid, 4, workers) == [2, 1, 2, 1]
+@pytest.mark.parametrize("distributed", [[], [1, 4]], ids=["serial", "xdist"])
+def test_shards_are_even_and_merge_into_a_single_run(grid, distributed):
+    assert shards(grid, 4, distributed=distributed) == [2, 1, 2, 1]
     assert merge("shard3", "shard1", "shard4", "shard2").exit_code == 0
     assert files(grid.path / "merged") == files(grid.path / "reports/s")
 
 
-def test_there_may_be_more_shards_than_cells(grid, workers):
-    assert shards(grid, 3, "-k", "right-a", workers) == [1, 1, 0]
+@pytest.mark.parametrize("distributed", [[], [3]], ids=["serial", "xdist"])
+def test_there_may_be_more_shards_than_cells(grid, distributed):
+    assert shards(grid, 3, "-k", "right-a", distributed=distributed) == [1, 1, 0]
     assert merge("shard1", "shard2", "shard3").exit_code == 0
     result = merge("shard1", "shard2")
     assert (result.exit_code, result.output.splitlines()[-1]) == (1, "MISSING shard 3/3 of s")

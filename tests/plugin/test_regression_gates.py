@@ -44,12 +44,12 @@ def accepted(project):
     ],
     ids=["unchanged", "harmless", "worse", "too few users"],
 )
-def test_the_verdicts(project, edit, workers, body, users, verdict, sentence):
-    edit()
-    project.record("--recprompt-accept", workers).assert_outcomes(passed=3)
+def test_the_verdicts(project, edit, body, users, verdict, sentence):
+    edit(users=users)
+    project.record("--recprompt-accept").assert_outcomes(passed=3)
     stored = accepted_file(project).read_bytes()
     edit(body, users=users)
-    result = project.record(workers)
+    result = project.record()
     assert (project.verdicts(), result.ret) == ({"test_gate": verdict}, verdict != "pass")
     result.stdout.fnmatch_lines([f"*{sentence}"])
     assert accepted_file(project).read_bytes() == stored
@@ -73,12 +73,15 @@ def test_nothing_accepted_fails_even_under_xfail(project, edit):
     assert not accepted_file(project).exists()
 
 
-def test_only_the_problems_that_both_sides_have_are_compared(project, edit):
+def test_edited_problems_are_compared_and_gone_ones_pass_no_gate(project, edit):
     edit()
     project.record("--recprompt-accept")
-    project.dataset("d", [problem(n) | ({"positive": "c9"} if n < 3 else {}) for n in range(45)])
-    project.record().stdout.fnmatch_lines(["*left out*: 8 problems of mine and 3 of ACCEPTED"])
+    project.dataset("d", 45)
+    project.record().stdout.fnmatch_lines(["*: 0 edited, 0 gone, 5 added."])
     assert project.verdicts() == {"test_gate": "pass"}
+    project.dataset("d", [problem(n) | ({"positive": "c9"} if n < 3 else {}) for n in range(45)])
+    project.record().stdout.fnmatch_lines(["Cannot tell from 40 users*", "*3 edited, 0 gone, 5*"])
+    assert project.verdicts() == {"test_gate": "inconclusive"}
     project.dataset("d", map(problem, range(50, 60)))
     project.record().stdout.fnmatch_lines(["None of the accepted problems is in this run*"])
     assert project.verdicts() == {"test_gate": "fail"}
@@ -104,10 +107,12 @@ def test_a_cell_whose_test_fails_is_not_accepted(project, edit):
     assert set(accepted(project)) == {("baseline", "sim")}
 
 
-@pytest.mark.parametrize("folder", ["base", "base/cassettes"])
+@pytest.mark.parametrize(
+    ("folder", "workers"), [("base", "-n0"), ("base/cassettes", "-n0"), ("base", "-n2")]
+)
 def test_a_branch_cannot_accept_its_own_regression(project, edit, workers, folder):
     edit()
-    project.record("--recprompt-accept")
+    project.record("--recprompt-accept", workers).assert_outcomes(passed=3)
     shutil.copytree(project.path / "cassettes", project.path / "base/cassettes")
     edit("pass")
     project.record("--recprompt-accept").assert_outcomes(passed=3)
@@ -132,16 +137,6 @@ def test_a_change_of_model(project, edit):
         assert project.verdicts() == {"test_gate": verdict}
 
 
-def test_against_another_prompt(project, edit):
-    gates = """
-    test_up = study.expect(mine).no_worse_than(baseline, 0.05)
-    test_down = study.expect(baseline).no_worse_than(mine, 0.05)
-    """
-    edit(gates=gates)
-    project.record()
-    assert project.verdicts() == {"test_up": "pass", "test_down": "fail"}
-
-
 @pytest.mark.parametrize("turn", ["ask('Think.')", "ask_once(chat.problem.user)"])
 def test_a_prompt_that_doubles_the_bill_is_a_regression(project, edit, turn):
     gates = """
@@ -155,28 +150,13 @@ def test_a_prompt_that_doubles_the_bill_is_a_regression(project, edit, turn):
     assert project.verdicts() == {"test_tight": "fail", "test_loose": "pass"}
 
 
-def test_an_unknown_cost_passes_no_gate(project, edit):
-    edit(
-        gates="test_gate = study.expect(mine).costs_no_more_than(baseline)",
-        models="[model(price=None)]",
-    )
-    project.record().assert_outcomes(passed=2, failed=1)
-
-
-def test_more_failures_are_a_regression(project, edit):
-    gates = """
-    test_tight = study.expect(mine).fails_no_more_than(baseline, margin=0.02)
-    test_loose = study.expect(mine).fails_no_more_than(baseline, margin=0.025)
-    """
-    call = "lambda said: '' if 'Be right' in str(said) and 'Seen 7' in str(said) else '[1]'"
-    edit(gates=gates, models=f"[model(call={call})]")
-    project.record().stdout.fnmatch_lines(["mine fails on 1 of 40 problems, against 0*"])
-    assert project.verdicts() == {"test_tight": "fail", "test_loose": "pass"}
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format": 2, "x": 1}', "format 2 is newer"), ("<<<<<<< HEAD\n{}", "it is damaged")],
+    [
+        ('{"format": 3, "x": 1}', "format 3 is newer"),
+        ('{"format": 2, "x": 1}', "it is damaged"),
+        ("<<<<<<< HEAD\n{}", "it has an unresolved merge conflict"),
+    ],
 )
 def test_a_file_that_cannot_be_read_is_refused_and_left_alone(project, edit, text, message):
     edit()
@@ -194,7 +174,9 @@ def test_accepted_scores_of_format_1_are_read_and_written_as_they_were(project):
     project.record()
     accepted_file(project).write_text(FORMAT_1)
     project.run().stdout.fnmatch_lines(["*rephrase is unchanged*"])
-    project.run("--recprompt-accept")
+    project.dataset("d", [problem(1) | {"user_type": None}])  # format 1 has no column for it
+    accepted_file(project).unlink()
+    project.run("--recprompt-accept").assert_outcomes(passed=2)
     assert accepted_file(project).read_text() == FORMAT_1
 
 

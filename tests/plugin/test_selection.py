@@ -21,15 +21,24 @@ def cells(*names):
     return {f"test_ranking[{name}-d]" for name in names}
 
 
+BOTH = {"test_wins", *cells("right-b", "baseline-b", "right-a", "wrong-a", "baseline-a")}
+
+
 @pytest.mark.parametrize(
-    ("selection", "expected"),
+    ("workers", "selection", "expected"),
     [
-        (["-k", "right-b"], cells("right-b", "baseline-b")),
-        (["test_s.py::test_ranking[right-b-d]"], cells("right-b", "baseline-b")),
-        (["-k", "wins"], {"test_wins", *cells("right-a", "wrong-a", "baseline-a")}),
-        (["test_s.py::test_wins"], {"test_wins", *cells("right-a", "wrong-a", "baseline-a")}),
+        ("-n0", ["-k", "right-b"], cells("right-b", "baseline-b")),
+        ("-n0", ["test_s.py::test_ranking[right-b-d]"], cells("right-b", "baseline-b")),
+        ("-n0", ["-k", "wins"], {"test_wins", *cells("right-a", "wrong-a", "baseline-a")}),
+        (
+            "-n0",
+            ["test_s.py::test_wins"],
+            {"test_wins", *cells("right-a", "wrong-a", "baseline-a")},
+        ),
+        ("-n2", ["-k", "right-b or wins"], BOTH),
+        ("-n2", ["test_s.py::test_ranking[right-b-d]", "test_s.py::test_wins"], BOTH),
     ],
-    ids=["cell by -k", "cell by id", "gate by -k", "gate by id"],
+    ids=["cell by -k", "cell by id", "gate by -k", "gate by id", "xdist by -k", "xdist by id"],
 )
 def test_selection(grid, workers, selection, expected):
     whole = grid.rows()

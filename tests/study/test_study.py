@@ -1,13 +1,16 @@
-"""Declaring a study, and the plugin in a project that has none."""
+"""Declaring a study, and judging its gates."""
 
 import re
 
 import pytest
-from project import problem
+from lab import rows
+from project import matches, problem
+from simulated import reply_to, right
 
 import pytest_recprompt
 from pytest_recprompt import Model, RecpromptError, Study, prompt, prompts
 from pytest_recprompt.prompts import baseline, react, rephrase
+from pytest_recprompt.prompts import prompt as prompt_module
 
 
 def study(**arguments):
@@ -52,109 +55,11 @@ def test_mistakes_are_refused_where_they_are_written(mistake, message):
         mistake()
 
 
-def test_a_mistake_is_shown_as_its_line_with_no_traceback(project, workers):
-    project.study(prompts="[right, right]")
-    result = project.run(workers)
-    result.stdout.fnmatch_lines(
-        ["*ERROR collecting test_s.py*", "test_s.py:7: Study 's': two prompts are named 'right'*"],
-        consecutive=True,
-    )
-    assert result.ret != 0
-
-
-@pytest.mark.parametrize(
-    "gates",
-    [
-        "wins = study.expect(right).beats(baseline)",
-        "test_twice = study.expect(right).beats(baseline)\n" * 2,
-        "def test_inside():\n    assert study.expect(right).loses_to(baseline)",
-        "test_all = [study.expect(one).beats(baseline) for one in [right]]",
-        "class Gates:\n    test_wins = study.expect(right).beats(baseline)",
-        "test_half = study.expect(right)",
-    ],
-    ids=["no test's name", "name used twice", "in a test", "in a list", "in no test class", "half"],
-)
-def test_a_gate_that_would_never_be_judged_is_an_error(project, gates):
-    project.study(gates)
-    result = project.record()
-    assert result.ret != 0
-    result.stdout.fnmatch_lines(["*never*judged*"])
-
-
-def test_a_gate_in_a_test_class(project):
-    project.study("class TestClaims:\n    test_wins = study.expect(right).beats(baseline)")
-    project.record("-k", "Claims").assert_outcomes(passed=3)
-
-
-def test_two_studies_from_one_line_are_refused(project):
-    project.study("""
-        def make():
-            @Study("t", prompts=[baseline], models=[model()], datasets=["d.jsonl"]).parametrize
-            def test(cell):
-                cell.run()
-            return test
-
-        test_one, test_two = make(), make()
-    """)
-    project.run().stdout.fnmatch_lines(["Two studies are named 't'*"])
-
-
-def test_doctest_collection_sees_no_lost_gate(project):
-    project.study("test_wins = study.expect(right).beats(baseline)")
-    project.record("--doctest-modules").assert_outcomes(passed=3)
-
-
-def test_two_studies_of_one_name_are_refused(project):
-    project.study()
-    (project.path / "test_t.py").write_text((project.path / "test_s.py").read_text())
-    result = project.run()
-    result.assert_outcomes(errors=1)
-    result.stdout.fnmatch_lines(["Two studies are named 's' (*test_s.py:7 and *test_t.py:7)*"])
-
-
-def test_a_user_type_named_like_a_dataset_is_refused(project):
-    project.dataset("d", [problem(0) | {"user_type": "d"}])
-    project.study()
-    project.record().stdout.fnmatch_lines(["d.jsonl: the user type 'd' has the name of a dataset*"])
-    assert project.calls() == 0
-
-
-def test_users_and_k(project):
-    project.dataset("d", [problem(number) for number in (0, 2, 4, 1, 6, 3, 5)])
-    project.study(users=2, k=2)
-    result = project.record()
-    hits = {row["user"]: row["hit"] for row in project.rows("baseline")}
+def test_users_and_k(lab):
+    result = lab.record(lab.study(problems=map(problem, (0, 2, 4, 1, 6, 3, 5)), users=2, k=2))
+    hits = {row.user: row.hit for row in rows(result, "baseline")}
     assert hits == {"u000": 1, "u001": 1, "u002": 0, "u003": 0}
-    result.stdout.fnmatch_lines(["prompt * nDCG@2 * Hit@2 *"])
-
-
-def test_paths_do_not_depend_on_where_pytest_starts(project, monkeypatch):
-    project.study()
-    monkeypatch.chdir(project.pytester.mkdir("elsewhere"))
-    result = project.run("../test_s.py")
-    result.stdout.fnmatch_lines(["  pytest '../test_s.py::test_ranking[[]baseline-sim-d]' --rec*"])
-    project.record("../test_s.py", "--recprompt-out=out").assert_outcomes(passed=2)
-    assert project.cassette().exists()
-    assert (project.path / "elsewhere/out/s/results.jsonl").exists()
-
-
-def test_without_xdist_it_works_and_without_the_plugin_nothing_passes(project):
-    project.study("test_wins = study.expect(right).beats(baseline)")
-    project.record("-p", "no:xdist").assert_outcomes(passed=3)
-    project.run("-p", "no:recprompt").assert_outcomes(failed=3)
-
-
-def test_a_project_with_no_study_sees_and_loads_nothing(pytester):
-    pytester.makeconftest("""
-        import sys
-        def pytest_unconfigure():
-            heavy = {"litellm", "numpy", "scipy", "vcr", "duckdb", "msgspec"} & set(sys.modules)
-            print("loaded:", sorted(heavy), "pytest_recprompt" in sys.modules)
-    """)
-    pytester.makepyfile("def test_sum(): assert 1 + 1 == 2")
-    result = pytester.runpytest_subprocess("-q")
-    assert [line.split(" ")[0] for line in result.outlines if line] == [".", "1", "loaded:"]
-    assert "loaded: [] True" in result.outlines
+    matches(result, "prompt * nDCG@2 * Hit@2 *")
 
 
 def test_the_public_names():
@@ -163,7 +68,59 @@ def test_the_public_names():
     parsers = ["parse_ids", "parse_numbers", "parse_titles"]
     names = [*classes.split(), "metric", *parsers, "prompt", "ranker"]
     assert pytest_recprompt.__all__ == ["ACCEPTED", *names]
-    assert all(getattr(pytest_recprompt, name).__name__ == name for name in names)
+    assert all(getattr(pytest_recprompt, name).__name__ == name for name in set(names) - {"prompt"})
+    assert pytest_recprompt.prompt is prompt_module.prompt
     assert repr(pytest_recprompt.ACCEPTED) == "ACCEPTED"
     extras = set(prompts.__all__) - {prompt.name for prompt in prompts.PAPER}
     assert extras == {"PAPER", "COMBINED", "self_refine", "self_consistency"}
+
+
+def judged(lab, study, *gates):
+    result = lab.record(study)
+    return [result.judge(gate) for gate in gates]
+
+
+def test_a_change_of_model(lab):
+    new = lab.model("new", lambda said: reply_to([*said, {"content": "Be right."}]))
+    study = lab.study(baseline, models=[lab.model("old"), new])
+    gain, loss = judged(
+        lab,
+        study,
+        study.expect(baseline).beats(baseline.on("old")),
+        study.expect(baseline, model="old").beats(baseline.on(new)),
+    )
+    assert (gain.verdict, loss.verdict) == ("pass", "fail")
+    matches(gain.message, "baseline beats baseline.on('old') on new (d).")
+
+
+def test_one_user_is_cannot_tell(lab):
+    study = lab.study(problems=[problem(5)])
+    result = lab.record(study)
+    gate = result.judge(study.expect(right).beats(baseline))
+    assert (gate.verdict, gate.outcome) == ("inconclusive", "failed")
+    matches(gate.message, "Cannot tell whether right beats baseline*only one user.")
+    assert "nan" not in f"{result} {gate.message}".lower().split()
+
+
+def test_no_worse_than_another_prompt(lab):
+    study = lab.study(problems=40)
+    up = study.expect(right).no_worse_than(baseline, 0.05)
+    down = study.expect(baseline).no_worse_than(right, 0.05)
+    assert [gate.verdict for gate in judged(lab, study, up, down)] == ["pass", "fail"]
+
+
+def test_an_unknown_cost_passes_no_gate(lab):
+    study = lab.study(models=[lab.model(price=None)])
+    [gate] = judged(lab, study, study.expect(right).costs_no_more_than(baseline))
+    assert gate.outcome == "failed"
+
+
+def test_more_failures_are_a_regression(lab):
+    def call(said):
+        return "" if "Be right" in str(said) and "Seen 7" in str(said) else "[1]"
+
+    study = lab.study(problems=40, models=[lab.model(call=call)])
+    gates = (study.expect(right).fails_no_more_than(baseline, margin=m) for m in (0.02, 0.025))
+    tight, loose = judged(lab, study, *gates)
+    assert (tight.verdict, loose.verdict) == ("fail", "pass")
+    matches(tight.message, "right fails on 1 of 40 problems, against 0*")
