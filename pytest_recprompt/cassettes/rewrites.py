@@ -1,13 +1,16 @@
 """Recording a cassette anew: it grows in a partial file, so it can resume and loses nothing."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_recprompt.cassettes.calls import read_calls
 from pytest_recprompt.cassettes.cassette import Cassette, WritableCassette
+from pytest_recprompt.errors import RecpromptWarning
 from pytest_recprompt.files import file_lock, read_lines, write_whole
+from pytest_recprompt.text import count, printable
 
 
 class RewriteJournal:
@@ -88,20 +91,32 @@ def rewriting(
 ) -> Iterator[WritableCassette]:
     """Open a cassette that replaces the old one once it is whole.
 
-    With `keep_rest`, the old calls that were not bought again stay.
+    With `keep_rest`, the old calls that were not bought again stay. They also stay if nothing was
+    bought, as when a ranker in a notebook answers from a cache that an earlier run filled.
     """
     with file_lock(path):
         is_due = journal.begin(*journal_entry(path)) or _partial(path).exists()
-        target, old = _partial(path) if is_due else path, read_calls(path).calls
+        target, stored = _partial(path) if is_due else path, read_calls(path)
+        old = stored.calls
         number = max([call.rewrite + is_due for call in old], default=0)
         with WritableCassette(target, number) as cassette:
             yield cassette
-            cassette.keep([call for call in old if keep_rest and call.key not in cassette])
+            if bought_nothing := not cassette.calls:
+                cassette.header = stored.header
+            if keep_rest or bought_nothing:
+                cassette.keep([call for call in old if call.key not in cassette])
         journal.finish(*journal_entry(target))  # first, so that no crash hides a finished cassette
         if target.exists():
             target.replace(path)
         else:
             path.unlink(missing_ok=True)
+    if bought_nothing and old:
+        message = (
+            f"The rewrite made no call, so {path} keeps its {count(len(old), 'call')}. If your "
+            "code answered from a cache of its own, clear that and rewrite again. If it no longer "
+            "makes calls, delete the file."
+        )
+        warnings.warn(printable(message), RecpromptWarning, stacklevel=1)
 
 
 def _partial(path: Path) -> Path:
