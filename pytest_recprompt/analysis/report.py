@@ -197,7 +197,11 @@ def _notes(
         )
     prompts = {cell.prompt for cell in cells}
     if run.baseline not in prompts:
-        yield f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
+        is_absent = len(prompts) > 1 and all(cell.prompt != run.baseline for cell in run.cells)
+        yield (
+            f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
+            + " Name one of the study's prompts with baseline=." * is_absent
+        )
     elif paired and all(row.p is None for row in paired):
         yield "With one user, cannot tell which prompt is better."
     elif paired and all(row.ties == row.users for row in paired):
