@@ -117,7 +117,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
         partial=len(cells) < len(run.cells),
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
-        notes=list(_notes(run, cells, paired, lmem)),
+        notes=[*_notes(run, cells, paired, lmem), *_unreachable(rows)],
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
         chance=_chance(arrays) if cells else None,
         answer=find_answer(arrays) if cells else None,
@@ -166,6 +166,15 @@ def _chance(arrays: Arrays) -> dict[Metric, float] | None:
     """Return what a random ranking scores, for each metric on which that is known."""
     means = {name: arrays.chance(name, arrays.everyone).overall() for name in arrays.run.metrics}
     return {name: mean for name, mean in means.items() if mean is not None} or None
+
+
+def _unreachable(rows: Sequence[Result]) -> Iterator[str]:
+    """Name the datasets on which every built-in metric is 0, whatever the ranking."""
+    for dataset in sorted({row.dataset for row in rows} - {r.dataset for r in rows if r.rank}):
+        yield (
+            f"No relevant item of {dataset} is among its problem's candidates, so no ranking can "
+            'find one. Check that "relevant" spells the ids as the candidates do.'
+        )
 
 
 def _notes(
