@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 from harness.process import BenchmarkError
 from harness.table import HEADER
-from parts import grid, peers, recording, scaling, startup
+from parts import grid, peers, recording, scaling, side_by_side, startup
 
 PARTS = {
     "peers": peers.measure,
@@ -24,6 +24,7 @@ PARTS = {
     "evals": startup.shipped_evals,
     "startup": startup.no_study,
     "recording": recording.measure,
+    "side-by-side": side_by_side.measure,
     "size": grid.cassette_size,
 }
 

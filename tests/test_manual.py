@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written, in a project that `recprompt init` made."""
 
+import itertools
 import json
 import os
 import random
@@ -60,29 +61,57 @@ def follow(folder, shell, server):
 
     def run(page):
         for kind, text in blocks(page):
-            if kind == "python":
-                (folder / text.partition("\n")[0].removeprefix("# ")).write_text(text)
+            if kind in ("python", "yaml"):
+                path = folder / text.partition("\n")[0].removeprefix("# ")
+                path.parent.mkdir(exist_ok=True)
+                path.write_text(text)
             elif kind == "sh":
                 shell(text, **provider)
 
     return run
 
 
-def made_up_orders():
-    draw = random.Random(0)
-    yield "customer,sku,date,product_name"
-    for customer in range(40):
-        theme = draw.choice(["Garden", "Baking", "Guitar", "Camping", "Puppy", "Cycling"])
-        for day, number in enumerate(draw.sample(range(20), 8), 1):
-            yield f"c{customer},{theme}{number},2025-03-{day:02},{theme} {theme[:3]}{number}"
+def made_up_log():
+    """Each user clicks the items of one theme, wherever the retriever put them."""
+    draw, themes = random.Random(0), ["Garden", "Baking", "Guitar", "Camping"]
+    yield "request_id,user_id,timestamp,item_id,title,position,event,country"
+    for user, day in itertools.product(range(20), range(1, 4)):
+        shown = draw.sample([(theme, number) for theme in themes for number in (day, day + 3)], 8)
+        for position, (theme, number) in enumerate(shown, 1):
+            event = ("click", "purchase")[number > 3] if theme == themes[user % 4] else "none"
+            request = f"r{user}-{day},u{user},2025-03-0{day} 09:30:00"
+            item = f"{theme.lower()}{number},{theme} Kit {number}"
+            yield f"{request},{item},{position},{event},{'JP' if user < 8 else 'US'}"
+
+
+def by_theme(request):
+    liked, _, *lines = request["messages"][-1]["content"].splitlines()
+    items = [line.split(": ") for line in lines]
+    return completion(json.dumps([id for id, title in items if title.split()[0] in liked]))
 
 
 def test_getting_started(folder, follow, server):
-    (folder / "orders.csv").write_text("\n".join(made_up_orders()))
+    (folder / "log.csv").write_text("\n".join(made_up_log()))
+    server.respond = by_theme
     follow("getting-started.md")
-    gates = json.loads((folder / "reports/orders/report.json").read_bytes())["gates"]
-    assert [gate["verdict"] for gate in gates] == ["pass", "pass"]
-    assert len(server.requests) == 40 * 7
+    report = json.loads((folder / "reports/requests/report.json").read_bytes())
+    assert [gate["verdict"] for gate in report["gates"]] == ["pass"]
+    # A first request has no history, so the model ranks nothing and the logged order stands.
+    prod, logged = report["cells"]
+    assert (prod["problems"], prod["failure_rate"]) == (60, pytest.approx(1 / 3))
+    assert prod["scores"]["ndcg@10"] > logged["scores"]["ndcg@10"]
+    assert len(server.requests) == 60
+
+
+def test_from_python(folder, shell):
+    init(folder)
+    (folder / "example.py").write_text(dict(blocks("python.md"))["python"])
+    printed = shell("python example.py")
+    assert re.search(
+        "Nothing to record.*baseline +0.192.*fail baseline is not shown", printed, re.S
+    )
+    assert (folder / "trec/shop/smollm2-1.7b/baseline.run").exists()
+    assert (folder / "out/report.html").exists()
 
 
 def test_rankers(folder, follow, server):

@@ -94,9 +94,6 @@ def hit(rank: int, k: int) -> float:
     return _score("hit", k, ((rank, 1),))
 
 
-METRICS: dict[Metric, Callable[[int, int], float]] = {"ndcg": ndcg, "hit": hit}
-
-
 @dataclass(frozen=True)
 class CustomMetric:
     """A user's function of a ranking and its problem, with a name. Make one with `@metric`."""
