@@ -4,6 +4,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from loopback import completion, failure
@@ -176,17 +177,35 @@ def test_the_pace_holds_across_workers(project):
     assert max(times) - min(times) > 3.4  # 39 gaps of 0.1 s, less any delay of the first call
 
 
-def test_a_hopeless_model_stops_with_one_message_and_others_go_on(project, server, workers):
-    server.respond = lambda request: failure(401, f"Incorrect API key provided: {KEY}")
-    bad = f"Model('bad', id='openai/x', api_base={server.url!r}, api_key={KEY!r}, concurrency=2)"
-    project.study(prompts="[baseline, right, wrong]", models=f"[{bad}, model()]")
+def test_a_hopeless_model_stops_once_and_the_other_replays_with_no_key_or_litellm(
+    project, server, workers
+):
+    """One run for both, as each worker takes seconds to load litellm."""
+    outages = iter([failure(429, "Slow down", retry_after="0"), failure(500, "Oops")])
+    refusal = failure(401, f"Incorrect API key provided: {KEY}")
+    server.respond = lambda sent: refusal if sent["model"] == "bad" else next(outages, completion())
+    reach, prompts = f"api_base={server.url!r}, api_key={KEY!r}", "[baseline, rephrase, wrong]"
+    bad = f"Model('bad', id='openai/bad', {reach}, concurrency=2)"
+    project.dataset("d", 12)
+    project.study(prompts=prompts, models=f"[{bad}, Model('sim', id='openai/sim', {reach})]")
     result = project.record(workers, "-rN", "--showlocals")
     result.assert_outcomes(passed=3, failed=3)
-    assert len(server.requests) <= 2
+    sent = Counter(request["model"] for request in server.requests)
+    assert sent["bad"] <= 2
     assert result.stdout.str().count("Set the provider's API key") == 1
     result.stdout.fnmatch_lines(["Model 'bad' failed: *", "  pytest *-record=new_episodes"])
-    assert {row["model"] for row in project.rows()} == {"sim"}
     assert KEY not in result.stdout.str() + (project.path / "junit.xml").read_text()
+    recorded = project.rows()
+    assert (sent["sim"], stored(project)) == (48 + 2, 48)
+    assert {(row["model"], row["attempts"]) for row in recorded} == {("sim", 1)}
+
+    project.study(
+        "def test_no_litellm(): assert 'litellm' not in __import__('sys').modules",
+        prompts=prompts,
+        models="[Model('sim', id='openai/sim')]",
+    )
+    project.pytester.runpytest_subprocess().assert_outcomes(passed=4)
+    assert (project.rows(), len(server.requests)) == (recorded, sent.total())
 
 
 @pytest.mark.parametrize("victim", ["os.getpid()", "0"], ids=["a worker", "everything"])
@@ -235,26 +254,6 @@ def test_two_runs_of_one_cell_at_once_buy_it_once(project):
     runs = [subprocess.Popen(PYTEST, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [run.wait() for run in runs] == [0, 0]
     assert project.calls() == stored(project) == 20
-
-
-def test_recorded_under_xdist_it_replays_with_no_key_server_or_litellm(project, server):
-    # The outages make the workers retry, which asks things of the controller.
-    server.script = [failure(429, "Slow down", retry_after="0"), failure(500, "Oops")]
-    project.dataset("d", 12)
-    model = f"Model('sim', id='openai/sim', api_base={server.url!r}, api_key={KEY!r})"
-    project.study(prompts="[baseline, rephrase]", models=f"[{model}]")
-    project.record("-n2").assert_outcomes(passed=2)
-    recorded = project.rows()
-    assert (len(server.requests), stored(project)) == (36 + 2, 36)
-    assert {row["attempts"] for row in recorded} == {1}
-    project.study(
-        "def test_no_litellm(): assert 'litellm' not in __import__('sys').modules",
-        prompts="[baseline, rephrase]",
-        models="[Model('sim', id='openai/sim')]",
-    )
-    project.pytester.runpytest_subprocess().assert_outcomes(passed=3)
-    assert project.rows() == recorded
-    assert len(server.requests) == 36 + 2
 
 
 def test_no_call_counts_as_in_flight_while_litellm_loads(project, server):
