@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
 from pytest_recprompt.llm.limiter import EVERY_MODEL
@@ -65,7 +65,7 @@ class Progress:
     def _console(self) -> "Console":
         from rich.console import Console
 
-        plain = {"markup": False, "emoji": False, "highlight": False}
+        plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
         return Console(file=self._file, force_jupyter=False, soft_wrap=True, **plain)
 
     def _draw(self, *, with_status: bool) -> None:
