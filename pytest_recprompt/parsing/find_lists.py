@@ -155,6 +155,7 @@ def _brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
         if is_single and not (
             _ENDS_STATEMENT.match(text, found.end())
             or _CALLED_THE_ANSWER.search(text, max(0, found.start() - 20), found.start())
+            or (found.start() < 9 and _opens_the_reply(found))
         ):
             continue  # "[3] is a comedy" only speaks of a candidate
         if _PLAIN_NUMBERS.fullmatch(inside):
@@ -171,6 +172,12 @@ def _brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
         if not closed and breaks_off and numbers and reader.may_be_cut(numbers):
             numbers.pop()
         yield FoundList(*found.span(), Form.BRACKETS, numbers)
+
+
+def _opens_the_reply(found: re.Match[str]) -> bool:
+    """Whether the reply is this one candidate and a reason: "[4] because she likes drama"."""
+    before, after = found.string[: found.start()], found.string[found.end() :]
+    return not (before.strip(" \n*`") or "[" in after or _NEGATION.search(after[:200]))
 
 
 def _objects(text: str, reader: NumberReader) -> Iterator[FoundList]:

@@ -63,7 +63,8 @@ class IdReader(NumberReader):
         parts, end, next_entry = [], 0, None
         for token in self._token.finditer(text):
             start = token.start()
-            if start < end or _ARTICLE.match(text, start):
+            is_a_mark = len(token[0]) == 1 and token[0] not in lengths and not token[0].isalnum()
+            if is_a_mark or start < end or _ARTICLE.match(text, start):
                 continue
             names = (text[start : start + length] for length in lengths.get(token[0], ()))
             known = [

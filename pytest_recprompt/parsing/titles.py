@@ -35,12 +35,15 @@ class Titles:
         self._numbers: dict[_Words, list[int]] = {words: [] for words in history}
         self._numbers |= {words: found if len(found) == 1 else [] for words, found in loose.items()}
         self._numbers |= exact
+        self._leading: dict[str, list[int]] = {}
         self._prefixes = {words[:end] for words in self._numbers for end in range(len(words) + 1)}
 
     def leading(self, text: str) -> list[int]:
         """Return the numbers of the candidates whose title the text starts with."""
-        first = _WORD.search(text)
-        return self._match(text, first)[0] if first else []
+        if text not in self._leading:  # a model that is stuck repeats its lines
+            first = _WORD.search(text)
+            self._leading[text] = self._match(text, first)[0] if first else []
+        return self._leading[text]
 
     def mentioned(self, text: str) -> Iterator[int]:
         """Yield the numbers of the candidates whose titles the text holds, in order."""
