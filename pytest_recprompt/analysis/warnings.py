@@ -6,7 +6,7 @@ import msgspec
 
 from pytest_recprompt.analysis import warning_checks as checks
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.stats.bounds import users_to_show
+from pytest_recprompt.analysis.stats.bounds import has_power, users_to_show
 from pytest_recprompt.analysis.stats.paired import paired_test
 from pytest_recprompt.analysis.warning_kinds import KINDS
 from pytest_recprompt.analysis.wording import ALPHA, about, arm_name
@@ -102,8 +102,8 @@ def _too_few_users(arrays: Arrays) -> _Found:
         if test.tails and min(test.tails) < ALPHA:
             continue
         size = max(abs(test.difference), margin)
-        needed = users_to_show(size / arrays.span, changes / arrays.span, ALPHA)
-        if needed > test.users:
+        scaled = size / arrays.span, changes / arrays.span, ALPHA
+        if not has_power(*scaled) and (needed := users_to_show(*scaled)) > test.users:
             message = (
                 f"Too few users to tell {prompt} from {arrays.run.baseline}: they differ by "
                 f"{test.difference:+z.3f} on {count(test.users, 'user')}, and showing a difference "

@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import fmean
 from typing import SupportsFloat
 
@@ -20,12 +21,17 @@ _RANDOM_RANKINGS = 1000  # at least, over all of a dataset's problems
 
 
 def make_row(job: Job, outcome: Outcome) -> Result:
-    case, ranked, calls, k = outcome.case, outcome.ranked, outcome.calls, job.settings.k
+    case, ranked, calls = outcome.case, outcome.ranked, outcome.calls
     problem, ranking = case.problem, ranked
     if len(ranked) < len(case.numbers):
         rest = case.numbers.values() if job.solver.fallback == "given" else case.shuffle
         ranking = list(dict.fromkeys([*ranked, *rest]))
     grades = _grades(case, ranking)
+    ndcg, hit, known = _built_in_scores(job.settings, grades)
+    scores = known.copy()
+    for name, custom in job.settings.metrics.items():
+        if custom:
+            scores[name] = _custom_score(custom, case, ranking)
     # Code that calls nothing can be told from its earlier self by its ranking alone.
     made = "".join(sorted([call.key for call in calls])) or str(ranked)
     return Result(
@@ -37,12 +43,9 @@ def make_row(job: Job, outcome: Outcome) -> Result:
         model=job.id.model,
         prompt=job.id.prompt,
         rank=grades[0][0],
-        ndcg=BuiltIn("ndcg", k).score(grades),
-        hit=BuiltIn("hit", k).score(grades),
-        scores={
-            name: _custom_score(custom, case, ranking) if custom else _known(name, k).score(grades)
-            for name, custom in job.settings.metrics.items()
-        },
+        ndcg=ndcg,
+        hit=hit,
+        scores=scores,
         grades=grades,
         ranking=ranking,
         positive=case.positive,
@@ -77,13 +80,22 @@ def chance_scores(cases: Sequence[Case], settings: Settings) -> dict[Metric, flo
     return chance
 
 
-def _known(name: Metric, k: int) -> BuiltIn:
-    metric = built_in(name, k)
-    assert metric
-    return metric
+@lru_cache(2**12)
+def _built_in_scores(
+    settings: Settings, grades: Grades
+) -> tuple[float, float, dict[Metric, float]]:
+    """nDCG and Hit at k, and the study's metrics in their order, with 0 for users' own."""
+    k = settings.k
+    scores = {
+        name: metric.score(grades) if (metric := built_in(name, k)) else 0.0
+        for name in settings.metrics
+    }
+    return BuiltIn("ndcg", k).score(grades), BuiltIn("hit", k).score(grades), scores
 
 
 def _grades(case: Case, ranking: list[int]) -> Grades:
+    if case.positive:
+        return ((ranking.index(case.positive) + 1, max(case.relevant.values())),)
     numbers, relevant = case.numbers, case.relevant.items()
     placed = [(ranking.index(numbers[one]) + 1, grade) for one, grade in relevant if one in numbers]
     absent = sorted(grade for one, grade in relevant if one not in numbers)

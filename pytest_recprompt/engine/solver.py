@@ -15,6 +15,8 @@ from pytest_recprompt.parsing.readings import Reading
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Fallback
 
+_NO_RANKINGS = str, Mapping, set, frozenset
+
 
 class Task(NamedTuple):
     """A problem to solve, with its items printed once for all cells."""
@@ -55,7 +57,9 @@ class Outcome(ABC):
 
     def numbers_of(self, ids: Iterable[Any], source: str) -> list[int]:
         """The numbers of the candidates with these ids. Other ids are dropped, and counted."""
-        if isinstance(ids, str | Mapping | set | frozenset) or not isinstance(ids, Iterable):
+        if type(ids) is not list and (
+            isinstance(ids, _NO_RANKINGS) or not isinstance(ids, Iterable)
+        ):
             raise RecpromptError(
                 f"{source} returned a {type(ids).__name__}. "
                 "Return a list of candidate ids, best first."

@@ -14,16 +14,25 @@ from pytest_recprompt.scores.results import Result
 
 RESULTS, RUN, REPORT = "results.jsonl", "run.json", "report.json"
 
+_encode = msgspec.json.Encoder().encode
+
 
 def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
     ordered = sorted(rows, key=_order)
-    lines = (json_line(msgspec.structs.asdict(row) | {"format": FORMAT}) for row in ordered)
-    write_whole(folder / RESULTS, lines)
+    write_whole(folder / RESULTS, map(_line, ordered))
     write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])
     parts = msgspec.structs.asdict(report)
     del parts["examples"]
     write_whole(folder / REPORT, [json_line(msgspec.to_builtins(parts), indent=1)])
     write_documents(folder, report)
+
+
+def _line(row: Result) -> bytes:
+    try:
+        fields = _encode(row)  # ten times as fast as json
+    except UnicodeEncodeError:  # a lone surrogate
+        fields = json_line(msgspec.structs.asdict(row)).rstrip()
+    return b'%b,"format":%d}\n' % (fields[:-1], FORMAT)
 
 
 def _order(row: Result) -> tuple[str | int, ...]:

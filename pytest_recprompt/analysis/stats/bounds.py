@@ -40,10 +40,21 @@ def _half_width(values: Floats, alpha: float) -> float:
 
 def users_to_show(difference: float, differences: Floats, alpha: float) -> int:
     """Return the users that give a one-sided paired test 80% power, if they vary as these do."""
-    spread = float(differences.std(ddof=1)) if len(differences) > 1 else 0.0
-    if len(differences) < _FEW:
-        spread = max(spread, _USUAL_SPREAD)
+    spread = _spread(differences)
     return _sample_size(lambda size: abs(difference) / spread, alpha, 2) if spread else 2
+
+
+def has_power(difference: float, differences: Floats, alpha: float) -> bool:
+    """Whether these users are clearly enough, by t quantiles, which spares loading statsmodels."""
+    if (users := len(differences)) < _FEW:
+        return False
+    reach = special.stdtrit(users - 1, [1 - alpha, _POWER]).sum() * _spread(differences)
+    return bool(abs(difference) * math.sqrt(users - 2) > reach)
+
+
+def _spread(differences: Floats) -> float:
+    spread = float(differences.std(ddof=1)) if len(differences) > 1 else 0.0
+    return max(spread, _USUAL_SPREAD) if len(differences) < _FEW else spread
 
 
 def users_to_decide(differences: Floats, margin: float) -> int | None:
