@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.data.dataset import Dataset
     from pytest_recprompt.data.problem import Problem
     from pytest_recprompt.engine.ranker import Ranker, ranker
-    from pytest_recprompt.errors import RecpromptError
+    from pytest_recprompt.errors import RecpromptError, RecpromptWarning
     from pytest_recprompt.llm.model import Model, Reply
     from pytest_recprompt.parsing.answers import parse_ids, parse_numbers, parse_titles
     from pytest_recprompt.prompts.chat import Chat
@@ -34,6 +34,7 @@ __all__ = [
     "Prompt",
     "Ranker",
     "RecpromptError",
+    "RecpromptWarning",
     "Reply",
     "Result",
     "Study",
@@ -58,6 +59,7 @@ _MODULES = {
     "Prompt": "prompts.prompt",
     "Ranker": "engine.ranker",
     "RecpromptError": "errors",
+    "RecpromptWarning": "errors",
     "Reply": "llm.model",
     "Result": "scores.results",
     "Study": "study.study",

@@ -27,7 +27,7 @@ def _by_popularity(problem: Problem) -> list[ItemId]:
         if type(item.get("popularity")) not in (int, float):
             raise RecpromptError(
                 f'the candidate {item["id"]!r} has no number under "popularity". '
-                "`recprompt prepare` writes one for every candidate."
+                "`recprompt prepare` writes one when it samples negatives, and not for impressions."
             )
     return [item["id"] for item in sorted(_shuffled(problem), key=lambda one: -one["popularity"])]
 

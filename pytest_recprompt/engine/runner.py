@@ -165,6 +165,17 @@ class Runner:
                 "after a merge. The later rewrite's reply plays, or else the one with the lower "
                 "digest. Pruning drops the other."
             )
+        if (
+            cassette.calls
+            and not cassette.played
+            and mode != "rewrite"
+            and not done.job.solver.is_pure
+        ):
+            yield (
+                f"warning: the ranker used none of the calls in {path}, so its cost and latency "
+                "are 0. If it answered from a cache of its own, clear that. If it no longer makes "
+                "calls, delete the file."
+            )
         left_out = len(self.datasets.problems(done.job).left_out)
         if mode == "rewrite" and left_out and (kept := len(cassette.unplayed())):
             yield (

@@ -26,6 +26,8 @@ def pytest_configure(config: pytest.Config) -> None:
     register = config.pluginmanager.register
     register(collection := Collection(config), "recprompt-collection")
     register(Running(), "recprompt-running")
+    if is_recording(config):  # litellm's own types set this off, and users can do nothing about it
+        config.addinivalue_line("filterwarnings", "ignore:.*`ReadOnly` qualifier")
     if hasattr(config, "workerinput"):
         return
     check_options(config)

@@ -81,6 +81,8 @@ class PromptOnModel:
 
 
 class _PromptDecorator:
+    __name__ = "prompt"
+
     @overload
     def __call__(
         self,

@@ -1,6 +1,7 @@
 """Models record at once, each at its own limit, and a ranker works on several problems."""
 
 import asyncio
+import functools
 import json
 import sqlite3
 import threading
@@ -13,7 +14,7 @@ from loopback import Server, completion
 from project import read_lines
 from simulated import right, same, wrong
 
-from pytest_recprompt import ranker
+from pytest_recprompt import RecpromptWarning, ranker
 from pytest_recprompt.prompts import baseline
 
 
@@ -127,3 +128,15 @@ def test_signing_in_is_free_but_a_service_that_signs_a_link_may_not_be(lab, body
     with Server() as server:
         server.respond = lambda request: (200, body, {})
         assert [row.cost for row in rows(lab.record(lab.study(mine, problems=1)))] == [cost]
+
+
+def test_a_ranker_that_answers_from_its_own_cache_is_warned_of(lab):
+    @functools.cache
+    def ask(user):
+        urlopen(Request(server.url, json.dumps([user]).encode())).close()
+
+    study = lab.study(ranker(lambda problem: ask(problem.user) or ["c1"]), problems=2)
+    with Server() as server:
+        lab.record(study)
+    with pytest.warns(RecpromptWarning, match="used none of the calls"):
+        lab.run(study)

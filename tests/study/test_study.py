@@ -10,7 +10,6 @@ from simulated import reply_to, right
 import pytest_recprompt
 from pytest_recprompt import Model, RecpromptError, Study, prompt, prompts
 from pytest_recprompt.prompts import baseline, react, rephrase
-from pytest_recprompt.prompts import prompt as prompt_module
 
 
 def study(**arguments):
@@ -63,13 +62,12 @@ def test_users_and_k(lab):
 
 
 def test_the_public_names():
-    classes = "Cell CellResult Chat Dataset Model Problem Prompt Ranker RecpromptError Reply"
-    classes += " Result Study StudyResult"
+    classes = "Cell CellResult Chat Dataset Model Problem Prompt Ranker RecpromptError"
+    classes += " RecpromptWarning Reply Result Study StudyResult"
     parsers = ["parse_ids", "parse_numbers", "parse_titles"]
     names = [*classes.split(), "metric", *parsers, "prompt", "ranker"]
     assert pytest_recprompt.__all__ == ["ACCEPTED", *names]
-    assert all(getattr(pytest_recprompt, name).__name__ == name for name in set(names) - {"prompt"})
-    assert pytest_recprompt.prompt is prompt_module.prompt
+    assert all(getattr(pytest_recprompt, name).__name__ == name for name in names)
     assert repr(pytest_recprompt.ACCEPTED) == "ACCEPTED"
     extras = set(prompts.__all__) - {prompt.name for prompt in prompts.PAPER}
     assert extras == {"PAPER", "COMBINED", "self_refine", "self_consistency"}

@@ -98,7 +98,7 @@ class HttpRequest:
     @cached_property
     def line(self) -> str:
         """The method, path and query, for messages."""
-        hidden = "key", "token"
+        hidden = "key", "token", "code"
         query = "&".join(
             f"{name}={SECRET if name.lower() in hidden else masked_for_display(name, value)}"
             for name, value in self.query

@@ -106,7 +106,7 @@ class RawFile:
 
     def _bad_line(self, encoding: str) -> str:
         with self.open() as file, suppress(UnicodeError):
-            text = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[arg-type]
+            text = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[type-var]
             for number, line in enumerate(text, 1):
                 if re.search("[\udc80-\udcff]", line):
                     return f":{number}"
