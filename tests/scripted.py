@@ -1,5 +1,7 @@
 """A chat with a simulated model that says "reply 1", "reply 2" and so on."""
 
+from types import SimpleNamespace
+
 from pytest_recprompt import Chat, Model, Problem
 from pytest_recprompt.cassettes.calls import Call
 from pytest_recprompt.cassettes.cassette import Cassette
@@ -30,7 +32,7 @@ def requests_of(prompt, problem=PROBLEM):
         requests.append(messages)
         return f"reply {len(requests)}"
 
-    chat = Chat(Phrases(problem), send)
+    chat = Chat(Phrases(problem), lambda: SimpleNamespace(send=send))
     prompt(chat)
     chat.ask(chat.closing)
     return requests

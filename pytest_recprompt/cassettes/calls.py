@@ -11,6 +11,7 @@ import msgspec
 
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import json_line, refuse_lfs_pointer, write_whole
+from pytest_recprompt.llm.logprobs import Logprobs
 from pytest_recprompt.llm.model import Price
 from pytest_recprompt.prompts.chat import Message
 
@@ -46,6 +47,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     price: Price | None
     last: bool = False
     """This attempt ended its problem, so replay asks for no further one, whatever the parser."""
+    logprobs: Logprobs | None = None
+    """Of the options of a `chat.choose`."""
     http: Http | None = None
     rewrite: int = 0
     """How many rewrites the cassette had had, with this call's. After a merge, the latest plays."""

@@ -7,6 +7,7 @@ dict look-up, and never stores a header or an outage.
 import os
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -62,7 +63,8 @@ class Cassette:
         """How many keys have two different replies, as after a merge."""
         if len(self.calls) == len(self._index):
             return 0
-        return len({call.key for call in self.calls if call.reply != self._index[call.key].reply})
+        replies = {(call.key, call.reply, call.logprobs) for call in self.calls}
+        return sum(count > 1 for count in Counter(key for key, *_ in replies).values())
 
 
 class WritableCassette(Cassette):

@@ -33,11 +33,12 @@ class Estimator:
             }
             whole = [call for call in file.calls if call.key in sizes and call.input_tokens]
             self._add("bytes", path, [(sizes[one.key], one.input_tokens or 0) for one in whole])
+            texts = [call for call in file.calls if call.logprobs is None]
             for figure, is_last in ("turn", False), ("ranking", True):
-                calls = [call for call in file.calls if call.last == is_last]
+                calls = [call for call in texts if call.last == is_last]
                 counts = [call.output_tokens or text_tokens(call.reply) for call in calls]
                 self._add(figure, path, [(count, 1) for count in counts if count])
-            turns = [call for call in file.calls if call.output_tokens and not call.last]
+            turns = [call for call in texts if call.output_tokens and not call.last]
             self._add("reasoning", path, [(call.reasoning_tokens, 1) for call in turns])
 
     def tokens(self, request: Request, cassette: Path) -> Tokens:

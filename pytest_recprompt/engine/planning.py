@@ -4,11 +4,14 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 
 from pytest_recprompt.cassettes.calls import Call, MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.engine.recorded import Recorded
-from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
+from pytest_recprompt.engine.sources import MADE_UP, Request, Source, Store, Tokens
+from pytest_recprompt.llm.completion import check_logprobs
+from pytest_recprompt.llm.model import NoLogprobsError
 
 # A prompt that goes past one of these on a problem is taken to ask until it likes the reply.
 _MOST_CALLS, _MOST_SAMPLES, _MOST_MESSAGES = 5000, 100, 200
@@ -56,12 +59,15 @@ class PlanSource(Source):
         self._reuse, self._planned = planned is not None, {} if planned is None else planned
         self._counting = threading.Lock()
         self._made_up: list[Tokens | None] = []
-        self._is_looping = self._reached_ranking = False
+        self._is_looping = self._has_logprobs = False
 
     def supply(self, request: Request, store: Store) -> None:
         if found := self._reuse and self._recorded.find(request):
             self._plan.reused += 1
             return store(found)
+        if request.options and not self._has_logprobs:
+            check_logprobs(request.model, request.settings)
+            self._has_logprobs = True
         if _is_looping(request, len(self._made_up)):
             self._is_looping = True
             raise MissingCallError
@@ -71,7 +77,6 @@ class PlanSource(Source):
             estimator = self._recorded.estimator(request.model)
             self._made_up.append(estimator.tokens(request, self._path))
             self._planned[request.key] = estimator.reply_size(request, self._path)
-        self._reached_ranking = request.is_ranking
         # Made of its key, so that the turns after two different calls differ too.
         return store(_made_up(request, request.key[:8].ljust(self._planned[request.key], "x")))
 
@@ -82,7 +87,8 @@ class PlanSource(Source):
         raise MissingCallError
 
     def end_problem(self, error: Exception | None) -> bool:
-        if not self._made_up:  # else the error may be a made-up reply's
+        # Any other error may be a made-up reply's.
+        if not self._made_up or isinstance(error, NoLogprobsError):
             super().end_problem(error)
         with self._counting:
             for tokens in self._made_up[: 1 if self._is_looping else None]:
@@ -90,8 +96,8 @@ class PlanSource(Source):
                     self._plan.add(tokens)
                 else:
                     self._plan.reused += 1
-            self._plan.cut_short += bool(error) and not self._reached_ranking
-            self._made_up, self._is_looping, self._reached_ranking = [], False, False
+            self._plan.cut_short += bool(error)
+            self._made_up, self._is_looping = [], False
         return False
 
 
@@ -123,8 +129,9 @@ def _made_up(request: Request, text: str) -> Call:
         reply=text,
         input_tokens=None,
         output_tokens=None,
-        finish_reason="stop",
+        finish_reason=MADE_UP,
         latency=0,
         price=None,
         last=request.is_ranking,
+        logprobs=tuple((one, -Random(request.key + one).random()) for one in request.options),
     )

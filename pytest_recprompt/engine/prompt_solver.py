@@ -1,23 +1,27 @@
 """A prompt on a model: the chat about a problem, and the attempts at a ranking."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
 from pytest_recprompt.cassettes.changes import describe
-from pytest_recprompt.data.problem import Problem
+from pytest_recprompt.data.problem import Case, ItemId, Problem
+from pytest_recprompt.engine.recording import StoppedError
 from pytest_recprompt.engine.solver import Outcome, Solve, Task
-from pytest_recprompt.engine.sources import Request, Source
+from pytest_recprompt.engine.sources import MADE_UP, Request, Source
+from pytest_recprompt.engine.threads import run_with_spare_threads
 from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
+from pytest_recprompt.llm.logprobs import ONE_TOKEN, probabilities
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
 from pytest_recprompt.llm.prices import budget_price, retirement_notice
 from pytest_recprompt.parsing.answers import parse_numbers
@@ -29,10 +33,14 @@ from pytest_recprompt.prompts.prompt import ATTEMPTS, Prompt
 _TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
 
 _Settings = Mapping[str, Any]
+_Value = TypeVar("_Value")
+
+_branch: ContextVar["_PromptOutcome"] = ContextVar("branch")
+"""The branch of a `chat.map` that is running. Calls count there, whichever chat makes them."""
 
 
-class _TurnedDownError(Exception):
-    """The model turned a turn down, so the chat cannot go on and the problem is a failure."""
+class _NoAnswerError(Exception):
+    """The model turned a turn down or chose no option, so the problem is a failure."""
 
 
 class PromptSolver:
@@ -47,7 +55,7 @@ class PromptSolver:
     @contextmanager
     def running(self, source: Source) -> Iterator[Solve]:
         calls = _ModelCalls(self.model, source)
-        yield lambda task: _PromptOutcome(self.prompt, calls, task)
+        yield lambda task: _PromptOutcome(self.prompt, calls, task.case).solve(task)
 
     def budget_price(self) -> Price | None:
         return budget_price(self.model)
@@ -61,6 +69,8 @@ class _ModelCalls:
 
     def __init__(self, model: Model, source: Source) -> None:
         self.model, self.cassette, self._source = model, source.cassette, source
+        self.spare_threads = threading.Semaphore(model.concurrency - 1 if source.is_live else 0)
+        """For the branches of all the cell's problems."""
         self._digest = self._model_digest({})
         self._supplying: dict[str, threading.Lock] = {}
 
@@ -87,116 +97,201 @@ class _ModelCalls:
 
 
 class _PromptOutcome(Outcome):
-    def __init__(self, prompt: Prompt, calls: _ModelCalls, task: Task) -> None:
-        super().__init__(task.case)
-        self._prompt, self._model_calls = prompt, calls
-        self._sent: list[tuple[list[Message], _Settings]] = []
+    """The calls of a problem, or of one branch of a `chat.map`, which `path` then names."""
+
+    def __init__(self, prompt: Prompt, calls: _ModelCalls, case: Case, path: str = "") -> None:
+        super().__init__(case)
+        self._prompt, self._model_calls, self._path = prompt, calls, path
+        self.sent: list[tuple[list[Message], _Settings]] = []
         self._exchanges: list[Exchange] = []
+        self.replies: list[str] = []
+        """Those that the prompt got as text."""
         self._samples: dict[bytes, int] = {}
+        self._maps = 0
+
+    def solve(self, task: Task) -> Outcome:
         try:
-            self.ranked = self._conduct(Chat(task.phrases, self._send))
-        except _TurnedDownError:
+            self.ranked = self._conduct(Chat(task.phrases, partial(_branch.get, self)))
+        except _NoAnswerError:
             pass
         except Exception as error:
             self.error = self.error or self.explain(error)
+        return self
 
     def exchanges(self) -> list[Exchange]:
         return self._exchanges
 
     def header(self) -> Header:
-        return describe(self._model_calls.model, self.case.problem.id, self._sent)
+        return describe(self._model_calls.model, self.case.problem.id, self.sent)
 
     def explain(self, error: BaseException) -> RecpromptError:
         who, model = f"Prompt {self._prompt.name!r}", self._model_calls.model
         return explained(who, self.case.problem, error, model.settings)
 
-    def _conduct(self, chat: Chat) -> list[int]:
-        with collect_readings() as readings:
-            ids = self._prompt(chat)
-            if ids is None:
-                return self._ask_for_ranking(chat, readings)
-            ranked = self.numbers_of(ids, "The prompt")
-        # A prompt with a parser of its own still shows an unreadable reply when that is empty.
-        replies = [call.reply for call in self.calls]
-        empty = [Reading(reply, 0) for reply in replies if not reply.strip()]
-        self.count_own_readings([*readings, *empty], replies)
-        return ranked
-
-    def _send(self, messages: list[Message], settings: _Settings, *, shared: bool) -> str:
-        call = self._get(messages, settings, *self._request(messages, settings, shared))
+    def send(self, messages: list[Message], settings: _Settings, *, shared: bool) -> str:
+        call = self._get(self._request(messages, settings, shared=shared)(1))
         if shared:
             self.shared_calls[call.key] = call
         else:
             self.calls.append(call)
-        if call.finish_reason in _TURNED_DOWN:
-            raise _TurnedDownError
-        return call.reply
+            self.replies.append(call.reply)
+        return _answered(call).reply
 
-    def _ask_for_ranking(self, chat: Chat, readings: list[Reading]) -> list[int]:
-        messages = closing_request(chat)
-        digest, sample = self._request(messages, {}, shared=False)
-        read = partial(self._read, problem_in(chat.phrases), readings, {})
-        limit = self._prompt.attempts
+    def rank(self, messages: list[Message], shown: Problem) -> list[ItemId]:
+        first = len(self.calls)
+        numbers = self._ask_for_ranking(messages, shown)
+        _answered(self.calls[-1])
+        self.unreadable += len(self.calls) - first - 1 + (not numbers)
+        asked = {str(item["id"]) for item in shown.candidates}
+        ids = [self.case.problem.candidates[number - 1]["id"] for number in numbers]
+        ranked = [one for one in ids if str(one) in asked]
+        self.unknown_ids += len(ids) - len(ranked)
+        return ranked
+
+    def choose(
+        self, messages: list[Message], settings: _Settings, options: Sequence[str]
+    ) -> list[float]:
+        call = self._get(self._request(messages, {**ONE_TOKEN, **settings}, sorted(options))(1))
+        self.calls.append(call)
+        if not (logprobs := _answered(call).logprobs):
+            self.unreadable += 1
+            raise _NoAnswerError
+        return probabilities(logprobs, options)
+
+    def branch(self, functions: Sequence[Callable[[], _Value]]) -> list[_Value]:
+        """Each runs to its end whatever another raises, so that timing decides no call."""
+        self._maps += 1
+        paths = [f"{self._path}{self._maps}.{place}/" for place in range(len(functions))]
+        branches = [_PromptOutcome(self._prompt, self._model_calls, self.case, p) for p in paths]
+        context, exits = copy_context(), list[BaseException]()
+        values: dict[int, _Value] = {}
+        errors: dict[int, Exception] = {}
+
+        def run(place: int) -> None:
+            try:
+                if not exits:
+                    (own := context.copy()).run(_branch.set, branches[place])
+                    values[place] = own.run(functions[place])
+            except Exception as error:
+                errors[place] = error
+            except BaseException as error:
+                exits.append(error)
+
+        run_with_spare_threads(run, len(functions), self._model_calls.spare_threads)
+        self._join(branches)
+        # A fault in the prompt's code must not pass for the model's failure.
+        order = sorted(errors, key=lambda place: (isinstance(errors[place], _NoAnswerError), place))
+        if order:
+            self.finish_reason = branches[order[0]].finish_reason
+        if exits or order:
+            raise exits[0] if exits else errors[order[0]]
+        return [values[place] for place in sorted(values)]
+
+    def _join(self, branches: list["_PromptOutcome"]) -> None:
+        """Add the branches' calls and counts to these, in the order of their items."""
+        latencies = [branch.latency for branch in branches]
+        self.overlap += sum(latencies) - max(latencies, default=0)
+        for branch in branches:
+            self.calls += branch.calls
+            self.shared_calls |= branch.shared_calls
+            self.sent += branch.sent
+            self.replies += branch.replies
+            self._exchanges += branch.exchanges()
+            self.overlap += branch.overlap
+            self.unreadable += branch.unreadable
+            self.unknown_ids += branch.unknown_ids
+            self.attempts = max(self.attempts, branch.attempts)
+            self.finish_reason = branch.finish_reason or self.finish_reason
+            self.wrong_id = self.wrong_id or branch.wrong_id
+        # The cause of a stop comes before the calls that it stopped.
+        self.error = min(
+            filter(None, [one.error for one in (self, *branches)]),
+            key=lambda one: (isinstance(one, MissingCallError), isinstance(one, StoppedError)),
+            default=None,
+        )
+
+    def _conduct(self, chat: Chat) -> list[int]:
+        with collect_readings() as readings:
+            ids = self._prompt(chat)
+            if ids is None:
+                return self._ask_for_ranking(closing_request(chat), problem_in(chat.phrases))
+            ranked = self.numbers_of(ids, "The prompt")
+        # A prompt with a parser of its own still shows an unreadable reply when that is empty.
+        empty = [Reading(reply, 0) for reply in self.replies if not reply.strip()]
+        self.count_own_readings([*readings, *empty], self.replies)
+        return ranked
+
+    def _ask_for_ranking(self, messages: list[Message], shown: Problem) -> list[int]:
+        request = self._request(messages, {}, is_ranking=True)
+        read = partial(self._read, shown, {})
 
         def is_last(call: Call) -> bool:
             return call.finish_reason in _TURNED_DOWN or bool(read(call))
 
         ranked: list[int] = []
-        while True:
-            call = self._get(messages, {}, digest, sample, is_last)
+        for attempt in range(1, self._prompt.attempts + 1):
+            self.attempts = max(self.attempts, attempt)
+            call = self._get(request(attempt), is_last)
             self.calls.append(call)
             ranked = ranked or read(call)
             # Older cassettes mark every fifth attempt as the last, even an unreadable one.
-            ended = call.last and (ranked or self.attempts != ATTEMPTS)
-            if ended or call.finish_reason in _TURNED_DOWN or self.attempts == limit:
-                return ranked
+            ended = call.last and (ranked or attempt != ATTEMPTS)
+            if ended or call.finish_reason in _TURNED_DOWN:
+                break
             # Attempts that an earlier parser needed were paid for, so they still count.
-            following = call_key(digest, sample, self.attempts + 1)
-            if ranked and following not in self._model_calls.cassette:
-                return ranked
-            self.attempts += 1
+            if ranked and request(attempt + 1).key not in self._model_calls.cassette:
+                break
+        return ranked
 
     def _request(
-        self, messages: list[Message], settings: _Settings, shared: bool
-    ) -> tuple[bytes, int]:
-        """The request's digest, and how often this problem has now made that very request."""
-        self._sent.append((messages, settings))
-        digest = self._model_calls.digest(messages, settings)
-        if shared:
-            return digest, 1
-        sample = self._samples[digest] = self._samples.get(digest, 0) + 1
-        return digest, sample
-
-    def _get(
         self,
         messages: list[Message],
         settings: _Settings,
-        digest: bytes,
-        sample: int,
-        is_last: Callable[[Call], bool] | None = None,
-    ) -> Call:
-        calls, key = self._model_calls, call_key(digest, sample, self.attempts)
-        if not (call := calls.cassette.get(key)):
-            settings = {**calls.model.settings, **settings}
-            request = Request(key, calls.model, messages, settings, sample, bool(is_last))
+        options: Sequence[str] = (),
+        *,
+        shared: bool = False,
+        is_ranking: bool = False,
+    ) -> Callable[[int], Request]:
+        """Draw the next sample of a request. Returns the function that gives its nth attempt."""
+        self.sent.append((messages, settings))
+        # Only the options' logprobs are stored, so other options make another call.
+        keyed = [*messages, *({"role": "option", "content": option} for option in options)]
+        digest, model = self._model_calls.digest(keyed, settings), self._model_calls.model
+        sample = 1 if shared else self._samples.get(digest, 0) + 1
+        if not shared:
+            self._samples[digest] = sample
+        # Each branch counts its own samples, so that none depends on which branch came first.
+        name, whole = 1 if shared else f"{self._path}{sample}", {**model.settings, **settings}
+        return lambda attempt: Request(
+            call_key(digest, name, attempt), model, messages, whole, sample, is_ranking, options
+        )
+
+    def _get(self, request: Request, is_last: Callable[[Call], bool] | None = None) -> Call:
+        if not (call := self._model_calls.cassette.get(request.key)):
             try:
-                call = calls.supply(request, is_last)
+                call = self._model_calls.supply(request, is_last)
             except (MissingCallError, RecpromptError) as error:
                 # The prompt's own `except` must not turn an outage or a gap into a ranking.
                 self.error = self.error or error
                 raise
         self.finish_reason = call.finish_reason
-        self._exchanges.append((messages, call.reply))
+        self._exchanges.append((request.messages, call.reply))
         return call
 
-    def _read(
-        self, shown: Problem, readings: list[Reading], done: dict[str, list[int]], call: Call
-    ) -> list[int]:
+    def _read(self, shown: Problem, done: dict[str, list[int]], call: Call) -> list[int]:
         """The ranking in a reply. Each call is read once, so that its wrong ids count once."""
+        if call.finish_reason == MADE_UP:  # what follows a ranking is planned at its full size
+            return self.numbers_of([item["id"] for item in shown.candidates], "The plan")
         if call.key not in done and call.finish_reason not in _TURNED_DOWN:
-            readings.clear()
             parse = self._prompt.parse
-            ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
-            done[call.key] = [] if ids is None else self.numbers_of(ids, "The parser")
+            with collect_readings() as readings:
+                ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
+                done[call.key] = [] if ids is None else self.numbers_of(ids, "The parser")
             self.unknown_ids += max([reading.unknown for reading in readings], default=0)
         return done.get(call.key, [])
+
+
+def _answered(call: Call) -> Call:
+    if call.finish_reason in _TURNED_DOWN:
+        raise _NoAnswerError
+    return call

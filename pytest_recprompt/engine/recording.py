@@ -1,6 +1,5 @@
 """The source that records: a missing call is copied from another cell, or else bought."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +17,7 @@ from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
 from pytest_recprompt.llm.completion import completer
 from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge
+from pytest_recprompt.llm.logprobs import of_options
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
 
 # A model that has never answered is more likely misaddressed than busy.
@@ -147,10 +147,15 @@ class RecordSource(Source):
         charge = Charge()
         try:
             reply, listed, latency = complete(model, request.messages, request.settings)
-            fields = dataclasses.asdict(reply)
+            fields = vars(reply) | {"logprobs": None}
             text, latency = fields.pop("text"), round(latency, 3)
             call = Call(key=request.key, reply=text, latency=latency, price=listed, **fields)
             charge = self._charge(call, estimate)
+            if request.options:
+                logprobs = of_options(model, reply, request.options)
+                # One token was asked for, so the reply was not cut off.
+                reason = "stop" if call.finish_reason == "length" else call.finish_reason
+                call = msgspec.structs.replace(call, logprobs=logprobs, finish_reason=reason)
             with self._stopping_on_error():
                 store(msgspec.structs.replace(call, price=model.price or listed))
         except FatalError as error:

@@ -55,7 +55,7 @@ def make_row(job: Job, outcome: Outcome) -> Result:
         unreadable=outcome.unreadable,
         cut_off=outcome.cut_off,
         unknown_ids=outcome.unknown_ids,
-        latency=round(sum([call.latency for call in calls], 0.0), 3),
+        latency=round(outcome.latency, 3),
         input_tokens=total_tokens([call.input_tokens for call in calls]),
         output_tokens=total_tokens([call.output_tokens for call in calls]),
         cost=total_cost([call.cost(job.solver.price) for call in calls]),

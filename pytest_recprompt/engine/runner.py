@@ -26,6 +26,8 @@ from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.recording import RecordSource, StoppedError
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.limiter import EVERY_MODEL
+from pytest_recprompt.llm.model import NoLogprobsError
 from pytest_recprompt.text import count, listed
 
 
@@ -110,6 +112,8 @@ class Runner:
         plans = list(self.plan({job: mode for job, mode in jobs.items() if job.solver.is_pure}))
         for plan in plans:
             calls[plan.account] += plan.calls
+            if isinstance(plan.error, NoLogprobsError):
+                self._coordinator.limiter.stop(EVERY_MODEL, str(plan.error).removesuffix("."))
         for job, mode in jobs.items():
             if not job.solver.is_pure:  # it is not run for an estimate: take a call a problem
                 with suppress(RecpromptError):

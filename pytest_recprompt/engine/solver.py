@@ -35,6 +35,8 @@ class Outcome(ABC):
         self.calls: list[Call] = []
         self.shared_calls: dict[str, Call] = {}
         """Those of `chat.ask_once`."""
+        self.overlap = 0.0
+        """The seconds that were saved by making calls side by side."""
         self.attempts = 1
         self.finish_reason: str | None = None
         self.unreadable = self.cut_off = self.unknown_ids = 0
@@ -42,6 +44,11 @@ class Outcome(ABC):
         """The error to raise if users' code never returns a candidate's id."""
         self.error: Exception | None = None
         """A MissingCallError, or why the cell must fail."""
+
+    @property
+    def latency(self) -> float:
+        """The seconds of its calls, where of those made side by side the longest branch counts."""
+        return sum([call.latency for call in self.calls], 0.0) - self.overlap
 
     @abstractmethod
     def exchanges(self) -> list[Exchange]:

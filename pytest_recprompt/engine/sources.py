@@ -13,6 +13,9 @@ Store = Callable[[Call], None]
 Tokens = tuple[float, float]
 """Input and output."""
 
+MADE_UP = "made_up"
+"""The finish reason of a reply that only stands in for a missing one. It is never stored."""
+
 
 class Request(NamedTuple):
     """A model call that the cassette lacks."""
@@ -25,6 +28,8 @@ class Request(NamedTuple):
     sample: int
     """How often the problem has now made this very request."""
     is_ranking: bool
+    options: Sequence[str] = ()
+    """Those of a `chat.choose`, in plain form."""
 
 
 class Source:

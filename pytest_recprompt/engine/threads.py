@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -51,3 +52,28 @@ def run_in_threads(
         wait()
         raise
     return [errors[place] for place in sorted(errors)]
+
+
+def run_with_spare_threads(
+    function: Callable[[int], None], count: int, spare: threading.Semaphore
+) -> None:
+    """Call the function, which may not raise, on `range(count)`, here and in any spare threads.
+
+    Nothing waits for a thread to be spare, so calls can nest.
+    """
+    places, started = iter(range(count)), []
+
+    def work(first: int) -> None:
+        for place in chain([first], places):
+            function(place)
+        spare.release()
+
+    for place in places:
+        if place < count - 1 and spare.acquire(blocking=False):
+            thread = threading.Thread(target=work, args=(place,), name="recprompt", daemon=True)
+            thread.start()
+            started.append(thread)
+        else:
+            function(place)
+    for thread in started:
+        thread.join()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytest_recprompt.llm.model import Model, ModelError, Price, Reply
+from pytest_recprompt.llm.model import Model, ModelError, NoLogprobsError, Price, Reply
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import printable
@@ -23,6 +23,15 @@ def completer(model: Model) -> Callable[[Model, Sequence[Message], Mapping[str, 
     with _importing:
         from pytest_recprompt.llm import provider
     return provider.complete
+
+
+def check_logprobs(model: Model, settings: Mapping[str, Any]) -> None:
+    """Refuse a model that is known to give no logprobs. Of a function, only its reply can tell."""
+    if not model.call:
+        with _importing:
+            from pytest_recprompt.llm import provider
+        if not provider.takes_logprobs(model, settings):
+            raise NoLogprobsError(model)
 
 
 def _complete_by_function(

@@ -80,6 +80,6 @@ def request_digest(model: bytes, messages: Sequence[Message]) -> bytes:
     return digest.digest()
 
 
-def call_key(request: bytes, sample: int, attempt: int) -> str:
+def call_key(request: bytes, sample: int | str, attempt: int) -> str:
     """Return the cassette key of one sample and attempt of a request."""
     return hashlib.sha256(request + f"{sample} {attempt}".encode()).hexdigest()[:32]

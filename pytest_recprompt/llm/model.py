@@ -1,8 +1,9 @@
 """A model, as a study declares it, and its replies."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 from pytest_recprompt.errors import RecpromptError
@@ -31,6 +32,17 @@ class ModelError(RecpromptError):
 
 class FatalError(ModelError):
     """No call to this model can work: a refused key, an exhausted quota or a retired model."""
+
+
+class NoLogprobsError(FatalError):
+    """The model cannot answer `chat.choose`."""
+
+    def __init__(self, model: "Model") -> None:
+        fix = 'return Reply(text, logprobs={"Yes": -0.1, "No": -2.4}) from its function'
+        super().__init__(
+            f"Model {model.name!r} gives no logprobs, which chat.choose needs. Leave out the "
+            f"prompts that use it, or {fix if model.call else 'use a model that gives them'}."
+        )
 
 
 class OutageError(ModelError):
@@ -67,6 +79,8 @@ class Reply:
     reasoning_tokens: int = 0
     finish_reason: str = "stop"
     """"context_overflow" and "content_filter" fail the problem at once, with no further attempt."""
+    logprobs: Mapping[str, float] | None = None
+    """The likeliest first tokens, each with the natural logarithm of its probability."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str) or not isinstance(self.finish_reason, str):
@@ -75,6 +89,17 @@ class Reply:
         for count in (*known, self.cached_tokens, self.reasoning_tokens):
             if type(count) is not int or count < 0:
                 raise RecpromptError(f"A Reply's token counts must be ints from 0, not {count!r}.")
+        logprobs = {} if self.logprobs is None else self.logprobs
+        if not isinstance(logprobs, Mapping) or not all(map(_is_logprob, logprobs.items())):
+            raise RecpromptError(
+                "A Reply's logprobs map tokens to the logarithms of their probabilities, "
+                f"which are 0 or less, not {logprobs!r:.80}."
+            )
+
+
+def _is_logprob(entry: tuple[object, object]) -> bool:
+    token, value = entry
+    return isinstance(token, str) and isinstance(value, Real) and value <= 1e-4  # may be rounded up
 
 
 class Model:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_recprompt.llm.faults import Failure, model_error
 from pytest_recprompt.llm.key import model_digest
+from pytest_recprompt.llm.logprobs import summed
 from pytest_recprompt.llm.model import (
     REFUSAL,
     DefaultTemperature,
@@ -99,6 +100,24 @@ def complete(
     return outcome
 
 
+def takes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
+    """Return whether litellm would pass a request for logprobs on. Nothing is sent."""
+    deciding = "logprobs", "top_logprobs", "reasoning_effort", "allowed_openai_params"
+    given = {name: settings[name] for name in deciding if settings.get(name) is not None}
+    try:
+        name, provider = _route(model, settings)
+        litellm.get_optional_params(name, custom_llm_provider=provider, drop_params=False, **given)
+    except Exception as error:  # any other fault is for the call itself to report
+        return not (type(error).__name__ == "UnsupportedParamsError" and "logprobs" in str(error))
+    return True
+
+
+def _route(model: Model, settings: Mapping[str, Any]) -> tuple[str, str]:
+    """Return the provider's name for the model, and litellm's name for the provider."""
+    routing = {name: settings.get(name) for name in ("custom_llm_provider", "api_base", "api_key")}
+    return litellm.get_llm_provider(model.id, **routing)[:2]
+
+
 def _request(
     model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
 ) -> tuple[Reply, Price | None, float] | Failure:
@@ -140,8 +159,7 @@ def _request(
 
 def _no_retries(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that stop litellm from repeating a request by itself."""
-    routing = {name: settings.get(name) for name in ("custom_llm_provider", "api_base", "api_key")}
-    provider = litellm.get_llm_provider(model.id, **routing)[1]
+    provider = _route(model, settings)[1]
     # For providers that it calls through OpenAI's SDK, litellm drops max_retries unless it is
     # allowed, and the SDK then retries twice. Others would send it in the request's body.
     compatible = [*openai_compatible_providers, "bigmodel"]
@@ -165,14 +183,17 @@ def _breakdown(response: Any, reply: Reply, body: str) -> str | None:
 
 def _reply(response: Any) -> Reply:
     text, reason, usage = "", "stop", getattr(response, "usage", None)
+    logprobs = None
     if response.choices:
         choice = response.choices[0]
+        if tokens := getattr(getattr(choice, "logprobs", None), "content", None):
+            logprobs = summed((one.token, one.logprob) for one in tokens[0].top_logprobs or ())
         refusal = getattr(choice.message, "refusal", None)
         text = choice.message.content or refusal or ""
         reason = REFUSAL if refusal else choice.finish_reason or "stop"
     # litellm fills in zeros for counts that the server does not send.
     if usage is None or not usage.prompt_tokens:
-        return Reply(text, finish_reason=reason)
+        return Reply(text, finish_reason=reason, logprobs=logprobs)
     # Some servers count reasoning in the total alone.
     output_tokens = max(usage.completion_tokens, usage.total_tokens - usage.prompt_tokens)
     return Reply(
@@ -182,6 +203,7 @@ def _reply(response: Any) -> Reply:
         cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
         reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
         finish_reason=reason,
+        logprobs=logprobs,
     )
 
 

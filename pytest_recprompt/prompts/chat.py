@@ -2,21 +2,35 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Protocol, Self, TypeVar
 
-from pytest_recprompt.data.problem import Item, Problem
+from pytest_recprompt.data.problem import Item, ItemId, Problem
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.phrases import THANKS, Phrases, problem_in
 
 Message = dict[str, str]
 
 
-class Send(Protocol):
-    def __call__(
+_Item = TypeVar("_Item")
+_Value = TypeVar("_Value")
+
+
+class Caller(Protocol):
+    """What makes a chat's calls, and keeps count of them."""
+
+    def send(
         self, messages: list[Message], settings: Mapping[str, Any], *, shared: bool
     ) -> str: ...
+
+    def rank(self, messages: list[Message], shown: Problem) -> list[ItemId]: ...
+
+    def choose(
+        self, messages: list[Message], settings: Mapping[str, Any], options: Sequence[str]
+    ) -> list[float]: ...
+
+    def branch(self, functions: Sequence[Callable[[], _Value]]) -> list[_Value]: ...
 
 
 class Chat:
@@ -25,10 +39,12 @@ class Chat:
     `system`, `opening` and `closing` start as the paper's text. Every later call sees a rewrite.
     """
 
-    def __init__(self, phrases: Phrases, send: Send) -> None:
+    _is_mapping = False
+
+    def __init__(self, phrases: Phrases, caller: Callable[[], Caller]) -> None:
         self.system: str | None = phrases.default_sys_inst
         self._phrases = phrases
-        self._send = send
+        self._caller = caller
         self._opening: str | None = None
         self._closing: str | None = None
         self._turns: tuple[tuple[str, str], ...] = ()
@@ -42,6 +58,8 @@ class Chat:
             )
         if name in ("opening", "closing") or (name == "system" and value is not None):
             _check_text(value, f"chat.{name}")
+        if not name.startswith("_"):
+            self._check_may_change()
         super().__setattr__(name, value)
 
     @cached_property
@@ -85,8 +103,9 @@ class Chat:
     def ask(self, text: str, *, reply: str | None = None, **settings: Any) -> str:
         """Send a turn and return the reply. With `reply=`, script the reply and call nothing."""
         _check_text(text, "The text of chat.ask")
+        self._check_may_change()
         if reply is None:
-            reply = self._answer = self._send(self._messages(text), settings, shared=False)
+            reply = self._answer = self._caller().send(self._messages(text), settings, shared=False)
         else:
             _check_text(reply, "reply=")
             self._answer = None
@@ -97,17 +116,62 @@ class Chat:
         """Ask outside the conversation, once for all users. Its cost is reported apart."""
         _check_text(text, "The text of chat.ask_once")
         messages = [*_system_turn(system), {"role": "user", "content": text}]
-        return self._send(messages, settings, shared=True)
+        return self._caller().send(messages, settings, shared=True)
+
+    def rank(self, candidates: Iterable[Item] | None = None) -> list[ItemId]:
+        """Send the closing, about these candidates or all, and return the ids that were ranked.
+
+        The prompt's parser and attempts apply. The chat stays as it was.
+        """
+        fork = self.fork()
+        if candidates is not None:
+            fork.show(candidates=candidates)
+            old, new = self._phrases, fork.phrases
+            if old.candidates_info not in self.opening:
+                raise RecpromptError(
+                    "chat.rank cannot put other candidates into an opening of your own. On a "
+                    "fork, call show(candidates=...), then write the opening, then call rank()."
+                )
+            fork.opening = self.opening.replace(old.candidates_info, new.candidates_info)
+            fork.closing = self.closing.replace(old.task_inst, new.task_inst)
+        shown = problem_in(fork.phrases)
+        return self._caller().rank(closing_request(fork), shown) if shown.candidates else []
+
+    def choose(self, text: str, options: Iterable[str], **settings: Any) -> dict[str, float]:
+        """Ask for one token, and return each option's probability. They sum to 1.
+
+        If the likeliest tokens hold no option, the problem is a failure. The chat stays as it was.
+        """
+        _check_text(text, "The text of chat.choose")
+        given = [options] if isinstance(options, str) else list(options)
+        plain = [plain_token(option) if isinstance(option, str) else "" for option in given]
+        if not all(plain) or len(set(plain)) < max(len(plain), 2):
+            raise RecpromptError(
+                "chat.choose takes two or more options that differ in more than case, "
+                f'such as ["Yes", "No"], not {options!r:.80}.'
+            )
+        chances = self._caller().choose(self._messages(text), settings, plain)
+        return dict(zip(given, chances, strict=True))
+
+    def map(self, fn: Callable[[Self, _Item], _Value], items: Iterable[_Item]) -> list[_Value]:
+        """Return `fn(fork, item)` for each item, in order. While recording they run at once."""
+        branches = [partial(fn, self.fork(), item) for item in items]
+        was_mapping, self._is_mapping = self._is_mapping, True
+        try:
+            return self._caller().branch(branches)
+        finally:
+            self._is_mapping = was_mapping
 
     def show(
         self, *, history: Iterable[Item] | None = None, candidates: Iterable[Item] | None = None
     ) -> None:
         """Write the opening anew from these items. Answers then count these candidates."""
+        self._check_may_change()
         shown = problem_in(self._phrases)
         problem = dataclasses.replace(
             shown,
-            history=shown.history if history is None else [dict(item) for item in history],
-            candidates=shown.candidates if candidates is None else [dict(c) for c in candidates],
+            history=shown.history if history is None else _copies(history),
+            candidates=shown.candidates if candidates is None else _copies(candidates),
         )
         if any("id" not in item for item in problem.candidates):
             raise RecpromptError('Each candidate given to chat.show must keep its "id".')
@@ -118,7 +182,13 @@ class Chat:
         """An independent copy. Asking two forks the same thing draws two samples."""
         fork = copy.copy(self)
         vars(fork).pop("problem", None)
+        vars(fork).pop("_is_mapping", None)
         return fork
+
+    def _check_may_change(self) -> None:
+        # What the other branches sent would depend on which of them ran first.
+        if self._is_mapping:
+            raise RecpromptError("In chat.map, use the fork that the function gets, not the chat.")
 
     def _messages(self, text: str) -> list[Message]:
         """The conversation so far, and `text` as its next turn."""
@@ -133,6 +203,18 @@ class Chat:
 def closing_request(chat: Chat) -> list[Message]:
     """The messages that ask for the ranking."""
     return chat._messages(chat.closing)
+
+
+def plain_token(token: str) -> str:
+    """Return a token or an option without its case and spaces, which tokenizers write as ▁ or Ġ."""
+    return token.lstrip("▁Ġ").strip().casefold()
+
+
+def _copies(items: Iterable[Item]) -> list[Item]:
+    given = list(items)
+    if not all(isinstance(item, Mapping) for item in given):
+        raise RecpromptError("Pass whole items, such as those of chat.problem.candidates, not ids.")
+    return [dict(item) for item in given]
 
 
 def _system_turn(text: str | None) -> list[Message]:

@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jinja2
 import pytest
@@ -26,7 +27,8 @@ PROBLEM = Problem(
 def messages_of(made):
     """What the model gets when it is asked for its ranking."""
     sent = []
-    chat = Chat(Phrases(PROBLEM), lambda messages, *_, **__: sent.extend(messages) or "")
+    caller = SimpleNamespace(send=lambda messages, *_, **__: sent.extend(messages) or "")
+    chat = Chat(Phrases(PROBLEM), lambda: caller)
     assert made(chat) is None
     chat.ask(chat.closing)
     return [(message["role"], message["content"]) for message in sent]
