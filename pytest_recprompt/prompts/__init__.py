@@ -1,5 +1,6 @@
 """The prompts of "Revisiting Prompt Engineering: A Comprehensive Evaluation for LLM-based
 Personalized Recommendation" (RecSys 2025, arXiv:2507.13525). The wording is the paper's.
+Beside them stand four strategies that rank with many calls.
 
 The names in `__all__` are public; the modules of this package are not.
 """
@@ -28,6 +29,7 @@ from pytest_recprompt.prompts.paper import (
     summarize_item,
     summarize_user,
 )
+from pytest_recprompt.prompts.strategies import pairwise, pointwise, shuffled, sliding_window
 
 __all__ = [
     "COMBINED",
@@ -40,7 +42,9 @@ __all__ = [
     "explain",
     "generate_item",
     "mock",
+    "pairwise",
     "plan_solve",
+    "pointwise",
     "re_reading",
     "react",
     "recency_focused",
@@ -51,6 +55,8 @@ __all__ = [
     "roleplay_user",
     "self_consistency",
     "self_refine",
+    "shuffled",
+    "sliding_window",
     "step_back",
     "step_by_step",
     "summarize_item",

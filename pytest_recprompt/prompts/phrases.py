@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from pytest_recprompt.data.problem import Problem
+from pytest_recprompt.data.problem import Item, Problem
 from pytest_recprompt.prompts.printing import print_item, print_items
 
 THANKS = "Thank you! Based on the above conversation, please provide the final answer. "
@@ -41,6 +41,10 @@ class Phrases:
     @cached_property
     def latest_item(self) -> str:
         return print_item(self._problem.history[-1] if self._problem.history else {})
+
+    def describe(self, item: Item) -> str:
+        """Return one item as the paper prints it: with no id, popularity, meta or feedback."""
+        return print_item(item)
 
     @property
     def user_info(self) -> str:
