@@ -11,6 +11,7 @@ from pytest_recprompt.analysis.answer import Answer, find_answer
 from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.examples import Example, find_examples
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict, judge_gate
+from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Run
 from pytest_recprompt.analysis.segments import Segment, analyse_segments
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
@@ -70,6 +71,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     cells: list[CellRow]
     scores: list[breakdown.ScoreRow]
     segments: list[Segment]
+    repeats: list[Repeats]
     gains: list[breakdown.GainRow]
     mean_gains: list[breakdown.MeanGain]
     wilcoxon: list[comparisons.WilcoxonRow]
@@ -107,6 +109,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
     lmem = list(comparisons.mixed_rows(scores, run))
     paired = list(comparisons.paired_rows(scores, scores.slices, run))
     gains = list(breakdown.gain_rows(arrays))
+    repeats = [one for c in run.cells for one in analyse_repeats(run, c.id, results[c.id])]
     judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
     return Report(
         study=run.study,
@@ -117,7 +120,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
         partial=len(cells) < len(run.cells),
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
-        notes=[*_notes(run, cells, paired, lmem), *_unreachable(rows)],
+        notes=[*_notes(run, cells, paired, lmem), *_unreachable(rows), *repeat_notes(run, repeats)],
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
         chance=_chance(arrays) if cells else None,
         answer=find_answer(arrays) if cells else None,
@@ -125,6 +128,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         cells=cells,
         scores=list(breakdown.score_rows(arrays)),
         segments=segmented.segments,
+        repeats=repeats,
         gains=gains,
         mean_gains=breakdown.mean_gains(gains, wilcoxon),
         wilcoxon=wilcoxon + segmented.wilcoxon,

@@ -78,6 +78,8 @@ class Run(msgspec.Struct, kw_only=True):
     k: int
     metrics: list[Metric] = msgspec.field(default_factory=lambda: list(PAPER_METRICS))
     """The first leads the report."""
+    repeats: int = 1
+    shuffle: bool = False
     silence: list[str] = []
     """The kinds of warning that are not given."""
     baseline: str

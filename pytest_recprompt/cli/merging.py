@@ -82,6 +82,10 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
             f"{path}: its metrics are {listed(run.metrics)}, and another run of {run.study!r} has "
             f"{listed(merged.metrics)}. Replay both with the same metrics=, which needs no call."
         )
+    if (merged.repeats, merged.shuffle) != (run.repeats, run.shuffle):
+        raise RecpromptError(
+            f"{path}: repeats= or shuffle= differs from another run of {run.study!r}."
+        )
     if merged.silence != run.silence:
         merged.silence = sorted({*merged.silence, *run.silence})
     cells = {cell.id: cell for cell in merged.cells}
@@ -168,10 +172,15 @@ def _fit_cells(run: Run, rows: Sequence[Result]) -> None:
         found[CellId(row.prompt, row.model, row.dataset)].append(row)
     for cell in run.cells:
         own = found.pop(cell.id, [])
-        if len(own) < _problems(cell) * max((row.repeat for row in own), default=1):
+        if len(own) < _problems(cell) * max([run.repeats, *(row.repeat for row in own)]):
             cell.status = "lost"
     for new in sorted(found, key=in_order):
         result = CellResult(found[new])
+        if len(result.rows) != result.problems * len({row.repeat for row in result.rows}):
+            raise RecpromptError(
+                f"Some problems of {str(new)!r} lack a repeat that others have, so they would "
+                "count for less. Give every problem the same repeats."
+            )
         run.cells.append(
             CellRun(**new._asdict(), status="passed", users=result.users, problems=result.problems)
         )

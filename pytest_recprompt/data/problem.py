@@ -81,6 +81,10 @@ class Case:
     @cached_property
     def shuffle(self) -> list[int]:
         """The problem's one random order of candidate numbers, the same on every machine."""
-        seed = f"{self.dataset}\0{self.problem.id}".encode("utf-8", "surrogatepass")
+        return self.random_order("")
+
+    def random_order(self, name: str) -> list[int]:
+        """Return the candidate numbers in an order that is fixed for this problem and name."""
+        seed = f"{self.dataset}\0{self.problem.id}{name}".encode("utf-8", "surrogatepass")
         noise = hashlib.shake_128(seed).digest(8 * len(self.numbers))
         return sorted(self.numbers.values(), key=lambda n: noise[8 * n - 8 : 8 * n])

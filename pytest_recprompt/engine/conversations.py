@@ -21,7 +21,7 @@ _LONGEST_TITLE = 200
 
 def sample(cell: CellPass, baseline: CellPass | None) -> Iterator[Conversation]:
     """The first failures, and the largest disagreements with the baseline beside its own."""
-    settings, rows = cell.job.settings, cell.rows
+    settings, rows = cell.job.settings, [row for row in cell.rows if row.repeat == 1]
     most = 1 if settings.cells > _LARGE_STUDY else 2
     longest = min(max(_ROOM // settings.cells, _SHORTEST), _LONGEST)
     metric, theirs = next(iter(settings.metrics)), (baseline or cell).rows
@@ -65,7 +65,8 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
         titles, grades = _titles(task.case), dict(row.grades)
         rest = " (as given)" if cell.job.solver.fallback == "given" else " (at random)"
         for place, number in enumerate(row.ranking or [], 1):
-            line = f"  {place:2}. [{number}] {titles[number - 1]}"
+            shown = task.order.index(number) + 1 if task.order else number
+            line = f"  {place:2}. [{shown}] {titles[number - 1]}"
             line += rest if place > (row.ranked or 0) else ""
             if grade := grades.get(place):
                 line += "  <- the positive" if row.positive else f"  <- relevant, grade {grade}"
@@ -73,7 +74,8 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
 
 
 def _name(case: Case, row: Result) -> str:
-    return f"user {row.user}" + ("" if row.id == row.user else f", {problem_name(case.problem)}")
+    name = f"user {row.user}" + ("" if row.id == row.user else f", {problem_name(case.problem)}")
+    return name + f", repeat {row.repeat}" * (row.repeat > 1)
 
 
 def _titles(case: Case) -> list[str]:

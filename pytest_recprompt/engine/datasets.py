@@ -1,9 +1,12 @@
 """A cell's problems. A process reads each dataset, and prints its items, once for all cells."""
 
 import threading
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_recprompt.data.dataset import first_users, read_cases
+from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.job import Job, Settings
 from pytest_recprompt.engine.rows import chance_scores
 from pytest_recprompt.engine.solver import Task
@@ -14,6 +17,7 @@ from pytest_recprompt.scores.metrics import Metric
 
 class Problems(NamedTuple):
     tasks: list[Task]
+    """Every problem's first repeat, then every problem's second, and so on."""
     left_out: list[Task]
     """Those of the users whom `users=` leaves out."""
     nothing_relevant: int
@@ -36,6 +40,18 @@ class Datasets:
             return self._loaded[key]
 
 
+def _tasks(cases: list[Case], settings: Settings) -> Iterator[Task]:
+    first = [Task(case, Phrases(case.problem)) for case in cases]
+    yield from first
+    for repeat in range(2, settings.repeats + 1):
+        for case, phrases, *_ in first:
+            order = case.random_order(f"\0{repeat}") if settings.shuffle else None
+            if order:
+                candidates = [case.problem.candidates[number - 1] for number in order]
+                phrases = Phrases(replace(case.problem, candidates=candidates))
+            yield Task(case, phrases, repeat, order)
+
+
 def _load(job: Job) -> Problems:
     cases, settings = read_cases(job.dataset), job.settings
     if not (scorable := [case for case in cases if case.relevant]):
@@ -48,10 +64,8 @@ def _load(job: Job) -> Problems:
         )
     others = {case.problem.user for case in scorable} - {case.problem.user for case in chosen}
     return Problems(
-        tasks=[Task(case, Phrases(case.problem)) for case in chosen],
-        left_out=[
-            Task(one, Phrases(one.problem)) for one in scorable if one.problem.user in others
-        ],
+        tasks=list(_tasks(chosen, settings)),
+        left_out=list(_tasks([one for one in scorable if one.problem.user in others], settings)),
         nothing_relevant=sum(not one.relevant and one.problem.user not in others for one in cases),
         are_logged=any(not case.positive or case.problem.id != case.problem.user for case in cases),
         chance=chance_scores(chosen, settings),

@@ -34,6 +34,8 @@ class Settings:
     """The names that reports give to slices, which a user type may not have."""
     cells: int
     """How many there are, which decides how many conversations each one keeps."""
+    repeats: int = 1
+    shuffle: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,15 +19,15 @@ class CellPass:
 
     def __init__(self, job: Job, tasks: list[Task], source: Source) -> None:
         self.job, self.tasks, self.source = job, tasks, source
-        self._rows: dict[str, Result] = {}
-        self._kept: dict[str, Outcome] = {}
+        self._rows: dict[tuple[str, int], Result] = {}
+        self._kept: dict[tuple[str, int], Outcome] = {}
         self._shared_costs: dict[str, float | None] = {}
-        self._wrong_ids: dict[str, RecpromptError] = {}
+        self._wrong_ids: dict[tuple[str, int], RecpromptError] = {}
         self._has_ranked = False
         self._run()
-        ids = [task.case.problem.id for task in tasks]
+        ids = [task.name for task in tasks]
         self.rows = [self._rows[one] for one in ids if one in self._rows]
-        self.missing = [one for one in ids if one not in self._rows]
+        self.missing = list(dict.fromkeys(one[0] for one in ids if one not in self._rows))
         """The ids of the problems that lack a call."""
         self.shared_cost = total_cost(self._shared_costs.values())
         if self._wrong_ids and not self._has_ranked and not self.missing:
@@ -35,7 +35,7 @@ class CellPass:
 
     def outcome(self, task: Task, source: Source | None = None) -> Outcome:
         """A problem's outcome again. A pure solver's is not kept, but replayed from `source`."""
-        if kept := self._kept.get(task.case.problem.id):
+        if kept := self._kept.get(task.name):
             return kept
         with self.job.solver.running(source or Source(self.source.cassette)) as solve:
             return solve(task)
@@ -55,10 +55,10 @@ class CellPass:
         with solver.running(source) as solve:
             if not threads:
                 for task in self.tasks:
-                    self._take(solve(task))
+                    self._take(task, solve(task))
                 return
             errors = run_in_threads(
-                lambda task: self._take(solve(task)),
+                lambda task: self._take(task, solve(task)),
                 self.tasks,
                 threads,
                 source.stop,
@@ -67,13 +67,13 @@ class CellPass:
         if errors:  # the cause of a stop comes before the calls that it stopped
             raise min(errors, key=lambda error: isinstance(error, StoppedError))
 
-    def _take(self, outcome: Outcome) -> None:
-        solver, name = self.job.solver, outcome.case.problem.id
+    def _take(self, task: Task, outcome: Outcome) -> None:
+        solver, name = self.job.solver, task.name
         if not solver.is_pure:
             self._kept[name] = outcome
         if not self.source.end_problem(outcome.error):
             return
-        self._rows[name] = make_row(self.job, outcome)
+        self._rows[name] = make_row(self.job, task, outcome)
         for key, call in outcome.shared_calls.items():
             self._shared_costs[key] = call.cost(solver.price)
         if outcome.ranked:

@@ -55,7 +55,7 @@ class PromptSolver:
     @contextmanager
     def running(self, source: Source) -> Iterator[Solve]:
         calls = _ModelCalls(self.model, source)
-        yield lambda task: _PromptOutcome(self.prompt, calls, task.case).solve(task)
+        yield lambda task: _PromptOutcome(self.prompt, calls, task.case, task.samples).solve(task)
 
     def budget_price(self) -> Price | None:
         return budget_price(self.model)
@@ -97,9 +97,9 @@ class _ModelCalls:
 
 
 class _PromptOutcome(Outcome):
-    """The calls of a problem, or of one branch of a `chat.map`, which `path` then names."""
+    """The calls of a problem, or of one branch of a `chat.map`, whose samples `path` names."""
 
-    def __init__(self, prompt: Prompt, calls: _ModelCalls, case: Case, path: str = "") -> None:
+    def __init__(self, prompt: Prompt, calls: _ModelCalls, case: Case, path: str) -> None:
         super().__init__(case)
         self._prompt, self._model_calls, self._path = prompt, calls, path
         self.sent: list[tuple[list[Message], _Settings]] = []

@@ -13,7 +13,6 @@ from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
 from pytest_recprompt.cassettes.changes import changes
 from pytest_recprompt.cassettes.http.recorder import HttpRecorder
 from pytest_recprompt.cassettes.http.usage import reply_text
-from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.event_loop import loop_in_background, wait_for
 from pytest_recprompt.engine.ranker import BuiltInRanker, Ranker
 from pytest_recprompt.engine.solver import Outcome, Solve, Task
@@ -23,6 +22,7 @@ from pytest_recprompt.engine.user_errors import explained, problem_name
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import ModelError, Price
 from pytest_recprompt.parsing.readings import collect_readings
+from pytest_recprompt.prompts.phrases import problem_in
 
 _SIGN_IN = re.compile(r'token"\s*:|token=[^&]*&token_type|SecretAccessKey', re.IGNORECASE)
 
@@ -65,14 +65,14 @@ class _RankerRun:
     def solve(self, task: Task) -> Outcome:
         with self._one_at_a_time:
             if self._is_cautious:
-                outcome = self._solve(task.case)
+                outcome = self._solve(task)
                 # One that makes no request may never make any, and is not held up.
                 self._is_cautious = bool(outcome.calls) and not self._is_checked
                 return outcome
-        return self._solve(task.case)
+        return self._solve(task)
 
-    def _solve(self, case: Case) -> Outcome:
-        outcome = _RankerOutcome(self._ranker, self.http, case)
+    def _solve(self, task: Task) -> Outcome:
+        outcome = _RankerOutcome(self._ranker, self.http, task)
         if outcome.requests.bought and not outcome.error and not self._is_checked:
             self._is_checked = True
             outcome.error = self._replay_fault(outcome)
@@ -87,7 +87,7 @@ class _RankerRun:
     def _replay_fault(self, first: "_RankerOutcome") -> RecpromptError | None:
         """Find out after one problem, and not after paying for all, that nothing would replay."""
         replay = self._recorder(Source(self._source.cassette))
-        again = _RankerOutcome(self._ranker, replay, first.case)
+        again = _RankerOutcome(self._ranker, replay, first.task)
         if not isinstance(again.error, MissingCallError):
             return None
         lines = [
@@ -100,14 +100,17 @@ class _RankerRun:
 
 
 class _RankerOutcome(Outcome):
-    def __init__(self, ranker: Ranker, http: HttpRecorder, case: Case) -> None:
-        super().__init__(case)
+    def __init__(self, ranker: Ranker, http: HttpRecorder, task: Task) -> None:
+        super().__init__(task.case)
+        self.task = task
+        # `as_given` stands for the dataset's order, however a repeat is shuffled.
+        shown = task.case.problem if isinstance(ranker, BuiltInRanker) else problem_in(task.phrases)
         self._ranker, self._who = ranker, f"Ranker {ranker.name!r}"
         raised: BaseException | None = None
         with collect_readings() as readings:
             try:
-                with http.problem() as self.requests:
-                    ids: Any = ranker(case.problem.copy())
+                with http.problem(task.samples) as self.requests:
+                    ids: Any = ranker(shown.copy())
                     ids = wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
                     self.ranked = self.numbers_of(ids, "It")
             except BaseException as error:

@@ -11,7 +11,7 @@ from typing import SupportsFloat
 
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.job import Job, Settings
-from pytest_recprompt.engine.solver import Outcome
+from pytest_recprompt.engine.solver import Outcome, Task
 from pytest_recprompt.engine.user_errors import explained
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.scores.metrics import BuiltIn, CustomMetric, Grades, Metric, built_in
@@ -20,7 +20,7 @@ from pytest_recprompt.scores.results import Result, total_cost, total_tokens
 _RANDOM_RANKINGS = 1000  # at least, over all of a dataset's problems
 
 
-def make_row(job: Job, outcome: Outcome) -> Result:
+def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
     case, ranked, calls = outcome.case, outcome.ranked, outcome.calls
     problem, ranking = case.problem, ranked
     if len(ranked) < len(case.numbers):
@@ -37,6 +37,8 @@ def make_row(job: Job, outcome: Outcome) -> Result:
     return Result(
         dataset=case.dataset,
         id=problem.id,
+        repeat=task.repeat,
+        shown_at=_shown_at(task) if job.solver.makes_calls else None,
         user=problem.user,
         user_type=problem.user_type,
         segments=problem.segments,
@@ -91,6 +93,13 @@ def _built_in_scores(
         for name in settings.metrics
     }
     return BuiltIn("ndcg", k).score(grades), BuiltIn("hit", k).score(grades), scores
+
+
+def _shown_at(task: Task) -> int | None:
+    numbers, grades = task.case.numbers, task.case.relevant
+    if not task.order or not (shown := [one for one in numbers if one in grades]):
+        return None
+    return task.order.index(numbers[max(shown, key=grades.__getitem__)]) + 1
 
 
 def _grades(case: Case, ranking: list[int]) -> Grades:

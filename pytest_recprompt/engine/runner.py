@@ -63,7 +63,7 @@ class Runner:
             rows=done.rows,
             shared_cost=done.shared_cost,
             nothing_relevant=problems.nothing_relevant,
-            left_out=[task.case.problem.id for task in problems.left_out],
+            left_out=[task.case.problem.id for task in problems.left_out if task.repeat == 1],
             given_order=problems.are_logged or job.solver.fallback == "given",
             chance=problems.chance,
             conversations=list(conversations.sample(done, baseline and self._baseline(baseline))),
@@ -180,7 +180,7 @@ class Runner:
                 "are 0. If it answered from a cache of its own, clear that. If it no longer makes "
                 "calls, delete the file."
             )
-        left_out = len(self.datasets.problems(done.job).left_out)
+        left_out = len(self.datasets.problems(done.job).left_out) // done.job.settings.repeats
         if mode == "rewrite" and left_out and (kept := len(cassette.unplayed())):
             yield (
                 f"Kept {count(kept, 'older call')} in {path}: users= leaves "
@@ -199,7 +199,7 @@ def check_prices(jobs: Mapping[Job, Mode], option: str) -> None:
 
 
 def _what_is_missing(done: CellPass, path: Path) -> Iterator[str]:
-    cassette, tasks = done.source.cassette, done.tasks
+    cassette, tasks = done.source.cassette, [task for task in done.tasks if task.repeat == 1]
     if cassette.calls:
         is_by_user = all(task.case.problem.id == task.case.problem.user for task in tasks)
         yield (

@@ -23,6 +23,18 @@ class Task(NamedTuple):
 
     case: Case
     phrases: Phrases
+    repeat: int = 1
+    order: list[int] | None = None
+    """The candidate numbers as `phrases` shows them, if they are shuffled."""
+
+    @property
+    def name(self) -> tuple[str, int]:
+        return self.case.problem.id, self.repeat
+
+    @property
+    def samples(self) -> str:
+        """What the names of its samples start with, which makes a later repeat's calls new."""
+        return f"repeat {self.repeat}/" if self.repeat > 1 else ""
 
 
 class Outcome(ABC):

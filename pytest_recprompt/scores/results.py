@@ -63,6 +63,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str = ""
     """The problem's; by default its user."""
     repeat: int = 1
+    shown_at: int | None = None
+    """Where a shuffled repeat showed the most relevant candidate, from 1."""
     segments: Mapping[str, str] = {}
     grades: Grades = ()
     """Each relevant item's place in `ranking`, and its grade; by default one item at `rank`."""
@@ -162,7 +164,7 @@ class CellResult:
 
     @property
     def cost(self) -> float | None:
-        """USD for all the problems; None if a price or a token count is unknown."""
+        """USD for all the problems and repeats; None if a price or a token count is unknown."""
         return total_cost(row.cost for row in self.rows)
 
     @property

@@ -16,9 +16,11 @@ _UNSAFE = re.compile(r"[\s%\x00-\x1f\ud800-\udfff]")
 def write_trec(
     folder: Path, cases: Mapping[str, Sequence[Case]], results: Mapping[CellId, Sequence[Result]]
 ) -> None:
+    repeats = sorted({row.repeat for rows in results.values() for row in rows})
     for dataset, own in cases.items():
         qrels = (
-            _line(case.problem.id, 0, item, grade)
+            _line(case.problem.id, repeat, 0, item, grade)
+            for repeat in repeats
             for case in own
             for item, grade in case.relevant.items()
         )
@@ -29,15 +31,24 @@ def write_trec(
 
 
 def _run(cases: Sequence[Case], rows: Sequence[Result]) -> Iterator[bytes]:
-    for case, row in zip(cases, rows, strict=True):
-        candidates = case.problem.candidates
+    problems = {case.problem.id: case.problem for case in cases}
+    for row in rows:
+        candidates = problems[row.id].candidates
         for place, number in enumerate(row.ranking or [], 1):
             # trec_eval sorts by the score, and ignores the rank.
             score = len(candidates) + 1 - place
-            yield _line(row.id, "Q0", candidates[number - 1]["id"], place, score, row.prompt)
+            item = candidates[number - 1]["id"]
+            yield _line(row.id, row.repeat, "Q0", item, place, score, row.prompt)
 
 
-def _line(*fields: object) -> bytes:
-    """Spaces part the fields, so those inside an id are percent-encoded."""
-    words = (_UNSAFE.sub(lambda m: quote(m[0], errors="surrogatepass"), str(x)) for x in fields)
+def _line(problem: str, repeat: int, *fields: object) -> bytes:
+    """Spaces part the fields, so those inside an id are percent-encoded.
+
+    A later repeat is a query of its own, with an ending that no encoded id can have.
+    """
+    words = [
+        _UNSAFE.sub(lambda m: quote(m[0], errors="surrogatepass"), str(x))
+        for x in (problem, *fields)
+    ]
+    words[0] += f"%r{repeat}" * (repeat > 1)
     return f"{' '.join(words)}\n".encode()

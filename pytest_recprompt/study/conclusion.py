@@ -20,7 +20,7 @@ def add_outputs(run: Run, outputs: Outputs) -> list[Result]:
     rows = []
     for cell in run.cells:
         if output := outputs.get(cell.id):
-            cell.users, cell.problems = output.result().users, len(output.rows)
+            cell.users, cell.problems = output.result().users, output.result().problems
             cell.shared_cost, cell.nothing_relevant = output.shared_cost, output.nothing_relevant
             cell.given_order, cell.chance = output.given_order, output.chance
             rows += output.rows

@@ -39,14 +39,19 @@ class Design:
         exclude: Callable[[Cell], object] | None,
         metrics: Iterable[Metric | CustomMetric],
         silence: Iterable[str],
+        repeats: int,
+        shuffle: bool,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A study's name must be some text, not {name!r}.")
         self.name, self.origin = name, "{}:{}".format(*origin)
         self.declarations: list[Declaration] = []
-        for option, value in {"k": k, "users": 1 if users is None else users}.items():
+        counts = {"k": k, "users": 1 if users is None else users, "repeats": repeats}
+        for option, value in counts.items():
             if type(value) is not int or value < 1:
                 raise self.error(f"{option}= must be a whole number from 1, not {value!r}")
+        if type(shuffle) is not bool or (shuffle and repeats == 1):
+            raise self.error("shuffle= is True or False, and True needs repeats=2 or more")
 
         prompts = self._listed("prompts", prompts)
         if baseline and self.name_of(baseline) not in map(self.name_of, prompts):
@@ -79,7 +84,9 @@ class Design:
         if not self.cells:
             raise self.error("exclude= leaves no cell")
         slices = frozenset(["all", *self._names["dataset"]])
-        self.settings = Settings(name, k, dict(named), users, slices, len(self.cells))
+        self.settings = Settings(
+            name, k, dict(named), users, slices, len(self.cells), repeats, shuffle
+        )
         jobs = [
             Job(
                 id,
@@ -136,6 +143,8 @@ class Design:
             study=self.name,
             k=self.settings.k,
             metrics=self._names["metric"],
+            repeats=self.settings.repeats,
+            shuffle=self.settings.shuffle,
             silence=self._silence,
             baseline=self.baseline,
             cells=[CellRun(**cell._asdict()) for cell in self.cells],

@@ -68,7 +68,8 @@ def run_study(
         for note in outputs[job.id].notes:
             warnings.warn(printable(note.removeprefix("warning: ")), RecpromptWarning, stacklevel=3)
     cases = {
-        job.id.dataset: [task.case for task in runner.datasets.problems(job).tasks] for job in jobs
+        job.id.dataset: [one.case for one in runner.datasets.problems(job).tasks if one.repeat == 1]
+        for job in jobs
     }
     return StudyResult(design, cassettes, outputs, cases)
 

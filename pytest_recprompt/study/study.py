@@ -33,6 +33,7 @@ class Study:
     `metrics` are names such as "ndcg@10", or functions with `@metric`; the first leads the report.
     `users` takes the first so many of each user type. `baseline` is the prompt that reports
     compare the others with: the paper's, or the first of a study of rankers alone.
+    `repeats` asks each problem so many times; with `shuffle`, each later time in a random order.
     `exclude` leaves out the cells for which it is true, and `silence` some kinds of warning.
     """
 
@@ -46,6 +47,8 @@ class Study:
         k: int = 3,
         metrics: Iterable[Metric | CustomMetric] = PAPER_METRICS,
         users: int | None = None,
+        repeats: int = 1,
+        shuffle: bool = False,
         baseline: Prompt | Ranker | None = None,
         exclude: Callable[[Cell], object] | None = None,
         silence: Iterable[str] = (),
@@ -65,6 +68,8 @@ class Study:
             exclude,
             metrics,
             silence,
+            repeats,
+            shuffle,
         )
 
     def run(

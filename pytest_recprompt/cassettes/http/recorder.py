@@ -84,12 +84,12 @@ class HttpRecorder:
                     sent.close()
 
     @contextmanager
-    def problem(self) -> Iterator["ProblemRequests"]:
+    def problem(self, prefix: str = "") -> Iterator["ProblemRequests"]:
         """Gather one problem's requests, in the thread or the task that runs it.
 
         Read the result after the block, whose end waits for the threads that the ranker left.
         """
-        requests = ProblemRequests(self)
+        requests = ProblemRequests(self, prefix)
         with attribution.running(requests):
             yield requests
             # A ranking that did not wait for a reply would be another one on replay.
@@ -100,8 +100,10 @@ class HttpRecorder:
 class ProblemRequests(RunningProblem):
     """The requests of one problem, and what came of them."""
 
-    def __init__(self, recorder: HttpRecorder) -> None:
+    def __init__(self, recorder: HttpRecorder, prefix: str = "") -> None:
         super().__init__(recorder.name)
+        self._prefix = prefix
+        """Of its samples' names, which sets one repeat's calls apart from another's."""
         self.recorder = recorder
         self.exchanges: list[tuple[HttpRequest, Call]] = []
         self.missing: list[HttpRequest] = []
@@ -146,7 +148,7 @@ class ProblemRequests(RunningProblem):
         return sent
 
     def next_key(self, digest: bytes) -> str:
-        return call_key(digest, self._samples[digest] + 1, 1)
+        return call_key(digest, f"{self._prefix}{self._samples[digest] + 1}", 1)
 
     def stored(self, digests: list[bytes]) -> Call | None:
         """Return the stored answer to this problem's next request with one of these digests."""

@@ -42,7 +42,8 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
     totals = [total_cost(row.cost for row in column if row) for column in rows]
     sizes = sorted({row.problems for column in rows for row in column if row})
     size = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
-    caption = f"{report.unit.capitalize()}s in each entry: {size}. Every attempt is included."
+    counted = "attempt and repeat" if report.repeats else "attempt"
+    caption = f"{report.unit.capitalize()}s in each entry: {size}. Every {counted} is included."
     yield Table(
         "cost",
         "Cost of the study, in USD",
