@@ -18,7 +18,7 @@ IMPRESSIONS_ONLY = (
     *("request_column", "label_column", "position_column"),
     *("grades", "segments", "context", "events"),
 )
-NOT_FOR_IMPRESSIONS = ("light", "heavy", "cut_light", "min_rating", "negatives")
+NOT_FOR_IMPRESSIONS = ("light", "heavy", "cut_light", "min_rating", "negatives", "no_future")
 
 _SEPARATOR_NAMES = {"space": " ", "tab": "\t", "\\t": "\t", "\\x01": "\x01", "\\001": "\x01"}
 
@@ -158,6 +158,11 @@ _OPTIONS = [
         default=Protocol.negatives,
         type=click.Choice(["uniform", "popularity"], case_sensitive=False),
         help="How likely an item is to be drawn.",
+    ),
+    click.option(
+        "--no-future",
+        is_flag=True,
+        help="Take negatives and popularity only from the rows before each positive.",
     ),
     _count("--max-chars", Protocol.max_chars, 20, 100_000, "Cut each text at this length."),
     click.option("--item-word", callback=_word, help="What prompts call an item: product, song."),

@@ -3,7 +3,6 @@
 from bisect import insort
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,33 +13,50 @@ from pytest_recprompt.prepare.source import Source
 
 
 def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str, int]:
-    """Make `offers(pool, item, title_hash, weight)`. Users with too few leave `eligible`."""
+    """Make `offers(pool, item, title_hash, weight, since)`. Users with too few leave `eligible`.
+
+    An item is on offer for the positives that are later than `since`.
+    """
     work.begin("Finding negatives")
-    pool, offered = "pool", "items"
+    pool, offered, since = "pool", "items LEFT JOIN popularity USING (item)", "'-inf'::DOUBLE"
     if source.shown:
         pool = "hash(user)"
         offered = f"""(
-            SELECT DISTINCT {pool} AS pool, item, title_hash FROM (
-                SELECT user, unnest(items) AS id
+            SELECT DISTINCT {pool} AS pool, item, title_hash, time FROM (
+                SELECT user, time, unnest(items) AS id
                 FROM {source.shown} SEMI JOIN eligible USING (user, time)
-            ) JOIN items USING (id))"""
+            ) JOIN items USING (id)
+        ) AS shown ASOF LEFT JOIN (SELECT item AS counted, since, users FROM popularity)
+            ON item = counted AND time > since"""
+    elif protocol.no_future:
+        since = "since"
+        offered = """items JOIN (
+            SELECT item, min(since) AS since, count(*) AS users FROM first_met GROUP BY item
+        ) USING (item)"""
     weight = "users" if protocol.negatives == "popularity" else "1"
     needed = protocol.candidates - 1
+
+    def so_far(name: str, keys: str) -> str:
+        return f"""ASOF LEFT JOIN (
+            SELECT {keys}, since, sum(count(*)) OVER (PARTITION BY {keys} ORDER BY since)
+            FROM offers GROUP BY {keys}, since
+        ) AS {name}({keys}, since, n) ON time > {name}.since""" + "".join(
+            f" AND eligible.{key} = {name}.{key}" for key in keys.split(", ")
+        )
+
     work.db.execute(f"""
-        CREATE TABLE offers AS SELECT pool, item, title_hash, {weight} AS weight
-        FROM {offered} LEFT JOIN popularity USING (item) WHERE weight > 0;
+        CREATE TABLE offers AS SELECT pool, item, title_hash, {weight} AS weight, {since} AS since
+        FROM {offered} WHERE weight > 0;
 
         CREATE OR REPLACE TABLE eligible AS
-        SELECT user, user_type, size, item, title_hash, {pool} AS pool
+        SELECT user, user_type, size, time, item, title_hash, {pool} AS pool
         FROM eligible JOIN items USING (item);
 
         -- Only for these few need we look at what they have met.
         CREATE TABLE tight AS
-        SELECT user, pool, title_hash, coalesce(offered, 0) - coalesce(same_title, 0) AS others
-        FROM eligible
-        LEFT JOIN (SELECT pool, count(*) AS offered FROM offers GROUP BY ALL) USING (pool)
-        LEFT JOIN (SELECT pool, title_hash, count(*) AS same_title FROM offers GROUP BY ALL)
-            USING (pool, title_hash)
+        SELECT user, time, eligible.pool, eligible.title_hash,
+            coalesce(offered.n, 0) - coalesce(same_title.n, 0) AS others
+        FROM eligible {so_far("offered", "pool")} {so_far("same_title", "pool, title_hash")}
         WHERE others - size < {needed}
     """)
     [short] = work.row(f"""
@@ -48,35 +64,50 @@ def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str
             SELECT user FROM tight LEFT JOIN (
                 SELECT user, count(*) AS seen
                 FROM met JOIN tight USING (user) JOIN offers USING (pool, item)
-                WHERE offers.title_hash != tight.title_hash GROUP BY user
+                WHERE offers.title_hash != tight.title_hash AND since < tight.time GROUP BY user
             ) USING (user) WHERE others - coalesce(seen, 0) < {needed})
     """)
-    cause = f"have fewer than {needed} unseen items to draw negatives from (--candidates)"
+    flags = "--candidates, --no-future" if protocol.no_future else "--candidates"
+    cause = f"have fewer than {needed} unseen items to draw negatives from ({flags})"
     return {cause: short} if short else {}
 
 
 class Negatives:
     """The possible negatives of the sampled users, as arrays, since there can be millions."""
 
-    def __init__(self, work: Workspace, protocol: Protocol) -> None:
+    def __init__(self, work: Workspace, source: Source, protocol: Protocol) -> None:
         self._protocol = protocol
-        offers = work.db.execute(
-            "FROM offers SEMI JOIN chosen USING (pool) ORDER BY pool, item"
-        ).fetchnumpy()
-        self._pools, self._items, self._title_hashes, weights = map(np.asarray, offers.values())
-        self._edges = np.concatenate([[0], np.cumsum(weights, dtype=np.int64)])
+        self._edges: NDArray[np.int64] | None = None
+        offers = "offers"
+        if protocol.negatives == "popularity" and protocol.no_future and not source.shown:
+            # An item has a row for each of its users, so even draws from the past are weighted.
+            offers = "(SELECT * EXCLUDE (since) FROM offers) JOIN first_met USING (item)"
+        rows = f"FROM {offers} SEMI JOIN chosen USING (pool) ORDER BY pool, since, item"
+        columns = work.db.execute(f"SELECT pool, item, title_hash, since {rows}").fetchnumpy()
+        self._pools, self._items, self._title_hashes, self._since = map(
+            np.asarray, columns.values()
+        )
+        if protocol.negatives == "popularity" and offers == "offers":
+            weights = work.db.execute(f"SELECT weight {rows}").fetchnumpy()["weight"]
+            self._edges = np.concatenate([[0], np.cumsum(weights, dtype=np.int64)])
 
-    def draw(self, user: str, pool: int, title_hash: int, met: Collection[int]) -> list[int]:
+    def draw(
+        self, user: str, pool: int, time: float, title_hash: int, met: Collection[int]
+    ) -> list[int]:
         first = int(self._pools.searchsorted(np.uint64(pool), "left"))
         end = int(self._pools.searchsorted(np.uint64(pool), "right"))
+        end = first + int(self._since[first:end].searchsorted(time, "left"))
         draw = partial(self._protocol.draw, "negative", user)
-        if self._protocol.negatives == "popularity":
+        if self._edges is not None:
             places = _by_weight(self._edges[first : end + 1], draw)
         else:
             places = _shuffled(end - first, draw)
         offers = ((int(self._items[first + p]), int(self._title_hashes[first + p])) for p in places)
+        drawn: dict[int, None] = {}
         unseen = (item for item, other in offers if item not in met and other != title_hash)
-        return list(islice(unseen, self._protocol.candidates - 1))
+        while len(drawn) < self._protocol.candidates - 1:
+            drawn[next(unseen)] = None
+        return list(drawn)
 
 
 def _shuffled(size: int, draw: Callable[[int], int]) -> Iterator[int]:

@@ -29,6 +29,8 @@ class Protocol:
     min_rating: float | None = None
     """The positive's lowest rating. None is LIKED on five-star data, and else no filter."""
     negatives: Literal["uniform", "popularity"] = "uniform"
+    no_future: bool = False
+    """Draw negatives from, and count popularity in, only the rows before the positive."""
     cut_light: bool = False
     """Make light users of those between the two types, by keeping only their latest items."""
     max_chars: int = 1200

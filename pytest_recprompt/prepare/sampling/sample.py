@@ -12,7 +12,12 @@ from pytest_recprompt.prepare.sampling.items import describe_items, load_items
 from pytest_recprompt.prepare.sampling.negatives import Negatives, find_offers
 from pytest_recprompt.prepare.sampling.protocol import LIKED, Protocol
 from pytest_recprompt.prepare.sampling.times import TimeSpelling
-from pytest_recprompt.prepare.sampling.users import choose_users, find_eligible, find_positives
+from pytest_recprompt.prepare.sampling.users import (
+    choose_users,
+    count_popularity,
+    find_eligible,
+    find_positives,
+)
 from pytest_recprompt.prepare.source import Source
 
 
@@ -28,7 +33,10 @@ class Sample:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return asdict(self.protocol)
+        settings = asdict(self.protocol)
+        if not self.protocol.no_future:  # so that the default sample's header keeps its bytes
+            del settings["no_future"]
+        return settings
 
 
 @dataclass(frozen=True)
@@ -49,9 +57,10 @@ def sample(work: Workspace, source: Source, protocol: Protocol, spelling: TimeSp
     log = load_interactions(work, source, spelling)
     protocol = replace(protocol, min_rating=_min_rating(work, source, log, protocol.min_rating))
     find_positives(work)
+    count_popularity(work, protocol)
     excluded = find_eligible(work, protocol) | find_offers(work, source, protocol)
     eligible = choose_users(work, protocol)
-    draws = _draw_problems(work, protocol)
+    draws = _draw_problems(work, source, protocol)
     problems = _describe(work, source, log, protocol, draws) if draws else []
     return Sample(protocol, log, excluded, eligible, problems)
 
@@ -72,11 +81,11 @@ def _min_rating(work: Workspace, source: Source, log: Log, asked: float | None) 
     return 0.0
 
 
-def _draw_problems(work: Workspace, protocol: Protocol) -> list[_Draw]:
+def _draw_problems(work: Workspace, source: Source, protocol: Protocol) -> list[_Draw]:
     work.begin("Drawing problems")
-    negatives = Negatives(work, protocol)
+    negatives = Negatives(work, source, protocol)
     users = work.db.execute("""
-        SELECT user, user_type, pool, title_hash, met FROM chosen JOIN (
+        SELECT user, user_type, pool, time, title_hash, met FROM chosen JOIN (
             SELECT user, list((item, rating) ORDER BY time, tie_break(user, id)) AS met FROM (
                 SELECT user, item, time, max(rating) AS rating FROM interactions
                 SEMI JOIN (FROM met SEMI JOIN chosen USING (user)) USING (user, item, time)
@@ -86,8 +95,8 @@ def _draw_problems(work: Workspace, protocol: Protocol) -> list[_Draw]:
     """).fetchall()
     fewest, most = protocol.light
     draws = []
-    for user, user_type, pool, title_hash, met in users:
-        candidates = [met[-1][0], *negatives.draw(user, pool, title_hash, dict(met))]
+    for user, user_type, pool, time, title_hash, met in users:
+        candidates = [met[-1][0], *negatives.draw(user, pool, time, title_hash, dict(met))]
         size = len(met)
         if user_type == "light" and size > most:
             size = fewest + protocol.draw("cut", user) % (most - fewest + 1)
@@ -95,12 +104,25 @@ def _draw_problems(work: Workspace, protocol: Protocol) -> list[_Draw]:
     return draws
 
 
+def _popularity(work: Workspace, draws: list[_Draw]) -> dict[tuple[str, int], int]:
+    """Return each candidate's popularity at the time of the positive, by user and item."""
+    query = """
+        SELECT (user, candidate), users
+        FROM (SELECT unnest($users) AS user, unnest($items) AS candidate)
+        JOIN (SELECT user, time FROM chosen) USING (user)
+        ASOF JOIN (FROM popularity SEMI JOIN drawn USING (item))
+            ON candidate = item AND time > since"""
+    users = [draw.user for draw in draws for _ in draw.candidates]
+    items = [item for draw in draws for item in draw.candidates]
+    return dict(work.db.execute(query, {"users": users, "items": items}).fetchall())
+
+
 def _describe(
     work: Workspace, source: Source, log: Log, protocol: Protocol, draws: list[_Draw]
 ) -> list[dict[str, Any]]:
     drawn = {item for draw in draws for item in (*dict(draw.history), *draw.candidates)}
     items = describe_items(work, source, drawn, protocol.max_chars)
-    popularity = dict(work.db.execute("FROM popularity SEMI JOIN drawn USING (item)").fetchall())
+    popularity = _popularity(work, draws)
     reviews = load_reviews(work, source, log) if "review" in source.log.columns else {}
 
     def met(user: str, item: int, rating: float | None) -> dict[str, Any]:
@@ -116,7 +138,7 @@ def _describe(
             "user_type": draw.user_type,
             "history": [met(draw.user, item, rating) for item, rating in draw.history],
             "candidates": [
-                items[item] | {"popularity": popularity.get(item, 0)}
+                items[item] | {"popularity": popularity.get((draw.user, item), 0)}
                 for item in sorted(order, key=order.__getitem__)
             ],
             "positive": items[draw.candidates[0]]["id"],

@@ -5,7 +5,7 @@ from pytest_recprompt.prepare.sampling.protocol import USER_TYPES, Protocol
 
 
 def find_positives(work: Workspace) -> None:
-    """Make `latest(user, size, time, item, rating)` and `popularity(item, users)`."""
+    """Make `latest(user, size, time, item, rating)`."""
     work.begin("Finding each user's latest item")
     work.db.execute("""
         CREATE TABLE latest AS
@@ -15,14 +15,26 @@ def find_positives(work: Workspace) -> None:
             SELECT *, tie_break(user, id) AS tie FROM interactions
             JOIN (SELECT user, count(*) AS size, max(time) AS time FROM met GROUP BY user)
             USING (user, time) JOIN items USING (item)
-        ) GROUP BY user;
-
-        -- Without any user's latest item, or it would give the positives away.
-        CREATE TABLE popularity AS
-        SELECT item, sum(users)::BIGINT AS users FROM (
-            SELECT item, 1 AS users FROM met UNION ALL SELECT item, -1 FROM latest
-        ) GROUP BY item
+        ) GROUP BY user
     """)
+
+
+def count_popularity(work: Workspace, protocol: Protocol) -> None:
+    """Make `popularity(item, since, users)`. A count holds for positives later than `since`."""
+    # Counted over all time, users' latest items would give the positives away.
+    counts = """
+        SELECT item, '-inf'::DOUBLE AS since, sum(users)::BIGINT AS users FROM (
+            SELECT item, 1 AS users FROM met UNION ALL SELECT item, -1 FROM latest
+        ) GROUP BY item"""
+    if protocol.no_future:
+        work.db.execute("""
+            CREATE TABLE first_met AS
+            SELECT item, min(time) AS since FROM interactions GROUP BY user, item
+        """)
+        counts = """
+            SELECT item, since, (sum(count(*)) OVER (PARTITION BY item ORDER BY since))::BIGINT
+            FROM first_met GROUP BY item, since"""
+    work.db.execute(f"CREATE TABLE popularity(item, since, users) AS {counts}")
 
 
 def find_eligible(work: Workspace, protocol: Protocol) -> dict[str, int]:
