@@ -1,13 +1,21 @@
 """Rankers that use no LLM, for a prompt to be measured against."""
 
 import hashlib
+import inspect
 import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_recprompt.data.problem import Item, ItemId, Problem
-from pytest_recprompt.engine.ranker import BuiltInRanker
+from pytest_recprompt.engine.ranker import BuiltInRanker, Ranker
 from pytest_recprompt.errors import RecpromptError
 
-__all__ = ["as_given", "popularity", "random_order"]
+if TYPE_CHECKING:
+    from pytest_recprompt.engine.neighbours import Neighbours
+
+__all__ = ["as_given", "item_knn", "popularity", "random_order"]
 
 
 def _shuffled(problem: Problem) -> list[Item]:
@@ -34,6 +42,30 @@ def _by_popularity(problem: Problem) -> list[ItemId]:
 
 def _as_given(problem: Problem) -> list[ItemId]:
     return [item["id"] for item in problem.candidates]
+
+
+def item_knn(train: str | os.PathLike[str], *, no_future: bool = False) -> Ranker:
+    """Return the ranker by cosine similarity to the history's items; ties fall at random.
+
+    `train` is a file that `prepare --train-out` wrote, relative to the calling file. With
+    `no_future`, a problem uses only the rows from before its user's last row there.
+    """
+    if not isinstance(train, str | os.PathLike):
+        raise RecpromptError(f"item_knn takes a file's path, not {train!r:.80}.")
+    path = (Path(inspect.stack(0)[1].frame.f_globals.get("__file__", "")).parent / train).absolute()
+
+    @cache
+    def neighbours() -> "Neighbours":
+        from pytest_recprompt.engine.neighbours import Neighbours  # pandas is slow to import
+
+        return Neighbours(path)
+
+    def rank(problem: Problem) -> list[ItemId]:
+        ids = _as_given(problem)
+        scores = dict(zip(ids, neighbours().scores(problem, no_future=no_future), strict=True))
+        return sorted(_at_random(problem), key=lambda item: -scores[item])
+
+    return BuiltInRanker("item_knn", rank)
 
 
 as_given = BuiltInRanker("as_given", _as_given, fallback="given")

@@ -27,7 +27,9 @@ from pytest_recprompt.prepare.readers.table import Names
 from pytest_recprompt.prepare.sampling.protocol import Protocol
 from pytest_recprompt.prepare.sampling.sample import Sample, sample
 from pytest_recprompt.prepare.sampling.times import TimeSpelling
+from pytest_recprompt.prepare.sampling.train import write_train
 from pytest_recprompt.prepare.source import Impressions
+from pytest_recprompt.text import count
 
 _RAW_ENDINGS = {
     ".csv",
@@ -69,6 +71,7 @@ def prepare(
     encoding: str | None,
     separator: str | None,
     events: Path | None,
+    train_out: Path | None,
     **options: Any,
 ) -> None:
     """Make a dataset from raw data.
@@ -96,12 +99,13 @@ def prepare(
     if protocol.light[1] >= protocol.heavy[0]:
         raise RecpromptError("--light must end below where --heavy starts.")
 
-    _check_output(output, paths)
+    _check_outputs(output, train_out, paths)
     drawn: Sample | RequestSample
     with open_workspace(encoding, separator) as work, show_progress(work):
         files = find_files(work, paths, reader.inputs, without=[events] if events else [])
         history = find_files(work, [events], reader.inputs[:1], without=paths) if events else []
-        _check_output(output, [p.path for file in files + history for p in file.parts or [file]])
+        inputs = [part.path for file in files + history for part in file.parts or [file]]
+        _check_outputs(output, train_out, inputs)
         if history:
             read = partial(read, events=history[0])
         source = read(work, *files)
@@ -109,6 +113,9 @@ def prepare(
             drawn = sample_requests(work, source, protocol, spelling)
         else:
             drawn = sample(work, source, protocol, spelling)
+            if train_out and drawn.problems:
+                rows = count(write_train(work, train_out), "row")
+                work.notes.append(f"wrote {rows} to {train_out}, without any user's latest item")
     say_read(drawn, work.notes, source.row)
 
     item = item_word or source.item
@@ -143,8 +150,11 @@ def _take_names(options: dict[str, Any]) -> Names:
     )
 
 
-def _check_output(output: Path, inputs: Sequence[Path]) -> None:
-    if output.exists() and any(output.samefile(path) for path in inputs):
-        raise RecpromptError(f"{output} is one of the inputs. Give -o another name.")
+def _check_outputs(output: Path, train: Path | None, inputs: Sequence[Path]) -> None:
+    for flag, file in {"-o": output, "--train-out": train}.items():
+        if file and file.exists() and any(file.samefile(path) for path in inputs):
+            raise RecpromptError(f"{file} is one of the inputs. Give {flag} another name.")
+    if train and train.suffix.lower() != ".csv":
+        raise RecpromptError(f"{train}: give --train-out a name ending in .csv.")
     if output.suffix.lower() in _RAW_ENDINGS:
         raise RecpromptError(f"{output}: a dataset is JSON Lines. Give -o a name ending in .jsonl.")

@@ -18,7 +18,15 @@ IMPRESSIONS_ONLY = (
     *("request_column", "label_column", "position_column"),
     *("grades", "segments", "context", "events"),
 )
-NOT_FOR_IMPRESSIONS = ("light", "heavy", "cut_light", "min_rating", "negatives", "no_future")
+NOT_FOR_IMPRESSIONS = (
+    "light",
+    "heavy",
+    "cut_light",
+    "min_rating",
+    "negatives",
+    "no_future",
+    "train_out",
+)
 
 _SEPARATOR_NAMES = {"space": " ", "tab": "\t", "\\t": "\t", "\\x01": "\x01", "\\001": "\x01"}
 
@@ -163,6 +171,11 @@ _OPTIONS = [
         "--no-future",
         is_flag=True,
         help="Take negatives and popularity only from the rows before each positive.",
+    ),
+    click.option(
+        "--train-out",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Also write a CSV of user,item,time to train a baseline on, without the answers.",
     ),
     _count("--max-chars", Protocol.max_chars, 20, 100_000, "Cut each text at this length."),
     click.option("--item-word", callback=_word, help="What prompts call an item: product, song."),

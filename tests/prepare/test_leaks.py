@@ -1,5 +1,6 @@
 """What keeps the future and the answers out of a sample, on made-up logs."""
 
+import csv
 from collections import Counter
 
 import pytest
@@ -89,3 +90,24 @@ def test_mind_keeps_what_was_shown_and_counts_earlier_clicks(prepare, negatives)
     options = ("--light", "2-4", "--candidates", "2", "--negatives", negatives, "--no-future")
     [problem] = prepare.problems(prepare.run("mind", *paths, *options))
     assert popularity(problem) == {"N1": 0, "N2": 1}
+
+
+def test_the_training_file_has_every_row_but_the_answers(prepare):
+    train, everyone = prepare.folder / "train.csv", ("--light", "2-30", "--min-rating", "0")
+    log = [(f'{user}, "é"', *rest) for user, *rest in LOG]
+    log += [(user, item, 1, START - 0.5) for user, item, *_ in log]  # each answer, earlier too
+    problems = prepare.problems(prepare.table(*everyone, log=log))
+    assert prepare.problems(prepare.table(*everyone, "--train-out", train, log=log)) == problems
+    answers = {(problem["user"], problem["positive"]) for problem in problems}
+    header, *rows = csv.reader((first := train.read_text(encoding="utf-8")).splitlines())
+    assert header == ["user", "item", "time"]
+    assert sorted(rows) == sorted([u, i, str(t)] for u, i, _, t in log if (u, i) not in answers)
+    prepare.problems(prepare.table("--users", "1", "--train-out", train, log=log[::-1] * 2))
+    assert train.read_text(encoding="utf-8") == first
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("log.csv", "is one of the inputs"), ("out.jsonl", "ending in .csv")]
+)
+def test_the_training_file_replaces_no_other(prepare, name, cause):
+    assert cause in prepare.refusal(lambda: prepare.table("--train-out", prepare.folder / name))

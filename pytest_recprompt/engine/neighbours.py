@@ -1,0 +1,56 @@
+"""Cosine similarity between items, from a CSV file of user, item and time."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pytest_recprompt.data.problem import Problem
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import read_text
+
+_REMEDY = "Write it with --train-out, in the `recprompt prepare` command that makes the dataset."
+
+
+class Neighbours:
+    def __init__(self, path: Path) -> None:
+        self._path, text = path, io.StringIO(read_text(path))
+        try:
+            rows = pd.read_csv(text, dtype=str, na_filter=False, usecols=["user", "item", "time"])
+            # Times become ranks from 1, as a sparse matrix takes 0 for no entry.
+            rows["time"] = pd.to_numeric(rows["time"]).rank(method="dense").astype(int)
+        except ValueError:
+            raise RecpromptError(
+                f"{path}: expected a CSV of user,item,time, with numbers for times. {_REMEDY}"
+            ) from None
+        self._latest = rows.groupby("user")["time"].max()
+        pairs = rows.groupby(["user", "item"])["time"].min()
+        self._users, self._items = pairs.index.levels
+        # The last column is empty, and stands for every unknown item.
+        shape = len(self._users), len(self._items) + 1
+        self._first_met = sparse.csc_array((pairs.to_numpy(), tuple(pairs.index.codes)), shape)
+
+    def scores(self, problem: Problem, *, no_future: bool) -> list[float]:
+        """Return each candidate's sum of cosines with the items of the history."""
+        history = list(dict.fromkeys(str(item.get("id")) for item in problem.history))
+        ids = [*history, *(str(item["id"]) for item in problem.candidates)]
+        met, size = self._first_met[:, self._items.get_indexer(ids)], len(history)
+        if history and not met.nnz:
+            raise RecpromptError(f"{self._path} has none of this problem's items. {_REMEDY}")
+        # A sampled user has met no negative. A logged request may well repeat an earlier item.
+        if problem.id == problem.user and problem.user in self._users:
+            own = met[[self._users.get_loc(problem.user)]].nonzero()[1]
+            if seen := sorted({ids[place] for place in own} - set(history)):
+                raise RecpromptError(
+                    f"{self._path} says that this user met the candidate {seen[0]!r}, so it gives "
+                    f"the answer away. {_REMEDY}"
+                )
+        if no_future and history and problem.user not in self._users:
+            raise RecpromptError(f"{self._path} lacks this user, whose time is needed. {_REMEDY}")
+        now = self._latest.get(problem.user, 0) if no_future else np.inf
+        met.data = (met.data < now).astype(float)
+        met = met.multiply(1 / np.sqrt(np.maximum(met.sum(axis=0), 1))).tocsc()
+        # Rounded, so that the order of a sum cannot break a tie.
+        return [round(float(one), 10) for one in met[:, size:].T @ met[:, :size].sum(axis=1)]
