@@ -219,6 +219,26 @@ def relevant_in_one_position(rows: Sequence[Result], alpha: float) -> Evidence |
     )
 
 
+def easy(subject: Subject, alpha: float) -> Evidence | None:
+    """Of a dataset, from the results of `popularity`: it is of use, yet never sees the user."""
+    arrays, users = subject.arrays, subject.users
+    chance = arrays.chance(arrays.lead, users)
+    random, p = chance.overall(), arrays.p_above_chance(subject.arm, users)
+    if random is None or p is None or p >= alpha:
+        return None
+    score = mean(arrays.scores.of(subject.arm, arrays.lead)[users])
+    room = mean(np.nan_to_num(chance.perfect, nan=arrays.highest)) - random
+    if score < random + _USEFUL * room:
+        return None
+    label = metric_label(arrays.lead, arrays.run.k)
+    return Evidence(
+        score - random,
+        f"is easy without knowing the user: popularity scores {label} "
+        f"{score:.3f}, where a random ranking scores {random:.3f}, so knowing what is famous "
+        "scores as skill. Prepare it with --negatives popularity --no-future",
+    )
+
+
 def _relevant(row: Result) -> list[int]:
     """Return the numbers of the relevant candidates."""
     ranking = row.ranking or []

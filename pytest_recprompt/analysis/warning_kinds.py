@@ -11,6 +11,7 @@ KINDS = (
     "unreadable",
     "unknown_ids",
     "positives",
+    "easy",
     "users",
 )
 """In the order in which a report gives them."""

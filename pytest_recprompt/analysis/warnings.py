@@ -26,6 +26,7 @@ _CHECKS: dict[str, tuple[Callable[[checks.Subject, float], checks.Evidence | Non
     "unknown_ids": (checks.unknown_ids, 0),
 }
 _DATASET_ALPHA = 0.01
+_POPULARITY = ("popularity", None)
 
 
 class WarningCase(msgspec.Struct, frozen=True):
@@ -47,8 +48,7 @@ _Found = list[tuple[float, WarningCase]]
 
 
 def find_warnings(arrays: Arrays) -> Iterator[ReportWarning]:
-    found = _in_answers(arrays)
-    found["positives"] = _in_datasets(arrays)
+    found = _in_answers(arrays) | _in_datasets(arrays)
     found["users"] = _too_few_users(arrays)
     for kind in KINDS:
         found[kind].sort(key=lambda one: (one[1].dataset is not None, -round(one[0], 9)))
@@ -80,15 +80,20 @@ def _in_answers(arrays: Arrays) -> dict[str, _Found]:
     return found
 
 
-def _in_datasets(arrays: Arrays) -> _Found:
-    found = []
+def _in_datasets(arrays: Arrays) -> dict[str, _Found]:
+    found: dict[str, _Found] = {"positives": [], "easy": []}
     for dataset, users in arrays.datasets.items():
         if arrays.given_order[users].any():
             continue
         rows = [row for _, row in arrays.problems if row.dataset == dataset]
-        if evidence := checks.relevant_in_one_position(rows, _DATASET_ALPHA / len(arrays.datasets)):
-            case = WarningCase(None, None, dataset, f"The dataset {dataset} {evidence.text}.")
-            found.append((evidence.severity, case))
+        alpha = _DATASET_ALPHA / len(arrays.datasets)
+        seen = {"positives": checks.relevant_in_one_position(rows, alpha)}
+        if _POPULARITY in arrays.arms and (ranked := users & arrays.present(_POPULARITY)).any():
+            seen["easy"] = checks.easy(checks.Subject(arrays, _POPULARITY, ranked), alpha)
+        for kind, evidence in seen.items():
+            if evidence:
+                case = WarningCase(None, None, dataset, f"The dataset {dataset} {evidence.text}.")
+                found[kind].append((evidence.severity, case))
     return found
 
 
