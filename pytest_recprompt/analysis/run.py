@@ -32,6 +32,8 @@ class CellRun(msgspec.Struct, kw_only=True):
     """Problems that have no row, as nothing in them is relevant."""
     given_order: bool = False
     """The candidates' order is a retriever's, so it is meant to say something."""
+    shows_example: bool = True
+    """Its requests have the paper's format example, which invites the inverse reading."""
     chance: dict[Metric, float] = {}
     """What random rankings score on users' own metrics, which need the problems to be computed."""
 

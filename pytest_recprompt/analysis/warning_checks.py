@@ -138,6 +138,9 @@ def inverted(subject: Subject, alpha: float) -> Evidence | None:
     own = own.where(own.ranked == own.candidates)
     if subject.arm[1] is None or not len(own.rows):  # a ranker returns ids, which have one reading
         return None
+    cells = (cell for cell in arrays.run.cells if (cell.prompt, cell.model) == subject.arm)
+    if not any(cell.shows_example for cell in cells if cell.users):
+        return None
     k = arrays.run.k
     name = arrays.lead if built_in(arrays.lead, k) else "ndcg"
     metric = built_in(name, k) or BuiltIn("ndcg", k)

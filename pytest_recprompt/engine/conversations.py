@@ -11,6 +11,7 @@ from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.transcripts import abridged, transcript
 from pytest_recprompt.engine.user_errors import problem_name
+from pytest_recprompt.prompts.phrases import EXAMPLE
 from pytest_recprompt.scores.results import Conversation, Result, Why
 from pytest_recprompt.text import printable, printable_lines, without_middle
 
@@ -49,6 +50,12 @@ def sample(cell: CellPass, baseline: CellPass | None) -> Iterator[Conversation]:
                 candidates=[] if why == "baseline" else _titles(task.case),
                 turns=abridged(transcript(side.outcome(task).exchanges()), longest),
             )
+
+
+def shows_example(cell: CellPass) -> bool:
+    """Return whether the first problem's requests have the paper's inverted format example."""
+    sent = (turn for turns, _ in cell.outcome(cell.tasks[0]).exchanges() for turn in turns)
+    return any(EXAMPLE in turn["content"] for turn in sent)
 
 
 def show(cell: CellPass, name: str) -> Iterator[str]:

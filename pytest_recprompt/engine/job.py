@@ -59,6 +59,7 @@ class CellOutput(msgspec.Struct, kw_only=True):
     left_out: list[str] = []
     """The ids of the problems that `users=` kept out of the run."""
     given_order: bool = False
+    shows_example: bool = True
     chance: dict[Metric, float] = {}
     conversations: list[Conversation] = []
     notes: list[str] = []

@@ -65,6 +65,7 @@ class Runner:
             nothing_relevant=problems.nothing_relevant,
             left_out=[task.case.problem.id for task in problems.left_out if task.repeat == 1],
             given_order=problems.are_logged or job.solver.fallback == "given",
+            shows_example=bool(job.id.model) and conversations.shows_example(done),
             chance=problems.chance,
             conversations=list(conversations.sample(done, baseline and self._baseline(baseline))),
             notes=list(self._notes(done, mode)),

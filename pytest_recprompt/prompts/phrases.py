@@ -12,7 +12,7 @@ from pytest_recprompt.prompts.printing import print_item, print_items
 
 THANKS = "Thank you! Based on the above conversation, please provide the final answer. "
 
-_EXAMPLE = (
+EXAMPLE = (
     "IDs [101, 102, 103] are sorted as first 102, second 103, third 101 in order, "
     "present your response in the format below: [3,1,2]."
 )
@@ -59,7 +59,7 @@ class Phrases:
         items, count = f"{self._problem.item}s", len(self._problem.candidates)
         return (
             f"Based on the above user information, please rank the candidate {items} that align "
-            f"closely with the user's preferences. If item {_EXAMPLE} In this example, the number "
+            f"closely with the user's preferences. If item {EXAMPLE} In this example, the number "
             f"of candidate {items} was 3, but next, {count} {items} will be provided, so you "
             f"SHOULD sort {count} {items}.\n"
             f"# Candidates {items}:\n{self.candidate_items}"
@@ -70,7 +70,7 @@ class Phrases:
         item, count = self._problem.item, len(self._problem.candidates)
         return (
             f"I here repeat candidate instruction. Please rank {count} candidate {item} IDs as "
-            f"follows: If {item} {_EXAMPLE}\n"
+            f"follows: If {item} {EXAMPLE}\n"
             "# Additional constraints:\n"
             f"- You ONLY rank the given Candidate {item} IDs.\n"
             "- Do not explain the reason and include any other words."

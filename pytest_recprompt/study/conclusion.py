@@ -23,6 +23,7 @@ def add_outputs(run: Run, outputs: Outputs) -> list[Result]:
             cell.users, cell.problems = output.result().users, output.result().problems
             cell.shared_cost, cell.nothing_relevant = output.shared_cost, output.nothing_relevant
             cell.given_order, cell.chance = output.given_order, output.chance
+            cell.shows_example = output.shows_example
             rows += output.rows
     run.add_conversations(one for output in outputs.values() for one in output.conversations)
     return rows

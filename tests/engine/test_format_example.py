@@ -1,0 +1,28 @@
+"""The inverse reading is warned of only where the paper's example invites it. Simulated models."""
+
+import json
+
+from lab import Lab
+from project import problem
+
+from pytest_recprompt import parse_numbers, prompt
+from pytest_recprompt.prompts import baseline
+
+
+def test_only_a_prompt_that_shows_the_example_is_warned_of(tmp_path):
+    # Read as places, this puts candidate 3 first. Read as a list, it puts it last.
+    places = "[2,4,1,5,6,7,8,9,10,3]"
+
+    @prompt
+    def own_words(chat):
+        return parse_numbers(chat.ask("Rank them."), chat.problem)
+
+    lab, problems = Lab(tmp_path), [problem(n) for n in range(30)]
+    problems = [one | {"positive": one["candidates"][2]["id"]} for one in problems]
+    model = lab.model(call=lambda messages: places)
+    result = lab.record(lab.study(baseline, own_words, problems=problems, models=[model]))
+    assert [cell.ndcg for cell in result.cells] == [0, 0]
+    result.report(tmp_path / "report")
+    warnings = json.loads((tmp_path / "report/report.json").read_bytes())["warnings"]
+    [warning] = [one for one in warnings if one["kind"] == "inverse"]
+    assert [case["prompt"] for case in warning["cases"]] == ["baseline"]
