@@ -82,6 +82,8 @@ class Run(msgspec.Struct, kw_only=True):
     """The first leads the report."""
     repeats: int = 1
     shuffle: bool = False
+    margin: float | None = None
+    """The answer's, on the first metric, if the study sets it."""
     silence: list[str] = []
     """The kinds of warning that are not given."""
     baseline: str

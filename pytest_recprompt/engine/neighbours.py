@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -27,10 +28,11 @@ class Neighbours:
             ) from None
         self._latest = rows.groupby("user")["time"].max()
         pairs = rows.groupby(["user", "item"])["time"].min()
-        self._users, self._items = pairs.index.levels
+        index = cast("pd.MultiIndex", pairs.index)
+        self._users, self._items = index.levels
         # The last column is empty, and stands for every unknown item.
         shape = len(self._users), len(self._items) + 1
-        self._first_met = sparse.csc_array((pairs.to_numpy(), tuple(pairs.index.codes)), shape)
+        self._first_met = sparse.csc_array((pairs.to_numpy(), tuple(index.codes)), shape)
 
     def scores(self, problem: Problem, *, no_future: bool) -> list[float]:
         """Return each candidate's sum of cosines with the items of the history."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from pytest_recprompt.cassettes.calls import Call, MissingCallError
+from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.engine.recorded import Recorded
+from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import MADE_UP, Request, Source, Store, Tokens
 from pytest_recprompt.llm.completion import check_logprobs
 from pytest_recprompt.llm.model import NoLogprobsError
@@ -37,6 +38,12 @@ class CellPlan:
         self.calls += 1
         self.input_tokens += tokens[0]
         self.output_tokens += tokens[1]
+
+    def finish(self, solver: Solver) -> None:
+        """Put a price on the calls that were counted."""
+        price = solver.budget_price() if self.calls else None
+        self.cost = cost_of(self.input_tokens, self.output_tokens, price)
+        self.notice = solver.notice() if self.calls else None
 
 
 class PlanSource(Source):

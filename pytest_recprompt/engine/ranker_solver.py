@@ -121,7 +121,9 @@ class _RankerOutcome(Outcome):
         self.count_own_readings(readings, [])
         self.finish_reason = "length" if self.cut_off else "stop"
         # The ranker's own `except` must not turn an outage or a gap into a ranking.
-        self.error = self.requests.fault or self._outage() or (raised and self.explain(raised))
+        self.error = self.requests.fault or self._outage()
+        if raised and not self.error:
+            self.error = self.explain(raised)
 
     def exchanges(self) -> list[Exchange]:
         return [(sent.shown(), reply_text(call.reply)) for sent, call in self.requests.exchanges]

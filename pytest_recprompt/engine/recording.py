@@ -147,7 +147,7 @@ class RecordSource(Source):
         charge = Charge()
         try:
             reply, listed, latency = complete(model, request.messages, request.settings)
-            fields = vars(reply) | {"logprobs": None}
+            fields: dict[str, Any] = vars(reply) | {"logprobs": None}
             text, latency = fields.pop("text"), round(latency, 3)
             call = Call(key=request.key, reply=text, latency=latency, price=listed, **fields)
             charge = self._charge(call, estimate)

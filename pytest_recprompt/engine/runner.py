@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_recprompt.cassettes.calls import cost_of
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.changes import changes
 from pytest_recprompt.cassettes.rewrites import (
@@ -16,11 +15,11 @@ from pytest_recprompt.cassettes.rewrites import (
     as_recording_would_find,
     rewriting,
 )
-from pytest_recprompt.engine import conversations
 from pytest_recprompt.engine.coordinator import Coordinator
 from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.job import CellOutput, Job, Mode
 from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.engine.outputs import Held, cell_output
 from pytest_recprompt.engine.planning import CellPlan, HeaderSource, PlanSource
 from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.recording import RecordSource, StoppedError
@@ -38,8 +37,10 @@ class NotRecordedError(RecpromptError):
 class Runner:
     """Runs one process's cells. Without a coordinator it only replays and plans."""
 
-    def __init__(self, cassettes: Path, coordinator: Coordinator | None = None) -> None:
-        self._cassettes, self._coordinator = cassettes, coordinator
+    def __init__(
+        self, cassettes: Path, coordinator: Coordinator | None = None, held: Held = "sample"
+    ) -> None:
+        self._cassettes, self._coordinator, self._held = cassettes, coordinator, held
         self._recorded = Recorded(cassettes)
         self.datasets = Datasets()
         self._baselines: dict[Job, CellPass] = {}
@@ -57,19 +58,9 @@ class Runner:
 
     def output(self, done: CellPass, baseline: Job | None, mode: Mode) -> CellOutput:
         """A cell's rows, with all else that its report needs."""
-        job = done.job
-        problems = self.datasets.problems(job)
-        return CellOutput(
-            rows=done.rows,
-            shared_cost=done.shared_cost,
-            nothing_relevant=problems.nothing_relevant,
-            left_out=[task.case.problem.id for task in problems.left_out if task.repeat == 1],
-            given_order=problems.are_logged or job.solver.fallback == "given",
-            shows_example=bool(job.id.model) and conversations.shows_example(done),
-            chance=problems.chance,
-            conversations=list(conversations.sample(done, baseline and self._baseline(baseline))),
-            notes=list(self._notes(done, mode)),
-        )
+        problems, notes = self.datasets.problems(done.job), list(self._notes(done, mode))
+        other = self._baseline(baseline) if baseline else None
+        return cell_output(done, problems, other, notes, self._held)
 
     def unused_calls(self, done: CellPass) -> list[str] | None:
         """The keys that no problem of the dataset needs. None if that cannot be told."""
@@ -100,9 +91,7 @@ class Runner:
             except BaseException as error:  # users' code may exit, or skip its test
                 yield CellPlan(plan.name, plan.account, error=error)
                 continue
-            price = job.solver.budget_price() if plan.calls else None
-            plan.cost = cost_of(plan.input_tokens, plan.output_tokens, price)
-            plan.notice = job.solver.notice() if plan.calls else None
+            plan.finish(job.solver)
             yield plan
 
     def expect(self, jobs: Mapping[Job, Mode]) -> None:

@@ -115,7 +115,8 @@ def takes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
 def _route(model: Model, settings: Mapping[str, Any]) -> tuple[str, str]:
     """Return the provider's name for the model, and litellm's name for the provider."""
     routing = {name: settings.get(name) for name in ("custom_llm_provider", "api_base", "api_key")}
-    return litellm.get_llm_provider(model.id, **routing)[:2]
+    name, provider, *_ = litellm.get_llm_provider(model.id, **routing)
+    return name, provider
 
 
 def _request(

@@ -48,6 +48,12 @@ def add_options(parser: pytest.Parser) -> None:
         help="Print that user's, or that problem's, conversations in the selected cells.",
     )
     add(
+        "--recprompt-conversations",
+        choices=["sample", "all", "none"],
+        default="sample",
+        help="Whose conversations the reports hold: a sample (the default), all, or none.",
+    )
+    add(
         "--recprompt-shard",
         type=_shard,
         metavar="I/N",

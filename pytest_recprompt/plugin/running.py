@@ -64,12 +64,14 @@ class Running:
 def _start(session: pytest.Session) -> "Runner":
     from pytest_recprompt.engine.runner import Runner
 
-    if not is_recording(session.config):
-        return Runner(cassettes_folder(session.config))
+    config = session.config
+    cassettes, held = cassettes_folder(config), config.getoption("recprompt_conversations")
+    if not is_recording(config):
+        return Runner(cassettes, held=held)
     from pytest_recprompt.plugin.recording import reach_coordinator
     from pytest_recprompt.plugin.selection import jobs_to_record
 
-    runner = Runner(cassettes_folder(session.config), reach_coordinator(session.config))
+    runner = Runner(cassettes, reach_coordinator(config), held)
     runner.expect(jobs_to_record(session.items))
     return runner
 

@@ -1,5 +1,6 @@
 """A study's checked arguments and its grid of cells: what stands behind the public `Study`."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -41,6 +42,7 @@ class Design:
         silence: Iterable[str],
         repeats: int,
         shuffle: bool,
+        margin: float | None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A study's name must be some text, not {name!r}.")
@@ -52,6 +54,9 @@ class Design:
                 raise self.error(f"{option}= must be a whole number from 1, not {value!r}")
         if type(shuffle) is not bool or (shuffle and repeats == 1):
             raise self.error("shuffle= is True or False, and True needs repeats=2 or more")
+        if margin is not None and not (type(margin) in (int, float) and 0 < margin < math.inf):
+            raise self.error(f"margin= is a number above 0, such as 0.02, not {margin!r}")
+        self._margin = margin
 
         prompts = self._listed("prompts", prompts)
         if baseline and self.name_of(baseline) not in map(self.name_of, prompts):
@@ -145,6 +150,7 @@ class Design:
             metrics=self._names["metric"],
             repeats=self.settings.repeats,
             shuffle=self.settings.shuffle,
+            margin=self._margin,
             silence=self._silence,
             baseline=self.baseline,
             cells=[CellRun(**cell._asdict()) for cell in self.cells],

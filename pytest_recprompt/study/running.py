@@ -1,11 +1,10 @@
-"""Running and planning a study from Python."""
+"""Running a study from Python."""
 
 import math
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
@@ -18,8 +17,7 @@ from pytest_recprompt.engine.side_by_side import run_cells
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.render.progress import Progress
-from pytest_recprompt.render.spending import plan_lines, spending_lines
-from pytest_recprompt.scores.results import total_cost
+from pytest_recprompt.render.spending import spending_lines
 from pytest_recprompt.study.cell import Cell
 from pytest_recprompt.study.design import Design
 from pytest_recprompt.study.result import StudyResult
@@ -27,30 +25,13 @@ from pytest_recprompt.text import count, listed, printable, printable_lines
 
 _MOST_ERRORS = 5
 
-_Only = Callable[[Cell], object] | None
-
-
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """An estimate of what recording would buy. Printed, it has a row for each model."""
-
-    calls: int
-    reused: int
-    """Calls that would be copied from other cells, for nothing."""
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
-    """USD; None if a price is unknown."""
-    _text: str = field(compare=False)
-
-    def __repr__(self) -> str:
-        return self._text
+Only = Callable[[Cell], object] | None
 
 
 def run_study(
-    design: Design, mode: Mode, budget: float | None, root: Path, only: _Only
+    design: Design, mode: Mode, budget: float | None, batch: bool, root: Path, only: Only
 ) -> StudyResult:
-    jobs, cassettes = _select(design, mode, only), root.absolute() / "cassettes"
+    jobs, cassettes = select(design, mode, only), root.absolute() / "cassettes"
     if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
         raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
     if mode == "none":
@@ -59,7 +40,7 @@ def run_study(
         runner = Runner(cassettes, coordinator := Coordinator.start(cassettes, budget))
         done = _record(runner, jobs, mode, coordinator)
     if errors := {job: one for job, one in done.items() if isinstance(one, RecpromptError)}:
-        raise _failure(design, errors, len(jobs), mode)
+        raise failure(design, errors, len(jobs), mode)
     outputs = {}
     for job, cell in done.items():
         assert isinstance(cell, CellPass)
@@ -74,22 +55,7 @@ def run_study(
     return StudyResult(design, cassettes, outputs, cases)
 
 
-def plan_study(design: Design, mode: Mode, root: Path, only: _Only) -> Plan:
-    jobs = _select(design, mode, only)
-    plans = list(Runner(root.absolute() / "cassettes").plan(jobs))
-    if errors := {job: plan.error for job, plan in zip(jobs, plans, strict=True) if plan.error}:
-        raise _failure(design, errors, len(jobs), mode)
-    return Plan(
-        calls=sum(plan.calls for plan in plans),
-        reused=sum(plan.reused for plan in plans),
-        input_tokens=round(sum(plan.input_tokens for plan in plans)),
-        output_tokens=round(sum(plan.output_tokens for plan in plans)),
-        cost=total_cost(plan.cost for plan in plans),
-        _text="\n".join(map(printable, plan_lines(plans))),
-    )
-
-
-def _select(design: Design, mode: Mode, only: _Only) -> dict[Job, Mode]:
+def select(design: Design, mode: Mode, only: Only) -> dict[Job, Mode]:
     if mode not in get_args(Mode):
         raise design.error(f'record= is "none", "new_episodes" or "rewrite", not {mode!r}')
     if not (only is None or callable(only)):
@@ -115,7 +81,7 @@ def _record(
         print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
 
 
-def _failure(
+def failure(
     design: Design, errors: Mapping[Job, BaseException], cells: int, mode: Mode
 ) -> RecpromptError:
     """One error for all the cells that failed, with each cause once."""

@@ -20,8 +20,8 @@ from pytest_recprompt.study.gates import Expectation
 from pytest_recprompt.text import without_ci_commands
 
 if TYPE_CHECKING:
+    from pytest_recprompt.study.planning import Plan
     from pytest_recprompt.study.result import StudyResult
-    from pytest_recprompt.study.running import Plan
 
 _Test = TypeVar("_Test", bound=Callable[..., Any])
 
@@ -34,6 +34,7 @@ class Study:
     `users` takes the first so many of each user type. `baseline` is the prompt that reports
     compare the others with: the paper's, or the first of a study of rankers alone.
     `repeats` asks each problem so many times; with `shuffle`, each later time in a random order.
+    `margin` is how far behind the most accurate option the report's cheapest pick may be.
     `exclude` leaves out the cells for which it is true, and `silence` some kinds of warning.
     """
 
@@ -50,6 +51,7 @@ class Study:
         repeats: int = 1,
         shuffle: bool = False,
         baseline: Prompt | Ranker | None = None,
+        margin: float | None = None,
         exclude: Callable[[Cell], object] | None = None,
         silence: Iterable[str] = (),
     ) -> None:
@@ -70,6 +72,7 @@ class Study:
             silence,
             repeats,
             shuffle,
+            margin,
         )
 
     def run(
@@ -77,6 +80,7 @@ class Study:
         *,
         record: Mode = "none",
         budget: float | None = None,
+        batch: bool = False,
         root: str | os.PathLike[str] = ".",
         only: Callable[[Cell], object] | None = None,
     ) -> "StudyResult":
@@ -88,7 +92,7 @@ class Study:
         """
         from pytest_recprompt.study.running import run_study
 
-        return run_study(self._design, record, budget, Path(root), only)
+        return run_study(self._design, record, budget, batch, Path(root), only)
 
     def plan(
         self,
@@ -98,7 +102,7 @@ class Study:
         only: Callable[[Cell], object] | None = None,
     ) -> "Plan":
         """Estimate the calls, tokens and cost that `run` would buy. Nothing is called."""
-        from pytest_recprompt.study.running import plan_study
+        from pytest_recprompt.study.planning import plan_study
 
         return plan_study(self._design, record, Path(root), only)
 

@@ -1,0 +1,28 @@
+"""What a cell that has run hands to its report."""
+
+from typing import Literal
+
+from pytest_recprompt.engine import conversations
+from pytest_recprompt.engine.datasets import Problems
+from pytest_recprompt.engine.job import CellOutput
+from pytest_recprompt.engine.loop import CellPass
+
+Held = Literal["sample", "all", "none"]
+"""Whose conversations the reports hold."""
+
+
+def cell_output(
+    done: CellPass, problems: Problems, baseline: CellPass | None, notes: list[str], held: Held
+) -> CellOutput:
+    job = done.job
+    return CellOutput(
+        rows=done.rows,
+        shared_cost=done.shared_cost,
+        nothing_relevant=problems.nothing_relevant,
+        left_out=[task.case.problem.id for task in problems.left_out if task.repeat == 1],
+        given_order=problems.are_logged or job.solver.fallback == "given",
+        shows_example=bool(job.id.model) and conversations.shows_example(done),
+        chance=problems.chance,
+        conversations=[] if held == "none" else list(conversations.sample(done, baseline)),
+        notes=notes,
+    )
