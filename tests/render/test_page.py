@@ -76,7 +76,6 @@ def test_the_answer_comes_first(open_page, small):
     page = open_page(small)
     assert page.locator("main > section").first.get_attribute("id") == "answer"
     assert page.locator(".pick .name").first.inner_text().startswith("good on ")
-    assert page.locator("#plots svg").count() >= 2
 
 
 def test_scores_sort_as_numbers_and_filter(open_page, small):

@@ -14,8 +14,6 @@ from pytest_recprompt.analysis.answer import Pick
 from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
-from pytest_recprompt.render.figures.drawing import COLOURS, Drawing
-from pytest_recprompt.render.figures.svg import svg
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page.conversations import pack
 from pytest_recprompt.render.tables.table import Table
@@ -23,11 +21,10 @@ from pytest_recprompt.text import count, printable, usd
 
 _HERE = Path(__file__).parent
 _MOST_BYTES = 9_500_000
-_SHOWN = ("differences", "accuracy-and-cost")
 _PLACE = "<!-- conversations -->"  # no one else's text can look like this, once it is escaped
 
 
-def page(grid: Grid, tables: Sequence[Table], drawings: Sequence[Drawing]) -> str:
+def page(grid: Grid, tables: Sequence[Table], _drawings: object = None) -> str:
     report = grid.report
     segments = [table for table in tables if table.segment is not None]
     script = (_HERE / "page.js").read_text(encoding="utf-8")
@@ -36,10 +33,8 @@ def page(grid: Grid, tables: Sequence[Table], drawings: Sequence[Drawing]) -> st
         grid=grid,
         tables=[table for table in tables if table.segment is None],
         segments=sorted(segments, key=lambda table: not _shows_a_loss(table)),
-        figures=[(one, Markup(svg(one))) for one in drawings if one.name in _SHOWN],
         scores=sorted(report.scores, key=lambda row: -row.scores[report.lead]),
         labels=[report.label(metric) for metric in report.metrics],
-        colours=COLOURS,
         style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
