@@ -1,0 +1,1 @@
+"""Racing: the rule that stops options, and what a race changes in its report."""

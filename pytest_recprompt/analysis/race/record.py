@@ -1,0 +1,40 @@
+"""What run.json keeps of a race. It imports nothing heavy."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Why = Literal["behind", "margin", "no_cheaper", "dearer"]
+"""The option is behind its rival, and: prices are unknown; it is so by more than the margin; it
+costs no less than the rival; or it costs more than another that is within the margin."""
+
+
+class Stop(msgspec.Struct, frozen=True, kw_only=True):
+    """When and why an option stopped."""
+
+    prompt: str
+    model: str | None
+    users: int
+    why: Why
+    rival: tuple[str, str | None]
+    gap: float
+    """How far it was behind the rival on those users, in the first metric."""
+
+    @property
+    def arm(self) -> tuple[str, str | None]:
+        return self.prompt, self.model
+
+
+class Race(msgspec.Struct, frozen=True, kw_only=True):
+    looks: Annotated[list[int], msgspec.Meta(min_length=1)]
+    """The users after each planned round. The last is all of them."""
+    users: int
+    """After the last whole round."""
+    finished: bool
+    """False if the budget or the recordings ran out first."""
+    priced: bool
+    """False if a cost was unknown, so that only the most accurate option was sought."""
+    still_in: list[tuple[str, str | None]]
+    stops: list[Stop]
+    saved: float | None
+    """An estimate of the USD that the problems that were not run would cost."""
