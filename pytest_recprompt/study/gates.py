@@ -74,8 +74,15 @@ class Expectation:
         )
 
     def costs_no_more_than(self, reference: Reference, margin: float = 0.0) -> Gate:
-        """Pass if the recorded cost is at most `margin` higher: 0.2 allows a fifth more."""
-        self._check_margin(margin, math.inf, "a share of the cost, such as 0.2 for a fifth more")
+        """Pass if the recorded cost is at most `margin` higher: 0.2 allows a fifth more.
+
+        A negative margin asks for a saving: -0.8 allows a fifth of the reference's cost.
+        """
+        if not _is_number(margin) or not -1 < margin < math.inf:
+            raise self._design.error(
+                "margin= is a share of the cost above -1, such as 0.2 for a fifth more or -0.8 "
+                f"for a fifth as much, not {margin!r}"
+            )
         claim = self._claim("costs_no_more_than", reference)
         return self._gate(replace(claim, margin=float(margin)))
 

@@ -20,11 +20,17 @@ def judge_cost(comparison: Comparison) -> Judgement:
     users = {(row.dataset, row.user) for row in rows}
     unit = "users" if len(users) == len({(row.dataset, row.id) for row in rows}) else "problems"
     change = f"{own / theirs - 1:+.1%}, " if theirs else ""
+    limit = f"{change}where {margin:+.1%} is allowed"
+    holds = own <= round(theirs * (1 + margin), 12)
+    if margin < 0 and theirs:
+        limit = f"{own / theirs:.1%} as much, where at most {1 + margin:.1%} is allowed"
+    elif margin < 0:
+        limit, holds = "nothing can be saved on what is free", False
     sentence = (
         f"{name} costs {usd(1000 * own / problems)} USD per 1,000 {unit}, against "
-        f"{usd(1000 * theirs / problems)} for {rest}: {change}where {margin:+.1%} is allowed."
+        f"{usd(1000 * theirs / problems)} for {rest}: {limit}."
     )
-    return Judgement("pass" if own <= round(theirs * (1 + margin), 12) else "fail", [sentence])
+    return Judgement("pass" if holds else "fail", [sentence])
 
 
 def judge_failures(comparison: Comparison) -> Judgement:
