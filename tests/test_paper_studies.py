@@ -58,5 +58,6 @@ def test_they_run_whole_and_show_the_published_scores(paper):
         assert bool(report["gates"]) == (study in sizes)
     # A model that guesses must not reproduce the paper's findings.
     assert outcomes["test_rephrase_beats_baseline_in_all"] == "failure"
+    assert outcomes["test_step_by_step_does_not_help"] == "failure"  # 16 users show nothing
     tables = (paper.path / "reports/paper-section-4/tables").glob("published*.md")
     assert "0.458" in "".join(table.read_text(encoding="utf-8") for table in tables)

@@ -16,6 +16,7 @@ LOW_COST = [
     models.amazon_nova_lite,
 ]
 
-# Where section 5 calls two scores alike, it gives no margin. This is the smallest that equal
-# prompts pass four times in five on 160 users, if users' differences have an SD of 0.3.
-ALIKE = 0.06
+# Where the paper calls two scores alike, it gives no test and no margin. These are the smallest
+# margins that equal prompts pass four times in five, if users' differences have an SD of 0.3.
+ALIKE = 0.06  # on 160 users
+ALIKE_ON_1600 = 0.02

@@ -21,9 +21,14 @@ def test_ranking(cell):
     assert {row.user_type for row in cell.run().rows} == USER_TYPES
 
 
-# The finding: a prompt alone is as good as what is built on it.
+# The finding: a prompt alone is as good as what is built on it, and costs no more.
 for original in ORIGINALS:
     for combined in COMBINED:
         if combined.name.endswith(original.name):
-            gate = study.expect(original).no_worse_than(combined, margin=ALIKE)
-            globals()[f"test_{original.name}_is_as_good_as_{combined.name}"] = gate
+            alone, name = study.expect(original), f"test_{original.name}"
+            globals()[f"{name}_is_as_good_as_{combined.name}"] = alone.no_worse_than(
+                combined, ALIKE
+            )
+            globals()[f"{name}_costs_no_more_than_{combined.name}"] = alone.costs_no_more_than(
+                combined
+            )
