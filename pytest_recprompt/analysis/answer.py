@@ -50,6 +50,10 @@ class Pick(msgspec.Struct, frozen=True):
     decided: bool
     """False when more users could well change the pick."""
     reason: str
+    rivals: list[Option] = []
+    """Those that the data cannot tell from the highest score, the nearest first."""
+    tied: bool = False
+    """Another is exactly as good, so `option` is only the first of them."""
 
 
 class Answer(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,10 +69,11 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def picks(self) -> list[Pick]:
-        """The picks that are recommended."""
+        """The picks that are recommended. In a tie, they name no option."""
         if self.beats_chance is False:
             return []
-        return [self.most_accurate, self.cheapest][: len(self.options)]
+        picks = [self.most_accurate, self.cheapest][: len(self.options)]
+        return [msgspec.structs.replace(one, option=None) if one.tied else one for one in picks]
 
 
 def find_answer(arrays: Arrays) -> Answer:
@@ -142,9 +147,21 @@ def _most_accurate(best: Option, leads: dict[Option, Floats]) -> Pick:
         beaten = "" if len(leads) == 1 else f"each of the other {len(leads):,}. The next is "
         reason = f"It is shown to beat {beaten}{second.name}, at {second.score:.3f}."
         return Pick("Most accurate", best, True, reason)
+    if equals := [one for one in rivals if _ties(one, best)]:
+        reason = f"{_names([best, *equals])} tie, at {best.score:.3f}."
+        return Pick("Highest score", best, False, reason, rivals, tied=True)
     more = f" or {len(rivals) - 1:,} more" if len(rivals) > 1 else ""
     reason = f"The data cannot tell it from {rivals[0].name} ({rivals[0].score:.3f}){more}."
-    return Pick("Highest score", best, False, reason)
+    return Pick("Highest score", best, False, reason, rivals)
+
+
+def _ties(one: Option, other: Option) -> bool:
+    return math.isclose(one.score, other.score, abs_tol=1e-12)
+
+
+def _names(tied: Sequence[Option]) -> str:
+    first, second, *more = (one.name for one in tied)
+    return f"{first}, {second} and {len(more):,} more" if more else f"{first} and {second}"
 
 
 def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: float) -> Pick:
@@ -181,7 +198,10 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
     if unpriced:
         reasons.append(f"The cost of {unpriced:,} of the {len(leads) + 1:,} is unknown.")
     option = None if pick.cost_per_1000 is None else pick
-    return Pick(title, option, not undecided and not unpriced, " ".join(reasons))
+    equals = [one for one in (best, *leads) if _ties(one, pick) and _cost(one) == _cost(pick)]
+    if tied := bool(option and equals[1:]):
+        reasons.insert(0, f"{_names(equals)} have the same score and cost.")
+    return Pick(title, option, not (undecided or unpriced or tied), " ".join(reasons), tied=tied)
 
 
 def _cost(option: Option) -> float:

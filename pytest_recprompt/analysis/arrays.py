@@ -115,7 +115,12 @@ class Arrays:
 
     @property
     def margin(self) -> float:
-        """The difference that matters: 0.05, or 5% of the best mean if scores leave 0 to 1."""
+        """The difference that matters.
+
+        By default it is 0.05, or 5% of the best mean if scores leave 0 to 1.
+        """
+        if self.run.margin is not None:
+            return self.run.margin
         if self.extremes == (0, 1):
             return _MARGIN
         best = max(self.means(arm, self.everyone, [self.lead])[self.lead] for arm in self.arms)

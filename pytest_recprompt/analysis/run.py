@@ -8,7 +8,8 @@ import msgspec
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
-from pytest_recprompt.scores.results import CellId, Conversation
+from pytest_recprompt.scores.results import CellId, Conversation, Held
+from pytest_recprompt.scores.titles import Titles
 
 FORMAT = 2
 MAX_SHARDS = 9999
@@ -94,7 +95,14 @@ class Run(msgspec.Struct, kw_only=True):
     """By -x or Ctrl-C."""
     shards: Shards | None = None
     """None for a whole run, which alone has verdicts."""
+    held: Held = "sample"
     conversations: list[Conversation] = []
+    titles: dict[str, Titles] = {}
+    """By dataset."""
+
+    def add_titles(self, dataset: str, more: Titles) -> None:
+        both = self.titles | {dataset: self.titles.get(dataset, more).joined(more)}
+        self.titles = dict(sorted(both.items()))
 
     def add_conversations(self, more: Iterable[Conversation]) -> None:
         """Each once, and in one order however they came."""

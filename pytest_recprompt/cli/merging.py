@@ -86,6 +86,8 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
         raise RecpromptError(
             f"{path}: repeats= or shuffle= differs from another run of {run.study!r}."
         )
+    if merged.margin != run.margin:
+        raise RecpromptError(f"{path}: margin= differs from another run of {run.study!r}.")
     if merged.silence != run.silence:
         merged.silence = sorted({*merged.silence, *run.silence})
     cells = {cell.id: cell for cell in merged.cells}
@@ -95,7 +97,13 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
     merged.cells = list(cells.values())
     merged.gates = sorted(gates.values(), key=lambda gate: (gate.location, gate.id))
     merged.stopped |= run.stopped
+    if merged.held != run.held:
+        merged.held = "none" if "none" in (merged.held, run.held) else "sample"
     merged.add_conversations(run.conversations)
+    if merged.held == "none":
+        merged.conversations = []
+    for dataset, titles in run.titles.items():
+        merged.add_titles(dataset, titles)
     merged.shards = _merge_shards(merged.shards, run.shards, path)
 
 

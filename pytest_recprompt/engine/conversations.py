@@ -12,19 +12,25 @@ from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.transcripts import abridged, transcript
 from pytest_recprompt.engine.user_errors import problem_name
 from pytest_recprompt.prompts.phrases import EXAMPLE
-from pytest_recprompt.scores.results import Conversation, Result, Why
-from pytest_recprompt.text import printable, printable_lines, without_middle
+from pytest_recprompt.scores.results import Conversation, Held, Result, Why
+from pytest_recprompt.scores.titles import titles_of
+from pytest_recprompt.text import printable, printable_lines
 
 _LARGE_STUDY = 200
 _ROOM, _SHORTEST, _LONGEST = 1_000_000, 1200, 20_000  # characters of one text, over all cells
-_LONGEST_TITLE = 200
 
 
-def sample(cell: CellPass, baseline: CellPass | None) -> Iterator[Conversation]:
-    """The first failures, and the largest disagreements with the baseline beside its own."""
+def held_by(cell: CellPass, baseline: CellPass | None, held: Held) -> Iterator[Conversation]:
+    """The conversations for the reports.
+
+    The sample is the first failures, and the largest disagreements beside the baseline's own.
+    """
+    if held == "none":
+        return
     settings, rows = cell.job.settings, [row for row in cell.rows if row.repeat == 1]
     most = 1 if settings.cells > _LARGE_STUDY else 2
-    longest = min(max(_ROOM // settings.cells, _SHORTEST), _LONGEST)
+    room = _LONGEST if held == "all" else _ROOM // settings.cells
+    longest = min(max(room, _SHORTEST), _LONGEST)
     metric, theirs = next(iter(settings.metrics)), (baseline or cell).rows
 
     def gap(place: int) -> tuple[float, int]:
@@ -32,24 +38,27 @@ def sample(cell: CellPass, baseline: CellPass | None) -> Iterator[Conversation]:
         moved = abs((own.rank or 0) - (other.rank or 0))
         return abs(own.scores[metric] - other.scores[metric]), moved
 
+    def conversation(side: CellPass, place: int, why: Why) -> Conversation:
+        task = cell.tasks[place]
+        return Conversation(
+            **side.job.id._asdict(),
+            user=task.case.problem.user,
+            id=task.case.problem.id,
+            why=why,
+            candidates=titles_of(task.case) if why in ("failure", "disagreement") else [],
+            turns=abridged(transcript(side.outcome(task).exchanges()), longest),
+        )
+
     failures = [place for place, row in enumerate(rows) if not row.ranked][:most]
     differing = [place for place, row in enumerate(rows) if row.ranked and any(gap(place))]
-    for place in sorted([*failures, *nlargest(most, differing, key=gap)]):
-        task = cell.tasks[place]
-        sides: list[tuple[CellPass, Why]] = [
-            (cell, "failure" if place in failures else "disagreement")
-        ]
+    sampled = sorted([*failures, *nlargest(most, differing, key=gap)])
+    for place in sampled:
+        yield conversation(cell, place, "failure" if place in failures else "disagreement")
         if baseline:
-            sides.append((baseline, "baseline"))
-        for side, why in sides:
-            yield Conversation(
-                **side.job.id._asdict(),
-                user=task.case.problem.user,
-                id=task.case.problem.id,
-                why=why,
-                candidates=[] if why == "baseline" else _titles(task.case),
-                turns=abridged(transcript(side.outcome(task).exchanges()), longest),
-            )
+            yield conversation(baseline, place, "baseline")
+    if held == "all":
+        rest = (conversation(cell, n, "all") for n in range(len(rows)) if n not in sampled)
+        yield from (one for one in rest if one.turns)
 
 
 def shows_example(cell: CellPass) -> bool:
@@ -69,7 +78,7 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
             yield printable(f"[{role}]")
             yield from indent(printable_lines(text), "  ").split("\n")
         yield "[ranking]"
-        titles, grades = _titles(task.case), dict(row.grades)
+        titles, grades = titles_of(task.case), dict(row.grades)
         rest = " (as given)" if cell.job.solver.fallback == "given" else " (at random)"
         for place, number in enumerate(row.ranking or [], 1):
             shown = task.order.index(number) + 1 if task.order else number
@@ -83,10 +92,3 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
 def _name(case: Case, row: Result) -> str:
     name = f"user {row.user}" + ("" if row.id == row.user else f", {problem_name(case.problem)}")
     return name + f", repeat {row.repeat}" * (row.repeat > 1)
-
-
-def _titles(case: Case) -> list[str]:
-    return [
-        without_middle(str(item.get("title") or item["id"]), _LONGEST_TITLE)
-        for item in case.problem.candidates
-    ]

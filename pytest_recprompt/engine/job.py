@@ -15,7 +15,7 @@ from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.prompt import Prompt
 from pytest_recprompt.scores.metrics import CustomMetric, Metric
-from pytest_recprompt.scores.results import CellId, CellResult, Conversation, Result
+from pytest_recprompt.scores.results import CellId, CellResult, Conversation, Held, Result
 
 Mode = Literal["none", "new_episodes", "rewrite"]
 """Replay, record what is missing, or record anew."""
@@ -62,6 +62,9 @@ class CellOutput(msgspec.Struct, kw_only=True):
     shows_example: bool = True
     chance: dict[Metric, float] = {}
     conversations: list[Conversation] = []
+    held: Held = "sample"
+    titles: str = ""
+    """Its dataset's `Titles`, packed."""
     notes: list[str] = []
     unused: list[str] | None = None
     """The keys of the calls that pruning may drop."""

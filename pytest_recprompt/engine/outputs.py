@@ -1,14 +1,11 @@
 """What a cell that has run hands to its report."""
 
-from typing import Literal
-
 from pytest_recprompt.engine import conversations
 from pytest_recprompt.engine.datasets import Problems
 from pytest_recprompt.engine.job import CellOutput
 from pytest_recprompt.engine.loop import CellPass
-
-Held = Literal["sample", "all", "none"]
-"""Whose conversations the reports hold."""
+from pytest_recprompt.scores.results import Held as Held
+from pytest_recprompt.scores.titles import packed_titles
 
 
 def cell_output(
@@ -23,6 +20,8 @@ def cell_output(
         given_order=problems.are_logged or job.solver.fallback == "given",
         shows_example=bool(job.id.model) and conversations.shows_example(done),
         chance=problems.chance,
-        conversations=[] if held == "none" else list(conversations.sample(done, baseline)),
+        conversations=list(conversations.held_by(done, baseline, held)),
+        held=held,
+        titles=packed_titles(task.case for task in problems.tasks if task.repeat == 1),
         notes=notes,
     )

@@ -14,7 +14,9 @@ from pytest_recprompt.scores.metrics import Grades, Metric, built_in
 
 _Number = TypeVar("_Number", int, float)
 
-Why = Literal["failure", "disagreement", "baseline"]
+Why = Literal["failure", "disagreement", "baseline", "all"]
+Held = Literal["sample", "all", "none"]
+"""Whose conversations the reports hold."""
 
 
 class CellId(NamedTuple):
@@ -76,6 +78,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     those that ended at the token limit."""
     unknown_ids: int = 0
     """Ids in the answer that are no candidate's, and were dropped."""
+    retry_tokens: int | None = 0
+    """The part of `input_tokens` that went on asking again. Older rows have 0 for unknown."""
 
     def __post_init__(self) -> None:
         # Rows of format 1, and rows made from a rank alone, have none of these.
@@ -104,7 +108,7 @@ class Conversation(msgspec.Struct, frozen=True, kw_only=True):
     why: Why
     """Why it was sampled. The baseline's stands beside another prompt's, for the same user."""
     candidates: list[str]
-    """Their titles, in the order of their numbers."""
+    """A failure's or a disagreement's titles, in the order of their numbers."""
     turns: list[tuple[str, str]]
     """Each has a role (system, user or assistant) and a text."""
     id: str = ""

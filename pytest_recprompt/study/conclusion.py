@@ -10,6 +10,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.scores.accepted import ACCEPTED_FILE, accept, read_accepted
 from pytest_recprompt.scores.results import CellId, Result
+from pytest_recprompt.scores.titles import Titles
 from pytest_recprompt.text import count
 
 Outputs = Mapping[CellId, CellOutput]
@@ -24,7 +25,12 @@ def add_outputs(run: Run, outputs: Outputs) -> list[Result]:
             cell.shared_cost, cell.nothing_relevant = output.shared_cost, output.nothing_relevant
             cell.given_order, cell.chance = output.given_order, output.chance
             cell.shows_example = output.shows_example
+            run.held = output.held
             rows += output.rows
+    for dataset, text in {
+        (cell.dataset, one.titles) for cell, one in outputs.items() if one.titles
+    }:
+        run.add_titles(dataset, Titles.unpacked(text))
     run.add_conversations(one for output in outputs.values() for one in output.conversations)
     return rows
 

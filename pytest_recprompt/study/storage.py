@@ -20,11 +20,19 @@ _encode = msgspec.json.Encoder().encode
 def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
     ordered = sorted(rows, key=_order)
     write_whole(folder / RESULTS, map(_line, ordered))
-    write_whole(folder / RUN, [json_line(msgspec.to_builtins(run), indent=1)])
+    write_whole(folder / RUN, _indented(run))
     parts = msgspec.structs.asdict(report)
     del parts["examples"]
-    write_whole(folder / REPORT, [json_line(msgspec.to_builtins(parts), indent=1)])
+    write_whole(folder / REPORT, _indented(parts))
     write_documents(folder, report)
+
+
+def _indented(value: object) -> list[bytes]:
+    plain = msgspec.to_builtins(value)
+    try:  # json is several times as slow when it indents
+        return [msgspec.json.format(json_line(plain), indent=1), b"\n"]
+    except msgspec.DecodeError:  # a lone surrogate
+        return [json_line(plain, indent=1)]
 
 
 def _line(row: Result) -> bytes:
