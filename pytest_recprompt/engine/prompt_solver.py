@@ -163,6 +163,8 @@ class _PromptOutcome(Outcome):
         self._maps += 1
         paths = [f"{self._path}{self._maps}.{place}/" for place in range(len(functions))]
         branches = [_PromptOutcome(self._prompt, self._model_calls, self.case, p) for p in paths]
+        for branch in branches:
+            branch.error = self.error
         context, exits = copy_context(), list[BaseException]()
         values: dict[int, _Value] = {}
         errors: dict[int, Exception] = {}
@@ -189,7 +191,7 @@ class _PromptOutcome(Outcome):
 
     def _join(self, branches: list["_PromptOutcome"]) -> None:
         """Add the branches' calls and counts to these, in the order of their items."""
-        latencies = [branch.latency for branch in branches]
+        latencies = [branch.latency or 0.0 for branch in branches]  # one unknown leaves all so
         self.overlap += sum(latencies) - max(latencies, default=0)
         for branch in branches:
             self.calls += branch.calls
@@ -268,6 +270,9 @@ class _PromptOutcome(Outcome):
 
     def _get(self, request: Request, is_last: Callable[[Call], bool] | None = None) -> Call:
         if not (call := self._model_calls.cassette.get(request.key)):
+            # A prompt that caught the gap goes on to calls that it would not make with the reply.
+            if isinstance(self.error, MissingCallError):
+                raise MissingCallError
             try:
                 call = self._model_calls.supply(request, is_last)
             except (MissingCallError, RecpromptError) as error:

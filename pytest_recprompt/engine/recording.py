@@ -1,11 +1,13 @@
 """The source that records: a missing call is copied from another cell, or else bought."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from pytest_recprompt.cassettes.batches import BatchFolder
 from pytest_recprompt.cassettes.cache import YOURS
 from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
 from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
@@ -15,10 +17,11 @@ from pytest_recprompt.engine.estimates import text_tokens
 from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
+from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.completion import completer
 from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge
 from pytest_recprompt.llm.logprobs import of_options
-from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
+from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError, Price, Reply
 
 # A model that has never answered is more likely misaddressed than busy.
 _RETRIES, _RETRIES_BEFORE_ANY_ANSWER = 10, 4
@@ -48,6 +51,7 @@ class RecordSource(Source):
         self._solver, self._recorded, self._reuse = solver, recorded, reuse
         self._limiter, self._purchases = coordinator.limiter, coordinator.purchases
         self._account, self._worker = solver.account, coordinator.worker
+        self._batches: BatchFolder | None = None
 
     def supply(self, request: Request, store: Store) -> None:
         with self._stopping_on_error():
@@ -62,7 +66,7 @@ class RecordSource(Source):
     def admit(self, tokens: Tokens) -> Callable[[Call | None], None]:
         with self._stopping_on_error():
             permit = self._acquire(tokens, concurrency=None)
-        return lambda call: self._limiter.release(permit, *self._charge(call, tokens))
+        return lambda call: self._limiter.release(permit, *charge_for(self._solver, call, tokens))
 
     def end_problem(self, error: Exception | None) -> bool:
         with self._stopping_on_error():
@@ -107,6 +111,7 @@ class RecordSource(Source):
     def _buy(self, request: Request, store: Store) -> None:
         import tenacity  # replay needs none
 
+        self._refuse_if_pending(request)
         answers_at_failures: list[int] = []
         backoff = tenacity.wait_random_exponential(multiplier=0.5, max=30, min=0.25)
 
@@ -138,6 +143,18 @@ class RecordSource(Source):
                 raise self._stopping_the_model(request.model, error) from None
             raise
 
+    def _refuse_if_pending(self, request: Request) -> None:
+        folder = self._batches = self._batches or BatchFolder(
+            self.cassette.path.parents[3], request.model.name
+        )
+        for batch in folder.pending():
+            if request.key in batch.calls:
+                raise RecpromptError(
+                    "A pending batch holds calls of this cell, so they are not bought again. "
+                    "Collect it with --recprompt-batch or batch=True. To give it up, delete "
+                    f"{folder.path(batch)}."
+                )
+
     def _attempt(self, request: Request, store: Store) -> None:
         model = request.model
         # Before the permit: held for the seconds that litellm takes to load, it stalls the others.
@@ -147,17 +164,11 @@ class RecordSource(Source):
         charge = Charge()
         try:
             reply, listed, latency = complete(model, request.messages, request.settings)
-            fields: dict[str, Any] = vars(reply) | {"logprobs": None}
-            text, latency = fields.pop("text"), round(latency, 3)
-            call = Call(key=request.key, reply=text, latency=latency, price=listed, **fields)
-            charge = self._charge(call, estimate)
-            if request.options:
-                logprobs = of_options(model, reply, request.options)
-                # One token was asked for, so the reply was not cut off.
-                reason = "stop" if call.finish_reason == "length" else call.finish_reason
-                call = msgspec.structs.replace(call, logprobs=logprobs, finish_reason=reason)
+            call = to_call(request.key, reply, listed, latency)
+            charge = charge_for(self._solver, call, estimate)
+            call = stored_form(call, reply, model, request.options)
             with self._stopping_on_error():
-                store(msgspec.structs.replace(call, price=model.price or listed))
+                store(call)
         except FatalError as error:
             raise self._stopping_the_model(model, error) from None
         except OutageError as error:
@@ -185,21 +196,37 @@ class RecordSource(Source):
                 raise StoppedError(answer)
         raise MissingCallError
 
-    def _charge(self, call: Call | None, estimate: Tokens) -> Charge:
-        """What a call counts for in the budget: the higher of its declared and listed cost."""
-        if call is None:
-            return Charge()
-        costs = [cost for cost in map(call.cost, (self._solver.price, None)) if cost is not None]
-        if costs:
-            return Charge(True, max(costs))
-        # The estimate stands where it is higher, as reasoning is billed and not shown.
-        text = reply_text(call.reply) if call.http else call.reply
-        output = call.output_tokens or max(text_tokens(text), estimate[1])
-        usd = cost_of(call.input_tokens or estimate[0], output, self._solver.budget_price())
-        return Charge(True, usd, is_estimate=True)
-
     def _stopping_the_model(self, model: Model, error: ModelError) -> ModelError:
         reason = f"the model {model.name!r} was stopped by the error in another cell"
         if self._limiter.stop(self._account, reason):
             return ModelError(f"{error}\nThis run makes no more calls to this model.")
         return StoppedError(reason)
+
+
+def to_call(key: str, reply: Reply, listed: Price | None, latency: float | None) -> Call:
+    fields: dict[str, Any] = vars(reply) | {"logprobs": None}
+    text, seconds = fields.pop("text"), latency and round(latency, 3)
+    return Call(key=key, reply=text, latency=seconds, price=listed, **fields)
+
+
+def stored_form(call: Call, reply: Reply, model: Model, options: Sequence[str]) -> Call:
+    """The call with the declared price, and the logprobs of a `chat.choose`."""
+    if options:
+        # One token was asked for, so the reply was not cut off.
+        reason = "stop" if call.finish_reason == "length" else call.finish_reason
+        call = replace(call, logprobs=of_options(model, reply, options), finish_reason=reason)
+    return replace(call, price=model.price or call.price)
+
+
+def charge_for(solver: Solver, call: Call | None, estimate: Tokens) -> Charge:
+    """What a call counts for in the budget: the higher of its declared and listed cost."""
+    if call is None:
+        return Charge()
+    costs = [cost for cost in map(call.cost, (solver.price, None)) if cost is not None]
+    if costs:
+        return Charge(True, max(costs))
+    # The estimate stands where it is higher, as reasoning is billed and not shown.
+    text = reply_text(call.reply) if call.http else call.reply
+    output = call.output_tokens or max(text_tokens(text), estimate[1])
+    usd = cost_of(call.input_tokens or estimate[0], output, solver.budget_price())
+    return Charge(True, usd, is_estimate=True)

@@ -40,14 +40,14 @@ class Runner:
     def __init__(
         self, cassettes: Path, coordinator: Coordinator | None = None, held: Held = "sample"
     ) -> None:
-        self._cassettes, self._coordinator, self._held = cassettes, coordinator, held
+        self.cassettes, self.coordinator, self._held = cassettes, coordinator, held
         self._recorded = Recorded(cassettes)
         self.datasets = Datasets()
         self._baselines: dict[Job, CellPass] = {}
 
     def run(self, job: Job, mode: Mode) -> CellPass:
         """Rank all of a cell's problems, or raise."""
-        problems, path = self.datasets.problems(job), job.cassette(self._cassettes)
+        problems, path = self.datasets.problems(job), job.cassette(self.cassettes)
         if mode != "none" and job.solver.makes_calls:
             done = self._record(job, path, rewrite=mode == "rewrite")
         elif (done := CellPass(job, problems.tasks, Source(Cassette(path)))).missing:
@@ -77,7 +77,7 @@ class Runner:
         planned: dict[str, int] = {}
         for job, mode in jobs.items():
             plan = CellPlan(f"{job.settings.study}: {job.id}", job.solver.account)
-            path = job.cassette(self._cassettes)
+            path = job.cassette(self.cassettes)
             try:
                 tasks = self.datasets.problems(job).tasks
                 cassette, shared = (
@@ -96,14 +96,14 @@ class Runner:
 
     def expect(self, jobs: Mapping[Job, Mode]) -> None:
         """Tell the coordinator how many calls the run will buy, if no other process has."""
-        if not self._coordinator or not self._coordinator.expected.begin():
+        if not self.coordinator or not self.coordinator.expected.begin():
             return
         calls: Counter[str] = Counter()
         plans = list(self.plan({job: mode for job, mode in jobs.items() if job.solver.is_pure}))
         for plan in plans:
             calls[plan.account] += plan.calls
             if isinstance(plan.error, NoLogprobsError):
-                self._coordinator.limiter.stop(EVERY_MODEL, str(plan.error).removesuffix("."))
+                self.coordinator.limiter.stop(EVERY_MODEL, str(plan.error).removesuffix("."))
         for job, mode in jobs.items():
             if not job.solver.is_pure:  # it is not run for an estimate: take a call a problem
                 with suppress(RecpromptError):
@@ -111,14 +111,14 @@ class Runner:
                     calls[job.solver.account] += max(
                         len(self.datasets.problems(job).tasks) - have, 0
                     )
-        self._coordinator.expected.set(calls, sorted({p.notice for p in plans if p.notice}))
+        self.coordinator.expected.set(calls, sorted({p.notice for p in plans if p.notice}))
 
     def _recording_of(self, job: Job, mode: Mode) -> Cassette:
-        journal = RewriteJournal(self._cassettes) if mode == "rewrite" else None
-        return as_recording_would_find(job.cassette(self._cassettes), journal)
+        journal = RewriteJournal(self.cassettes) if mode == "rewrite" else None
+        return as_recording_would_find(job.cassette(self.cassettes), journal)
 
     def _record(self, job: Job, path: Path, *, rewrite: bool) -> CellPass:
-        coordinator, problems = self._coordinator, self.datasets.problems(job)
+        coordinator, problems = self.coordinator, self.datasets.problems(job)
         assert coordinator
         keep_rest = bool(problems.left_out)
         opened = (
@@ -147,7 +147,7 @@ class Runner:
         return self._baselines[job]
 
     def _notes(self, done: CellPass, mode: Mode) -> Iterator[str]:
-        cassette, path = done.source.cassette, done.job.cassette(self._cassettes)
+        cassette, path = done.source.cassette, done.job.cassette(self.cassettes)
         if cassette.has_conflict:
             yield (
                 f"warning: {path} has merge-conflict markers. Both sides were read. "

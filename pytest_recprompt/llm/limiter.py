@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 WAIT = "wait"
 EVERY_MODEL = ""
+OVER_BUDGET = "the budget does not cover the next call"
 
 _LONGEST_WAIT = 0.2  # seconds
 
@@ -55,6 +56,8 @@ class Limiter:
         self.traffic: dict[str, Traffic] = defaultdict(Traffic)
         self.stops: dict[str, str] = {}
         """Why a model, or EVERY_MODEL, gets no more calls."""
+        self.batches: dict[str, float] = {}
+        """The USD that are reserved for each pending batch."""
         self.over_budget = False
         self.first_call = math.inf
         self.changed = threading.Condition()
@@ -65,6 +68,13 @@ class Limiter:
     @property
     def in_flight(self) -> int:
         return len(self._permits)
+
+    def left(self) -> float:
+        """What remains of the budget after what is spent, and reserved for batches."""
+        with self.changed:
+            spent = sum(traffic.spent for traffic in self.traffic.values())
+            budget = math.inf if self.budget is None else self.budget
+            return budget - spent - sum(self.batches.values())
 
     def acquire(
         self, worker: str, model: str, concurrency: int | None, interval: float, usd: float | None
@@ -99,14 +109,13 @@ class Limiter:
     def _affords(self, permit: _Permit) -> bool:
         if self.budget is None or not permit.reserved:
             return True
-        spent = sum(traffic.spent for traffic in self.traffic.values())
         held = [one for one in self._permits.values() if one.reserved]
-        if round(spent + sum(one.reserved for one in (*held, permit)), 12) <= self.budget:
+        if round(sum(one.reserved for one in (*held, permit)) - self.left(), 12) <= 0:
             return True
         # Calls in flight may yet cost less than is reserved for them.
         if not any(permit.can_wait or one.can_wait for one in held):
             self.over_budget = True
-            self.stop(EVERY_MODEL, "the budget does not cover the next call")
+            self.stop(EVERY_MODEL, OVER_BUDGET)
         return False
 
     def release(self, number: int, answered: bool, usd: float | None, is_estimate: bool) -> None:
@@ -114,11 +123,16 @@ class Limiter:
         with self.changed:
             if not (permit := self._permits.pop(number, None)):
                 return  # it was abandoned
-            traffic = self.traffic[permit.model]
-            traffic.in_flight -= 1
-            traffic.bought += answered
+            self.traffic[permit.model].in_flight -= 1
             if usd is None and permit.is_priced:
                 usd, is_estimate = permit.reserved, True
+            self.charge(permit.model, answered, usd, is_estimate)
+
+    def charge(self, model: str, answered: bool, usd: float | None, is_estimate: bool) -> None:
+        with self.changed:
+            self.first_call = min(self.first_call, time.monotonic())
+            traffic = self.traffic[model]
+            traffic.bought += answered
             if usd is None:
                 traffic.unpriced += 1
             else:

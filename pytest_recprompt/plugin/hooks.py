@@ -16,7 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if config.getoption("recprompt_plan"):
+    if config.getoption("recprompt_plan") or config.getoption("recprompt_batch"):
         config.option.numprocesses = 0  # one process must see which cells share calls
     return (yield)
 
@@ -35,6 +35,11 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_recprompt.plugin.dry_run import DryRun
 
         register(DryRun(), "recprompt-dry-run")
+        return
+    if config.getoption("recprompt_batch"):
+        from pytest_recprompt.plugin.batch_run import BatchRun
+
+        register(BatchRun(), "recprompt-batch-run")
         return
     register(Controller(config, collection), "recprompt-controller")
     if is_recording(config):

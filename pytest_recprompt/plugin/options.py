@@ -22,6 +22,12 @@ def add_options(parser: pytest.Parser) -> None:
         help="Say what recording would call and cost. Calls nothing, and runs no test.",
     )
     add(
+        "--recprompt-batch",
+        action="store_true",
+        help="Record the missing calls through the providers' batch APIs, at half price. Waits "
+        "for them, can be stopped and run again, and runs no test.",
+    )
+    add(
         "--recprompt-budget",
         type=_usd,
         metavar="USD",
@@ -84,6 +90,16 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def check_options(config: pytest.Config) -> None:
+    if config.getoption("recprompt_batch"):
+        from pytest_recprompt.llm.batches.support import NO_REWRITE
+
+        if config.getoption("recprompt_record") == "rewrite":
+            raise pytest.UsageError(f"--recprompt-batch: {NO_REWRITE}.")
+        for flag in "accept", "prune", "show":
+            if config.getoption(f"recprompt_{flag}"):
+                raise pytest.UsageError(
+                    f"--recprompt-batch runs no test, so use --recprompt-{flag} in the next run."
+                )
     if config.getoption("recprompt_shard") and config.getoption("recprompt_accept"):
         raise pytest.UsageError(
             "--recprompt-accept writes one file for a study, so it cannot be sharded. "
@@ -101,5 +117,5 @@ def check_options(config: pytest.Config) -> None:
 
 
 def is_recording(config: pytest.Config) -> bool:
-    wanted = config.getoption("recprompt_record") != "none"
+    wanted = config.getoption("recprompt_record") != "none" or config.getoption("recprompt_batch")
     return wanted and not config.getoption("recprompt_plan")

@@ -73,19 +73,20 @@ class Progress:
             for message in self._messages():
                 if message not in self._said:
                     self._said.add(message)
-                    self._say(message)
+                    self.say(message)
             if not with_status or not (status := self._status()):
                 return
             if self._console.is_interactive:
                 self._live_line().update(f"recprompt: {status}", refresh=True)
             elif (now := time.monotonic()) >= self._next_line:
-                self._say(status)
+                self.say(status)
                 elapsed = now - self._coordinator.limiter.first_call
                 self._next_line = now + min(max(elapsed, 2), _MOST_BETWEEN_LINES)
 
-    def _say(self, message: str) -> None:
-        self.clear()
-        self._console.print("\n" * bool(self._column()) + f"recprompt: {printable(message)}")
+    def say(self, message: str) -> None:
+        with self._drawing, suppress(OSError):
+            self.clear()
+            self._console.print("\n" * bool(self._column()) + f"recprompt: {printable(message)}")
 
     def _live_line(self) -> "Live":
         from rich.live import Live

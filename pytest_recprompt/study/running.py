@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import get_args
 
 from pytest_recprompt.cassettes.cassette import DiskError
+from pytest_recprompt.engine.batching import buy_in_batches
 from pytest_recprompt.engine.coordinator import Coordinator
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.runner import NotRecordedError, Runner, check_prices
 from pytest_recprompt.engine.side_by_side import run_cells
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.llm.batches.support import NO_REWRITE
 from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.render.progress import Progress
 from pytest_recprompt.render.spending import spending_lines
@@ -34,13 +36,20 @@ def run_study(
     jobs, cassettes = select(design, mode, only), root.absolute() / "cassettes"
     if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
         raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
-    if mode == "none":
+    if batch and mode == "rewrite":
+        raise design.error(NO_REWRITE)
+    if budget is not None and (batch or mode != "none"):
+        check_prices(jobs, "budget=")
+    if batch:
+        runner = Runner(cassettes, coordinator := Coordinator.start(cassettes, budget))
+        done = _record_in_batches(runner, jobs, coordinator)
+    elif mode == "none":
         done = run_cells(runner := Runner(cassettes), list(jobs), mode, None)
     else:
         runner = Runner(cassettes, coordinator := Coordinator.start(cassettes, budget))
         done = _record(runner, jobs, mode, coordinator)
     if errors := {job: one for job, one in done.items() if isinstance(one, RecpromptError)}:
-        raise failure(design, errors, len(jobs), mode)
+        raise failure(design, errors, len(jobs), mode, batch=batch)
     outputs = {}
     for job, cell in done.items():
         assert isinstance(cell, CellPass)
@@ -69,8 +78,6 @@ def select(design: Design, mode: Mode, only: Only) -> dict[Job, Mode]:
 def _record(
     runner: Runner, jobs: dict[Job, Mode], mode: Mode, coordinator: Coordinator
 ) -> dict[Job, CellPass | RecpromptError]:
-    if coordinator.limiter.budget is not None:
-        check_prices(jobs, "budget=")
     runner.expect(jobs)
     try:
         with Progress(coordinator, sys.stderr).shown():
@@ -81,8 +88,28 @@ def _record(
         print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
 
 
+def _record_in_batches(
+    runner: Runner, jobs: dict[Job, Mode], coordinator: Coordinator
+) -> dict[Job, CellPass | RecpromptError]:
+    try:
+        errors = buy_in_batches(runner, jobs, Progress(coordinator, sys.stderr).say).errors
+    finally:
+        print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+    done = run_cells(runner, [job for job in jobs if job not in errors], "none", None)
+    for job, error in errors.items():
+        if not isinstance(error, RecpromptError):
+            raise error
+        done[job] = error
+    return done
+
+
 def failure(
-    design: Design, errors: Mapping[Job, BaseException], cells: int, mode: Mode
+    design: Design,
+    errors: Mapping[Job, BaseException],
+    cells: int,
+    mode: Mode,
+    *,
+    batch: bool = False,
 ) -> RecpromptError:
     """One error for all the cells that failed, with each cause once."""
     causes = defaultdict(list)
@@ -93,5 +120,6 @@ def failure(
     if any(isinstance(error, NotRecordedError) for error in errors.values()):
         lines.append('To record, use study.run(record="new_episodes"); study.plan() has the cost.')
     if any(isinstance(error, ModelError | DiskError) for error in errors.values()):
-        lines.append(f'Every reply so far is kept. To go on, use study.run(record="{mode}") again.')
+        how = "batch=True" if batch else f'record="{mode}"'
+        lines.append(f"Every reply so far is kept. To go on, use study.run({how}) again.")
     return RecpromptError(printable_lines("\n".join(lines)))

@@ -1,1 +1,1 @@
-"""The providers' batch APIs. Only `support` is light: the other modules import litellm."""
+"""The providers' batch APIs. Only `support` and `errors` do not import litellm."""

@@ -7,6 +7,11 @@ from pytest_recprompt.llm.model import Model
 BATCH_SHARE = 0.5
 """The share of the ordinary price that a batched call costs."""
 
+NO_REWRITE = (
+    "batches buy only the calls that are missing, so they cannot rewrite. For fresh replies at the "
+    "batch price, change the Model's revision="
+)
+
 _PROVIDERS = "openai", "azure", "hosted_vllm", "anthropic"
 _UNPREFIXED = {"openai": r"(ft:)?(gpt-|chatgpt-|o\d)[^/]*", "anthropic": r"claude-[^/@]*"}
 

@@ -1,0 +1,273 @@
+"""One model's batches at its provider: submitting them, finding them again and collecting them."""
+
+import hashlib
+import math
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from pytest_recprompt.cassettes.batches import Asked, BatchFolder, PendingBatch
+from pytest_recprompt.cassettes.calls import Call, cost_of
+from pytest_recprompt.engine.prompt_solver import PromptSolver
+from pytest_recprompt.engine.recording import charge_for, stored_form, to_call
+from pytest_recprompt.engine.sources import Request, Tokens
+from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.batches.support import BATCH_SHARE, batch_provider
+from pytest_recprompt.llm.limiter import Charge, Limiter
+from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
+from pytest_recprompt.text import count, usd
+
+if TYPE_CHECKING:
+    from pytest_recprompt.llm.batches.api import BatchApi, Result
+
+Say = Callable[[str], None]
+
+_RETRIES, _FAILED_BATCHES, _FAILED_POLLS = 3, 5, 30
+# A batch whose answer was lost may be listed late, and the larger the later.
+_SECONDS_TO_APPEAR, _MORE_A_REQUEST = 30, 0.01
+
+
+class Order(NamedTuple):
+    request: Request
+    tokens: Tokens
+    usd: float
+
+
+def address(model: Model) -> str:
+    """A digest of where a model is served. A URL's credentials and query are no part of it."""
+    url = str(model.settings.get("api_base") or model.settings.get("base_url") or "")
+    place = f"{model.id} {url.rpartition('@')[2].partition('?')[0]}"
+    return hashlib.sha256(place.encode("utf-8", "replace")).hexdigest()[:12]
+
+
+class BatchQueue:
+    def __init__(
+        self, solver: PromptSolver, folder: BatchFolder, limiter: Limiter, say: Say
+    ) -> None:
+        self.solver, self._folder, self._limiter = solver, folder, limiter
+        self.provider = batch_provider(solver.model) or ""
+        self._say: Say = lambda text: say(f"{solver.account}: {text}")
+        self.batches: list[PendingBatch] = []
+        self.failed: dict[str, ModelError] = {}
+        """The calls that this run does not ask for again."""
+        self.error: ModelError | None = None
+        """Why it submits no more."""
+        self._made_api: BatchApi | None = None
+        self._room = math.inf  # requests that the account's queue is thought to take
+        self._tries: Counter[str] = Counter()
+        self._failed_batches = 0
+        self._failed_polls: Counter[str] = Counter()
+        self._lost_since: dict[str, float] = {}
+        self._others: set[tuple[str, str]] = set()  # a lost batch's name, and an id that is not its
+        self._running: set[str] = set()
+        self._last_said: dict[str, str] = {}
+
+    def order(self, request: Request, tokens: Tokens) -> Order:
+        cost = cost_of(*tokens, self.solver.budget_price()) or 0.0
+        return Order(request, tokens, cost * BATCH_SHARE)
+
+    def take_up(self, batch: PendingBatch) -> None:
+        self.batches.append(batch)
+        self._limiter.batches[batch.name] = batch.usd
+
+    def submit(self, orders: Sequence[Order]) -> None:
+        """Submit them in as few batches as there is room for. The rest are for a later round."""
+        try:
+            for batch, lines in self._packed(orders[: int(min(self._room, len(orders)))]):
+                self._create(batch, lines)
+        except BatchApiError as error:
+            self._note_failure(error, len(lines))
+        except ModelError as error:
+            self.error = error
+
+    def poll(self) -> None:
+        for batch in list(self.batches):
+            try:
+                with self._api.calling():
+                    self._poll(batch)
+                self._failed_polls[batch.name] = 0
+            except ModelError as error:
+                self._failed_polls[batch.name] += 1
+                is_outage = isinstance(error, BatchApiError) and error.is_outage
+                if is_outage and self._failed_polls[batch.name] < _FAILED_POLLS:
+                    self._tell(batch, "gets no answer from the provider. Trying again.")
+                else:
+                    self._leave_pending(batch, error)
+
+    @property
+    def _api(self) -> "BatchApi":
+        if not self._made_api:  # these take seconds to import
+            kind: type[BatchApi]
+            if self.provider == "anthropic":
+                from pytest_recprompt.llm.batches.anthropic_api import AnthropicApi as kind
+            else:
+                from pytest_recprompt.llm.batches.openai_api import OpenAiApi as kind
+            self._made_api = kind(self.solver.model, self.provider)
+        return self._made_api
+
+    def _packed(self, orders: Iterable[Order]) -> Iterator[tuple[PendingBatch, list[bytes]]]:
+        api, batch, lines, size = self._api, self._new_batch(), list[bytes](), 0
+        for request, tokens, cost in orders:
+            line = api.line(f"{request.key}-{batch.name}", request.messages, request.settings)
+            if lines and (len(lines) == api.most_requests or size + len(line) > api.most_bytes):
+                yield batch, lines
+                batch, lines, size = self._new_batch(), [], 0
+                line = api.line(f"{request.key}-{batch.name}", request.messages, request.settings)
+            lines.append(line)
+            size += len(line) + 1
+            batch.calls[request.key] = Asked(tokens, tuple(request.options))
+            batch.usd += cost
+        yield batch, lines
+
+    def _new_batch(self) -> PendingBatch:
+        model = self.solver.model
+        return PendingBatch(
+            name=uuid.uuid4().hex[:16],
+            provider=self.provider,
+            model_id=model.id,
+            address=address(model),
+            marker="",
+            usd=0.0,
+            calls={},
+        )
+
+    def _create(self, batch: PendingBatch, lines: list[bytes]) -> None:
+        try:
+            with self._api.calling():
+                batch.marker = self._api.prepare(lines)
+        except BatchApiError as error:
+            if error.status in (404, 405, 501):
+                raise NoBatchesError(
+                    f"its server has no batch API (status {error.status})"
+                ) from None
+            raise
+        self._folder.save(batch)
+        self.take_up(batch)
+        self._running.add(batch.name)
+        try:
+            with self._api.calling():
+                batch.id = self._api.create(lines, batch.marker)
+        except BatchApiError as error:
+            if error.was_refused:  # after any other error the batch may exist
+                self._end(batch, [])
+            raise
+        self._folder.save(batch)
+        cost = f", for about {usd(batch.usd)} USD" if batch.usd else ""
+        self._tell(batch, f"was submitted{cost}.")
+
+    def _note_failure(self, error: BatchApiError, size: int) -> None:
+        if error.is_too_large and size > 1:
+            self._room = size // 2
+            self._say(f"the provider has no room for {count(size, 'call')}. Trying half as many.")
+            return
+        self._failed_batches += 1
+        if not (error.is_outage or error.is_too_large) or self._failed_batches >= _FAILED_BATCHES:
+            self.error = error
+
+    def _poll(self, batch: PendingBatch) -> None:
+        if not (batch.id or self._find(batch)):
+            return None
+        assert batch.id
+        status = self._api.status(batch.id)
+        if not status.is_cancelled:
+            self._running.add(batch.name)
+        if not status.has_ended:
+            self._tell(batch, f"is {status.text}.")
+            return
+        results = {one.custom_id: one for one in self._api.results(batch.id)}
+        if status.error and not results:
+            self._end(batch, [])
+            self._note_failure(status.error, len(batch.calls))
+            return
+        self._collect(batch, results)
+        # Whoever cancels wants the spending to stop. Running the command afterwards asks for more.
+        if status.is_cancelled and batch.name in self._running:
+            self.error = ModelError(f"Model {self.solver.model.name!r}: {batch.id} was cancelled.")
+
+    def _find(self, batch: PendingBatch) -> bool:
+        """Look for a batch whose id was never heard. Returns whether it now has one."""
+        now, size = time.monotonic(), len(batch.calls)
+        waited = now - self._lost_since.setdefault(batch.name, now)
+        running = None
+        for id in self._api.find(batch.marker, size):
+            if (batch.name, id) in self._others:
+                continue
+            if not self._api.finds_for_certain and not self._api.status(id).has_ended:
+                running = id
+            elif self._api.finds_for_certain or any(
+                result.custom_id.endswith(batch.name) for result in self._api.results(id)
+            ):
+                batch.id = id
+                self._folder.save(batch)
+                return True
+            else:
+                self._others.add((batch.name, id))
+        if running:
+            self._tell(batch, f"may be {running}, which only its results can show. Waiting for it.")
+        elif waited < _SECONDS_TO_APPEAR + _MORE_A_REQUEST * size:
+            self._tell(batch, "is not in the provider's list. Waiting in case it appears.")
+        else:
+            self._tell(batch, "was never created.")
+            self._end(batch, [])
+        return False
+
+    def _collect(self, batch: PendingBatch, results: "dict[str, Result]") -> None:
+        model, calls, charges = self.solver.model.replace(id=batch.model_id), [], []
+        for key, asked in batch.calls.items():
+            try:
+                if not (result := results.get(f"{key}-{batch.name}")):
+                    raise OutageError(f"Model {model.name!r} failed: {batch.id} has no result.")
+                reply, listed = self._api.reply(result, model)
+                call = to_call(key, reply, listed, latency=None)
+                charges.append(charge_for(self.solver, call, asked.tokens))
+                calls.append(stored_form(call, reply, model, asked.options))
+            except OutageError as error:
+                if error.billed:
+                    tokens = error.tokens or asked.tokens
+                    cost = cost_of(*tokens, self.solver.budget_price())
+                    charges.append(Charge(usd=cost, is_estimate=not error.tokens))
+                self._tries[key] += 1
+                if self._tries[key] > (
+                    _RETRIES if model.max_retries is None else model.max_retries
+                ):
+                    self.failed[key] = error
+            except ModelError as error:
+                self.failed[key] = error
+                if isinstance(error, FatalError):
+                    self.error = error
+        self._end(batch, calls)
+        for answered, cost, is_estimate in charges:
+            self._limiter.charge(
+                self.solver.account, answered, cost and cost * BATCH_SHARE, is_estimate
+            )
+        if calls:  # others may have left the queue since
+            self._failed_batches, self._room = 0, self._room * 1.25
+        lacking = len(batch.calls) - len(calls)
+        self._tell(batch, f"has ended, with no reply to {lacking:,}." if lacking else "has ended.")
+
+    def _end(self, batch: PendingBatch, calls: list[Call]) -> None:
+        self._folder.end(batch, calls)
+        self.batches.remove(batch)
+        del self._limiter.batches[batch.name]
+
+    def _leave_pending(self, batch: PendingBatch, cause: ModelError) -> None:
+        self.batches.remove(batch)
+        said = str(cause).partition("\n")[0]
+        error = ModelError(
+            f"{said}\nThe {_name(batch)} could not be collected, and is not bought again. It needs "
+            "the account and the address that submitted it. To give it up, delete "
+            f"{self._folder.path(batch)}."
+        )
+        self.failed |= dict.fromkeys(batch.calls, error)
+        self._tell(batch, f"could not be collected. {said}")
+
+    def _tell(self, batch: PendingBatch, news: str) -> None:
+        if self._last_said.get(batch.name) != news:
+            self._last_said[batch.name] = news
+            self._say(f"the {_name(batch)} {news}")
+
+
+def _name(batch: PendingBatch) -> str:
+    return f"batch {batch.id or 'with no known id'} ({count(len(batch.calls), 'call')})"

@@ -1,0 +1,176 @@
+"""What the providers' batch APIs share: a batch's requests and results are ordinary calls'."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+# isort: off
+from pytest_recprompt.llm import provider  # first: it imports litellm so that it fetches nothing
+from litellm.litellm_core_utils.exception_mapping_utils import exception_type
+from litellm.litellm_core_utils.litellm_logging import Logging, RawRequestCaptured
+from litellm.llms.base_llm.chat.transformation import BaseLLMException
+
+# isort: on
+from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.faults import Failure, model_error
+from pytest_recprompt.llm.key import model_digest
+from pytest_recprompt.llm.model import (
+    DefaultTemperature,
+    Model,
+    ModelError,
+    OutageError,
+    Price,
+    Reply,
+)
+from pytest_recprompt.prompts.chat import Message
+
+_BROKE_OFF = {"APIConnectionError", "TransportError", "JSONDecodeError"}
+
+
+class Status(NamedTuple):
+    text: str
+    """In the provider's words."""
+    has_ended: bool
+    is_cancelled: bool
+    """Or is being cancelled."""
+    error: BatchApiError | None = None
+    """Why the batch failed as a whole."""
+
+
+class Result(NamedTuple):
+    custom_id: str
+    status: int
+    body: Any
+
+
+class _Captured(BaseException):
+    """Carries a request out of litellm before it is sent. An Exception would be swallowed."""
+
+
+class BatchApi(ABC):
+    """One model's batches. Nothing is repeated here, as creating a batch is not idempotent."""
+
+    most_requests: int
+    most_bytes: int
+    finds_for_certain: bool
+
+    def __init__(self, model: Model, provider: str) -> None:
+        self.model, self.provider = model, provider
+        self._default_temperatures: dict[str, bytes] = {}
+        self._refuse_a_temperature: set[bytes] = set()
+
+    @abstractmethod
+    def prepare(self, lines: Sequence[bytes]) -> str:
+        """Do what is free and comes first. Returns the marker that `create` and `find` take."""
+
+    @abstractmethod
+    def create(self, lines: Sequence[bytes], marker: str) -> str:
+        """Return the new batch's id."""
+
+    @abstractmethod
+    def find(self, marker: str, size: int) -> list[str]:
+        """Return the ids of the batches that a `create` whose answer was lost may have made."""
+
+    @abstractmethod
+    def status(self, id: str) -> Status: ...
+
+    @abstractmethod
+    def results(self, id: str) -> Iterator[Result]:
+        """Yield those of an ended batch, in any order. Some requests may have none."""
+
+    @abstractmethod
+    def _entry(self, custom_id: str, request: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a batch's entry for a request that `_unsent` gave."""
+
+    @abstractmethod
+    def _response(self, body: Any) -> Any:
+        """Return litellm's response for a result's body."""
+
+    def line(
+        self, custom_id: str, messages: Sequence[Message], settings: Mapping[str, Any]
+    ) -> bytes:
+        """Return a request's JSON, with the body that an ordinary call would send."""
+        if isinstance(settings.get("temperature"), DefaultTemperature):
+            variant = model_digest(self.model.name, self.model.id, None, settings)
+            if variant in self._refuse_a_temperature:
+                settings = {**settings, "temperature": None}
+            else:
+                self._default_temperatures[custom_id] = variant
+        return json.dumps(self._entry(custom_id, self._unsent(messages, settings))).encode()
+
+    def reply(self, result: Result, model: Model) -> tuple[Reply, Price | None]:
+        """Return the reply and its ordinary price, or raise the ModelError of an ordinary call."""
+        text = json.dumps(result.body, ensure_ascii=False)
+        variant = self._default_temperatures.pop(result.custom_id, None)
+        if result.status == 200 and not (
+            isinstance(result.body, dict) and result.body.get("error")
+        ):
+            try:
+                response = self._response(result.body)
+            except Exception:  # litellm has no one error for a body that it cannot read
+                raise OutageError(
+                    f"Model {model.name!r} failed: a batch's result could not be read.", billed=True
+                ) from None
+            response.service_tier = None
+            return provider.read_response(model, response, text)
+        failure = self._failure(result.status, text)
+        if reason := failure.rejection:
+            return Reply("", 0, 0, finish_reason=reason), None
+        error = model_error(failure, model, model.settings)
+        if variant and failure.is_about_temperature:
+            self._refuse_a_temperature.add(variant)
+            raise OutageError(str(error))
+        raise error
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Turn the errors of the provider's client into BatchApiError."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, ModelError):
+                raise
+            broke_off = any(kind.__name__ in _BROKE_OFF for kind in type(error).__mro__)
+            raise self._error(Failure.of(error, broke_off, "", None)) from None
+
+    def _error(self, failure: Failure) -> BatchApiError:
+        return BatchApiError(model_error(failure, self.model, self.model.settings), failure)
+
+    def _failure(self, status: int, text: str) -> Failure:
+        kind = ""
+        try:  # litellm knows more wordings of an overflow or a refusal
+            exception_type(self.model.id, BaseLLMException(status, text), self.provider, {}, {})
+        except Exception as error:
+            kind = type(error).__name__
+        return Failure(text, text, 500 if status == 200 else status, {}, kind)
+
+    def _unsent(self, messages: Sequence[Message], settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the `complete_input_dict`, `api_base` and `headers` of a call that is not made."""
+
+        def capture(details: dict[str, Any]) -> None:
+            raise _Captured(details["additional_args"])
+
+        # On its way to OpenAI's Responses API litellm calls no logger_fn, and this stops it.
+        logging = Logging(
+            "", [], False, "completion", datetime.now(), "", "", raw_request_only=True
+        )
+        try:
+            with suppress(RawRequestCaptured):
+                ours = {"logger_fn": capture, "litellm_logging_obj": logging}
+                provider.complete(self.model, messages, {**settings, **ours})
+        except _Captured as captured:
+            request: dict[str, Any] = captured.args[0]
+            if "messages" in request["complete_input_dict"]:
+                return request
+        raise NoBatchesError("litellm does not call it by chat completions")
+
+
+def json_lines(content: bytes) -> Iterator[dict[str, Any]]:
+    """Yield the results in a file. A damaged line does not cost the others."""
+    for line in content.splitlines():
+        with suppress(ValueError):
+            if isinstance(row := json.loads(line), dict) and "custom_id" in row:
+                yield row
