@@ -168,7 +168,7 @@ class BatchQueue:
 
     def _poll(self, batch: PendingBatch) -> None:
         if not (batch.id or self._find(batch)):
-            return None
+            return
         assert batch.id
         status = self._api.status(batch.id)
         if not status.is_cancelled:

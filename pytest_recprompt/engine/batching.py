@@ -1,11 +1,12 @@
 """Recording in batches: round after round, every call that the cells lack and can ask for yet."""
 
 import threading
-import time
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
+from time import sleep
 from typing import NamedTuple
 
 from pytest_recprompt.cassettes.batches import BatchFolder, pending_files
@@ -80,7 +81,7 @@ def _run(buyers: list["_Buyer"], say: Say) -> None:
             has_said = True
             say("a batch can take a day. If you stop this run, the same command picks it up.")
         wait = _FIRST_WAIT if after - before else min(wait * _GROWTH, _LONGEST_WAIT)
-        time.sleep(wait)
+        sleep(wait)
 
 
 class _BatchSource(Source):

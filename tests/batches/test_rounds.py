@@ -1,0 +1,282 @@
+"""Recording in batches, through the real clients against simulated providers."""
+
+import json
+import math
+
+import pytest
+from batch_fixtures import api, both_protocols, every_provider, leave_pending, left_files  # noqa: F401
+from batch_server import UNFINISHED, text_of
+from lab import Lab, rows
+from loopback import anthropic_message, completion, failure
+from msgspec.structs import replace
+from project import matches, read_lines
+from simulated import right
+
+from pytest_recprompt import Model, prompt, ranker
+from pytest_recprompt.prompts import baseline, pointwise, rephrase
+
+# ruff: noqa: F811
+
+
+def study_on(lab, api, *prompts, problems=4, **options):
+    return lab.study(*prompts, problems=problems, models=[api.model(**options)])
+
+
+def answer_users(api, **replies):
+    """Give these users, such as u1, another reply."""
+    usual = api.answer
+    api.answer = lambda body: (
+        next((one for user, one in replies.items() if f"'Seen {user[1:]}'" in text_of(body)), None)
+        or usual(body)
+    )
+
+
+def without_latency(path):
+    return [line | {"latency": None} for line in read_lines(path)]
+
+
+@every_provider
+def test_batches_send_and_store_what_an_ordinary_recording_does(lab, api, tmp_path, capsys):
+    schema = {"name": "r", "schema": {"type": "object", "properties": {}}}
+    settings = {"response_format": {"type": "json_schema", "json_schema": schema}}
+    if api.provider != "anthropic":
+        settings["extra_body"] = {"top_k": 3}
+    study = study_on(lab, api, baseline, right, rephrase, price=None, **settings)
+    batched = lab.run(study, batch=True)
+    assert (api.sizes, api.requests, left_files(lab)) == ([12, 4], [], [])
+    sent, ordinary = list(api.billed), Lab(tmp_path / "ordinary")
+    recorded = ordinary.record(study)
+    assert sorted(map(sorted_json, sent)) == sorted(map(sorted_json, api.requests))
+    assert rows(batched) == [replace(row, latency=None) for row in rows(recorded)]
+    for name in "baseline", "rephrase":
+        assert without_latency(lab.cassette(name)) == without_latency(ordinary.cassette(name))
+    betas = {
+        headers["anthropic-beta"] for step, headers in api.headers if step in ("create", "call")
+    }
+    assert len(betas) == 1
+    lab.run(study, batch=True)
+    assert api.sizes == [12, 4]
+
+
+def sorted_json(body):
+    return json.dumps(body, sort_keys=True)
+
+
+@both_protocols
+def test_only_the_money_spent_shows_the_discount(lab, api, capsys):
+    study = study_on(lab, api, baseline, price=(10, 20))
+    result = lab.run(study, batch=True)
+    assert [row.cost for row in rows(result)] == [0.0102] * 4
+    matches(capsys.readouterr().err, "Spent in this run: 0.0204 USD on 4 calls.")
+
+
+def test_a_batched_call_has_no_latency_and_passes_no_gate_on_it(lab, api):
+    @prompt
+    def branches(chat):
+        chat.map(lambda fork, text: fork.ask(text), ["One?", "Two?", "Three?"])
+
+    study = study_on(lab, api, baseline, branches)
+    result = lab.run(study, batch=True)
+    assert api.sizes == [12 + 4]  # the Baseline's request is this prompt's last
+    assert {row.latency for row in rows(result)} == {None}
+    judged = result.judge(study.expect(branches).takes_no_longer_than(100))
+    assert judged.verdict == "inconclusive"
+    assert "unknown latency" in judged.message
+    lab.report(result)
+
+
+def test_shared_calls_are_bought_once_and_unreadable_answers_again(lab, api):
+    @prompt
+    def advised(chat):
+        chat.closing += chat.ask_once("Any advice?")
+
+    answer_users(api, u1="No idea.")
+    result = lab.run(study_on(lab, api, baseline, advised), batch=True)
+    assert api.sizes == [4 + 1, 1 + 4, 2, 2, 2, 1]
+    assert [row.attempts for row in rows(result)] == [1, 5, 1, 1] * 2
+
+
+def test_a_prompt_that_catches_a_missing_reply_buys_nothing_more(lab, api):
+    @prompt
+    def careful(chat):
+        try:
+            chat.ask("First?")
+        except Exception:
+            chat.map(lambda fork, text: fork.ask(text), ["Instead?"])
+
+    lab.run(study_on(lab, api, careful), batch=True)
+    assert not any("Instead?" in text_of(body) for body in api.billed)
+
+
+def test_choose_gets_its_logprobs(lab, api):
+    def choose(body):
+        status, reply, headers = completion("Yes", finish_reason="length")
+        yes = 0.9 if "Liked" in text_of(body) else 0.1
+        top = [
+            {"token": token, "logprob": math.log(chance), "bytes": None}
+            for token, chance in (("Yes", yes), ("No", 1 - yes))
+        ]
+        if body.get("logprobs"):
+            reply["choices"][0]["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
+        return status, reply, headers
+
+    api.answer = choose
+    result = lab.run(study_on(lab, api, pointwise, problems=2), batch=True)
+    assert api.sizes == [20]
+    assert [row.rank for row in rows(result)] == [1, 1]
+
+
+@both_protocols
+def test_a_model_with_no_logprobs_is_told_so(lab, api):
+    assert "gives no logprobs" in lab.error(study_on(lab, api, pointwise, problems=1), batch=True)
+    assert api.sizes == ([] if api.provider == "anthropic" else [10])
+
+
+@both_protocols
+def test_overflows_and_refusals_are_stored_as_in_an_ordinary_recording(lab, api, tmp_path):
+    if api.provider == "anthropic":
+        overflow = failure(400, "prompt is too long: 300000 tokens > 200000 maximum")
+        refusal = anthropic_message("", "refusal")
+    else:
+        overflow = failure(400, "This model's maximum context length is 8 tokens.")
+        refusal = completion(None, refusal="I will not.")
+    answer_users(api, u1=overflow, u2=refusal)
+    result = lab.run(study := study_on(lab, api, baseline), batch=True)
+    reasons = [row.finish_reason for row in rows(result)]
+    assert (reasons, api.sizes) == (["stop", "context_overflow", "content_filter", "stop"], [4])
+    (ordinary := Lab(tmp_path / "ordinary")).record(study)
+    assert without_latency(lab.cassette()) == without_latency(ordinary.cassette())
+
+
+@both_protocols
+@pytest.mark.parametrize(
+    ("reply", "sizes", "said"),
+    [
+        (failure(500, "Our fault."), [4, 1, 1, 1], "Our fault."),
+        (failure(400, "Bad field sk-not-a-real-key."), [4], "Bad field [secret]."),
+        (failure(402, "insufficient_quota"), [4], "quota or credit is used up"),
+    ],
+)
+def test_an_error_is_no_ranking_and_is_not_asked_for_ever(lab, api, reply, sizes, said):
+    usual, study = api.answer, study_on(lab, api, baseline)
+    answer_users(api, u1=reply)
+    error = lab.error(study, batch=True)
+    assert said in error
+    assert "study.run(batch=True) again" in error
+    assert (api.sizes, len(read_lines(lab.cassette()))) == (sizes, 1 + 3)
+    api.answer = usual
+    lab.run(study, batch=True)
+    assert len(api.billed) == 4
+
+
+def test_a_reply_that_broke_off_is_charged_and_asked_again(lab, api, capsys):
+    replies = [completion("[1, 2", finish_reason="error"), (200, {"nonsense": 1}, {}), "[2, 1]"]
+    api.answer = lambda body: replies.pop(0)
+    result = lab.run(study_on(lab, api, baseline, problems=1), batch=True)
+    assert (rows(result)[0].attempts, api.sizes) == (1, [1, 1, 1])
+    matches(capsys.readouterr().err, "That has estimates for 1 call that gave no token counts.")
+
+
+def test_a_refused_default_temperature_is_left_out(lab, api):
+    usual, refusal = api.answer, failure(400, "Unsupported value: 'temperature'.")
+    api.answer = lambda body: refusal if "temperature" in body else usual(body)
+    lab.run(study_on(lab, api, rephrase), batch=True)
+    assert api.sizes == [4, 4, 4]
+    assert "Leave temperature= out" in lab.error(study_on(lab, api, temperature=0.5), batch=True)
+
+
+@both_protocols
+def test_the_rest_of_an_expired_batch_is_asked_again(lab, api):
+    usual, api.ending = api.answer, "expired"
+    api.answer = lambda body: (
+        usual(body) if len(api.billed) < 2 * len(api.batches) + 2 else UNFINISHED
+    )
+    lab.run(study_on(lab, api, baseline, problems=5), batch=True)
+    assert (api.sizes, len(api.billed)) == ([5, 3, 1], 5)
+
+
+@both_protocols
+@pytest.mark.parametrize("is_waiting", [True, False])
+def test_cancelling_keeps_the_finished_part_and_stops_the_run_that_waits(lab, api, is_waiting):
+    usual, api.ending, study = api.answer, "cancelled", study_on(lab, api, rephrase)
+    answer_users(api, u1=UNFINISHED)
+    if is_waiting:
+        assert "batch_0 was cancelled" in lab.error(study, batch=True)
+    else:
+        leave_pending(lab, study)
+    assert api.sizes == [4]
+    api.answer, api.ending, api.polls = usual, "completed", 0
+    lab.run(study, batch=True)
+    assert len(api.billed) == 8
+
+
+@both_protocols
+def test_a_batch_over_the_queue_limit_is_split(lab, api):
+    api.room = 3
+    lab.run(study := study_on(lab, api, baseline, problems=10), batch=True)
+    assert len(api.billed) == 10
+    api.room = 0
+    assert "limit" in lab.error(study_on(lab, api, right), batch=True)
+    assert (len(api.billed), left_files(lab)) == (10, [])
+    lab.run(study)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("most_requests", 3), ("most_bytes", 4500)])
+def test_a_batch_over_the_providers_size_is_split(lab, api, monkeypatch, limit, value):
+    monkeypatch.setattr(f"pytest_recprompt.llm.batches.openai_api.OpenAiApi.{limit}", value)
+    lab.run(study_on(lab, api, baseline, problems=7), batch=True)
+    assert api.sizes == [3, 3, 1]
+
+
+def test_the_budget_is_reserved_before_submitting(lab, api, capsys):
+    study = study_on(lab, api, baseline, problems=20, price=(10, 20))  # 0.0051 USD a batched call
+    assert "the budget does not cover" in lab.error(study, batch=True, budget=0)
+    assert api.sizes == []
+    assert "the budget does not cover" in lab.error(study, batch=True, budget=0.05)
+    assert len(api.billed) == 9
+    matches(capsys.readouterr().err, "Spent*0.0459 USD on 9 calls.", "The budget of 0.05 USD stop*")
+    leave_pending(lab, study)
+    # The pending batch takes all of this budget, so the new prompt gets none.
+    both = lab.study(baseline, right, problems=20, models=[api.model(price=(10, 20))])
+    assert "1 of 2 cells failed" in lab.error(both, batch=True, budget=0.06)
+    assert len(api.billed) == 20
+
+
+def test_one_budget_covers_all_models(lab, api):
+    models = [api.model(name, price=(10, 20)) for name in "ab"]
+    lab.error(lab.study(baseline, models=models), batch=True, budget=0.1)
+    assert len(api.billed) == 19
+
+
+def test_what_cannot_be_batched_is_named_and_not_bought(lab, api, capsys):
+    @ranker
+    def mine(problem):
+        return [item["id"] for item in problem.candidates]
+
+    other = Model("other", id="deepinfra/m", api_base=api.url)
+    models = [api.model(), lab.model("local"), other, api.model("pro", id="openai/o3-pro")]
+    error = lab.error(lab.study(baseline, mine, problems=2, models=models), batch=True)
+    matches(error, "*3 of 5 cells failed.", '*study.run(record="new_episodes")*')
+    said = capsys.readouterr().err
+    for reason, name in [
+        ("the model is a function", "local"),
+        ("the provider's batches are not supported", "other"),
+        ("a ranker makes its own requests", "mine"),
+        ("litellm does not call it by chat completions", "pro"),
+    ]:
+        matches(said, f"recprompt: left for an ordinary recording, as {reason}: *{name}*")
+    assert (api.sizes, api.requests, lab.calls()) == ([2], [], 0)
+
+
+@both_protocols
+def test_a_server_with_no_batches_and_a_wrong_key_are_told_apart(lab, api, capsys):
+    assert "API key" in lab.error(study_on(lab, api, api_key="sk-wrong-key"), batch=True)
+    api.around = lambda step, serve: failure(404, "Not found.")
+    assert "Nothing is recorded" in lab.error(study_on(lab, api), batch=True)
+    assert "its server has no batch API" in capsys.readouterr().err
+    assert left_files(lab) == []
+
+
+def test_batches_do_not_rewrite(lab, api):
+    assert "revision=" in lab.error(study_on(lab, api), batch=True, record="rewrite")
+    assert api.headers == []
