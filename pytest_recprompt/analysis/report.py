@@ -11,6 +11,8 @@ from pytest_recprompt.analysis.answer import Answer, find_answer
 from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.examples import Example, find_examples
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict, judge_gate
+from pytest_recprompt.analysis.race.record import Race
+from pytest_recprompt.analysis.race.report import as_raced
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Run
 from pytest_recprompt.analysis.segments import Segment, analyse_segments
@@ -80,6 +82,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     gates: list[GateVerdict]
     examples: list[Example]
     """The one part that report.json leaves out, as run.json has the conversations."""
+    race: Race | None = None
 
     @property
     def lead(self) -> Metric:
@@ -111,7 +114,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
     gains = list(breakdown.gain_rows(arrays))
     repeats = [one for c in run.cells for one in analyse_repeats(run, c.id, results[c.id])]
     judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
-    return Report(
+    report = Report(
         study=run.study,
         k=run.k,
         metrics=run.metrics,
@@ -137,6 +140,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         gates=[judge_gate(gate, run, results) for gate in judged],
         examples=list(find_examples(run, results)),
     )
+    return as_raced(report, arrays, run.race) if run.race else report
 
 
 def _cell_row(arrays: Arrays, cell: CellRun, rows: Sequence[Result]) -> CellRow:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.analysis.race.record import Race
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import CellId, Conversation, Held
@@ -14,8 +15,9 @@ from pytest_recprompt.scores.titles import Titles
 FORMAT = 2
 MAX_SHARDS = 9999
 
-Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected"]
-"""Of a cell's tests. "unused" passed without running the cell; "lost" never reported back."""
+Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected", "raced"]
+"""Of a cell's tests. "unused" passed without running the cell; "lost" never reported back;
+"raced" has only the users that a race gave it."""
 
 
 class CellRun(msgspec.Struct, kw_only=True):
@@ -95,6 +97,7 @@ class Run(msgspec.Struct, kw_only=True):
     """By -x or Ctrl-C."""
     shards: Shards | None = None
     """None for a whole run, which alone has verdicts."""
+    race: Race | None = None
     held: Held = "sample"
     conversations: list[Conversation] = []
     titles: dict[str, Titles] = {}

@@ -8,6 +8,7 @@ import click
 
 from pytest_recprompt.cli.init import init
 from pytest_recprompt.cli.prepare import prepare
+from pytest_recprompt.cli.race import race
 from pytest_recprompt.cli.report import report
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.text import printable, printable_lines
@@ -32,7 +33,7 @@ class _Commands(click.Group):
             raise _BadInput(printable_lines(error)) from None
 
 
-@click.group(cls=_Commands, commands=[init, prepare, report])
+@click.group(cls=_Commands, commands=[init, prepare, race, report])
 @click.version_option(package_name="pytest-recprompt")
 def main() -> None:
-    """Start a pytest-recprompt project, prepare its datasets, and report on its results."""
+    """Start a pytest-recprompt project, prepare its datasets, race its options, and report."""

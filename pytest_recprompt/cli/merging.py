@@ -16,7 +16,7 @@ from pytest_recprompt.study.storage import REPORT, RESULTS, RUN, read_results, r
 from pytest_recprompt.text import listed
 
 # When two runs disagree on a cell, the earlier status here stands.
-_PRECEDENCE: list[Status] = ["failed", "passed", "skipped", "unused", "lost", "unselected"]
+_PRECEDENCE: list[Status] = ["failed", "passed", "skipped", "unused", "lost", "raced", "unselected"]
 
 
 def load_studies(
@@ -36,6 +36,11 @@ def load_studies(
         files.append((path, run.study))
     if len(runs) > 1 and (loose := [path for path, study in files if study is None]):
         raise RecpromptError(f"{loose[0]}: there are several studies that it could belong to.")
+    for run in runs.values():
+        if run.race and len({path.resolve() for path, s in files if s in (None, run.study)}) > 1:
+            raise RecpromptError(
+                f"The race of {run.study!r} cannot be merged with other results. Give it alone."
+            )
     runs = runs or {
         "results": Run(study="results", k=k or 3, metrics=[], baseline="baseline", cells=[])
     }
@@ -97,6 +102,7 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
     merged.cells = list(cells.values())
     merged.gates = sorted(gates.values(), key=lambda gate: (gate.location, gate.id))
     merged.stopped |= run.stopped
+    merged.race = merged.race or run.race
     if merged.held != run.held:
         merged.held = "none" if "none" in (merged.held, run.held) else "sample"
     merged.add_conversations(run.conversations)

@@ -19,7 +19,7 @@ class Problems(NamedTuple):
     tasks: list[Task]
     """Every problem's first repeat, then every problem's second, and so on."""
     left_out: list[Task]
-    """Those of the users whom `users=` leaves out."""
+    """Those of the users whom `users=`, or a round of a race, leaves out."""
     nothing_relevant: int
     """How many problems are not run, as no ranking of them could score."""
     are_logged: bool
@@ -37,7 +37,14 @@ class Datasets:
         with self._loading:
             if (key := (job.id.dataset, job.settings)) not in self._loaded:
                 self._loaded[key] = _load(job)
-            return self._loaded[key]
+            whole = self._loaded[key]
+        if job.users is None:
+            return whole
+        inside: list[Task] = []
+        outside = list(whole.left_out)
+        for task in whole.tasks:
+            (inside if task.case.problem.user in job.users else outside).append(task)
+        return whole._replace(tasks=inside, left_out=outside)
 
 
 def _tasks(cases: list[Case], settings: Settings) -> Iterator[Task]:

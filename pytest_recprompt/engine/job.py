@@ -45,6 +45,8 @@ class Job:
     dataset: Dataset | DatasetFile
     settings: Settings
     is_baseline: bool
+    users: frozenset[str] | None = None
+    """Only these are run, as in a round of a race."""
 
     def cassette(self, folder: Path) -> Path:
         return cassette_path(folder, self.settings.study, *self.id)

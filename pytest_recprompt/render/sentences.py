@@ -178,7 +178,7 @@ def uneven_coverage(report: Report) -> Iterator[str]:
     for cell in report.cells:
         coverage[cell.prompt, cell.model].add((cell.dataset, cell.users))
     if len(set(map(frozenset, coverage.values()))) > 1:
-        yield "The means cover different users. The tests use only those that both sides have."
+        yield "The means cover different users. Comparisons use only those that both sides have."
 
 
 def chance_scores(report: Report) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.wording import RANKERS, percent
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.race import race_lines
 from pytest_recprompt.text import printable, usd
 
 _GAP = "   "
@@ -32,7 +33,7 @@ def terminal_lines(report: Report, width: int) -> Iterator[str]:
         return wrapper.wrap(printable(text))
 
     if report.cells:
-        yield from _table(Grid(report), width)
+        yield from (race_lines if report.race else _table)(Grid(report), width)
     for sentence in (*_legend(report), *report.notes):
         yield from wrapped(sentence)
     for sentence in _advice(report):
@@ -124,7 +125,7 @@ def _legend(report: Report) -> Iterator[str]:
 
 
 def _advice(report: Report) -> Iterator[str]:
-    if (answer := report.answer) and len(answer.options) > 1:
+    if (answer := report.answer) and (len(answer.options) > 1 or report.race):
         yield from sentences.no_pick(report)
         yield from (f"{title}: {text}" for title, text in sentences.picks(report))
         yield from answer.caveats

@@ -1,4 +1,4 @@
-"""`StudyResult`: what `study.run()` returns."""
+"""`StudyResult`: what `study.run()` and `study.race()` return."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from pytest_recprompt.analysis.race.record import Race
 from pytest_recprompt.analysis.run import GateRun, Run
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.scores.results import CellResult
@@ -31,13 +32,16 @@ class StudyResult:
         cassettes: Path,
         outputs: Outputs,
         cases: Mapping[str, Sequence[Case]],
+        race: Race | None = None,
     ) -> None:
         self._design, self._cassettes, self._cases = design, cassettes, cases
-        self._run = design.new_run()
+        self._run = replace(design.new_run(), race=race)
         self._rows = add_outputs(self._run, outputs)
         self._results = {cell: outputs[cell].rows for cell in design.cells if cell in outputs}
         for cell in self._run.cells:
             cell.status = "passed" if cell.id in outputs else "unselected"
+            if race and race.cut_short((cell.prompt, cell.model)):
+                cell.status = "raced"
         self.cells: list[CellResult] = [outputs[cell].result() for cell in self._results]
         """A result for each cell that ran, with the names of its prompt, model and dataset."""
 
@@ -79,11 +83,11 @@ class StudyResult:
         return fit_mixed_model(self._rows, formula, self._run.baseline)
 
     def report(self, folder: str | os.PathLike[str]) -> None:
-        """Write the files of a pytest run into this folder, with the study's `test_` gates."""
-        from pytest_recprompt.study.storage import write_folder
+        """Write the files of a pytest run into this folder, with the study's `test_` gates.
 
-        run, report = self._report()
-        write_folder(Path(folder), run, self._rows, report)
+        A race's report has no gates.
+        """
+        self._write(Path(folder))
 
     def _repr_html_(self) -> str:
         from pytest_recprompt.render.notebook import html_table
@@ -98,10 +102,18 @@ class StudyResult:
     def __repr__(self) -> str:
         return f"StudyResult({self._design.name!r}, cells={len(self.cells)})"
 
+    def _write(self, folder: Path) -> "Report":
+        from pytest_recprompt.study.storage import write_folder
+
+        run, report = self._report()
+        write_folder(folder, run, self._rows, report)
+        return report
+
     def _report(self) -> tuple[Run, "Report"]:
         from pytest_recprompt.analysis.report import make_report
 
-        run = self._with_gates(sorted(self._named_gates(), key=lambda one: (one.location, one.id)))
+        gates = [] if self._run.race else self._named_gates()
+        run = self._with_gates(sorted(gates, key=lambda one: (one.location, one.id)))
         return run, make_report(run, self._rows)
 
     def _with_gates(self, gates: list[GateRun]) -> Run:

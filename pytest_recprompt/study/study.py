@@ -94,6 +94,26 @@ class Study:
 
         return run_study(self._design, record, budget, batch, Path(root), only)
 
+    def race(
+        self,
+        *,
+        record: Mode = "none",
+        budget: float | None = None,
+        batch: bool = False,
+        root: str | os.PathLike[str] = ".",
+        only: Callable[[Cell], object] | None = None,
+    ) -> "StudyResult":
+        """Run the options on more and more users, and stop those that fall behind.
+
+        An option is a prompt on a model, or a ranker. It stops once it can be neither the most
+        accurate nor the cheapest within the margin. The arguments are those of `run`, less
+        "rewrite". If the budget or the recordings run out, the result is that of the last whole
+        round, with a warning.
+        """
+        from pytest_recprompt.study.racing import race_study
+
+        return race_study(self._design, record, budget, batch, Path(root), only)
+
     def plan(
         self,
         *,

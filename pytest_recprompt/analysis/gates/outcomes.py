@@ -17,6 +17,7 @@ Outcome = Literal["passed", "failed", "xfailed", "xpassed"]
 _WHY_MISSING: dict[Status, str] = {
     "failed": "failed",
     "skipped": "was skipped",
+    "raced": "lacks users, as a race stopped it: record the rest to judge it",
     "lost": "did not finish, or its results were lost",
     "unused": "has a test that never calls cell.run()",
     "unselected": "has no test in this run: put a @study.parametrize test in the gate's file",

@@ -9,7 +9,7 @@ Why = Literal["behind", "margin", "no_cheaper", "dearer"]
 costs no less than the rival; or it costs more than another that is within the margin."""
 
 
-class Stop(msgspec.Struct, frozen=True, kw_only=True):
+class Stop(msgspec.Struct, frozen=True):
     """When and why an option stopped."""
 
     prompt: str
@@ -28,13 +28,25 @@ class Stop(msgspec.Struct, frozen=True, kw_only=True):
 class Race(msgspec.Struct, frozen=True, kw_only=True):
     looks: Annotated[list[int], msgspec.Meta(min_length=1)]
     """The users after each planned round. The last is all of them."""
-    users: int
+    margin: float
+    users: int = 0
     """After the last whole round."""
-    finished: bool
+    finished: bool = False
     """False if the budget or the recordings ran out first."""
-    priced: bool
+    priced: bool = True
     """False if a cost was unknown, so that only the most accurate option was sought."""
     still_in: list[tuple[str, str | None]]
-    stops: list[Stop]
-    saved: float | None
+    stops: list[Stop] = []
+    saved: float | None = None
     """An estimate of the USD that the problems that were not run would cost."""
+
+    @property
+    def options(self) -> int:
+        """How many started."""
+        return len(self.still_in) + len(self.stops)
+
+    def cut_short(self, arm: tuple[str, str | None]) -> bool:
+        """Whether the option started, and has not run on all the users."""
+        if arm in self.still_in:
+            return self.users < self.looks[-1]
+        return any(stop.arm == arm for stop in self.stops)

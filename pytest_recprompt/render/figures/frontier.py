@@ -43,7 +43,7 @@ def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, titl
     label, edge = grid.report.label(grid.report.lead), frontier(options)
     caption = (
         f"On the same {count(answer.users, 'user')}. The steps trace the highest score to be had "
-        "at each cost, and the bars are 95% intervals."
+        f"at each cost{'' if grid.report.race else ', and the bars are 95% intervals'}."
     )
     if unpriced := sum(one.cost_per_1000 is None for one in answer.options):
         caption += f" Left out for unknown cost: {unpriced:,} of {len(answer.options):,}."

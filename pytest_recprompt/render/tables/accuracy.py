@@ -49,6 +49,8 @@ def score_column(grid: Grid, model: str | None, metric: Metric, slice: str = "al
     rows = [grid.row(p, model, slice) or grid.row(p, None, slice) for p in grid.prompts]
     covers = [grid.coverage(row) if row else None for row in rows]
     usual = max(Counter(filter(None, covers)).most_common(), key=_size, default=(None, 0))[0]
+    if grid.report.race:  # most options stop early, and the best is not to be sought among them
+        usual = max(filter(None, covers), key=lambda cover: _size((cover, 1)), default=None)
     alike = [r.scores[metric] for r, c in zip(rows, covers, strict=True) if r and c == usual]
     entries = []
     for prompt, row, cover in zip(grid.prompts, rows, covers, strict=True):

@@ -1,12 +1,13 @@
 """Every table of a report, in the order in which the page shows them."""
 
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables import accuracy, costs, failures, published, segments
+from pytest_recprompt.render.tables import accuracy, costs, failures, published, race, segments
 from pytest_recprompt.render.tables.table import Table
 
 
 def all_tables(grid: Grid) -> list[Table]:
     makers = (
+        race.race_table,
         published.published_tables,
         accuracy.score_tables,
         accuracy.gain_table,

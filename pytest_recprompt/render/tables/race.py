@@ -1,0 +1,74 @@
+"""When and why each option of a race stopped."""
+
+import io
+from collections.abc import Iterator
+
+from pytest_recprompt.analysis.race.record import Stop, Why
+from pytest_recprompt.analysis.wording import arm_name
+from pytest_recprompt.render import sentences
+from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.table import Entry, Table
+from pytest_recprompt.text import printable, usd
+
+_LEGEND = (
+    "A score is over the option's own users, so it compares only with those of as many users. "
+    "A gap is on the users that both had."
+)
+_WHY: dict[Why, str] = {
+    "behind": "",
+    "margin": ": outside the margin",
+    "no_cheaper": ", and no cheaper",
+    "dearer": ", and a cheaper option is within the margin",
+}
+
+
+def race_table(grid: Grid) -> Iterator[Table]:
+    report = grid.report
+    if not (race := report.race):
+        return
+    stops = {stop.arm: stop for stop in race.stops}
+    ran = [row for arm in (*race.still_in, *stops) if (row := grid.row(*arm))]
+    rows = []
+    ran.sort(key=lambda row: ((row.prompt, row.model) in stops, -row.users, -row.scores[report.lead]))
+    for row in ran:
+        stop, score = stops.get(arm := (row.prompt, row.model)), row.scores[report.lead]
+        users = stop.users if stop else race.users
+        rows.append(
+            [
+                Entry(arm_name(arm)),
+                Entry(_outcome(stop) if stop else "not stopped" if race.finished else "still in"),
+                Entry(f"{users:,}", users),
+                Entry(f"{score:.3f}", score),
+                Entry(usd(row.cost_per_1000), row.cost_per_1000),
+            ]
+        )
+    yield Table(
+        "race",
+        "The race: when and why each option stopped",
+        f"{_LEGEND} The margin is {race.margin:g}, and USD/1k is {sentences.cost_unit(report)}.",
+        ["option", "outcome", "users", report.label(report.lead), "USD/1k"],
+        rows,
+        labels=2,
+    )
+
+
+def _outcome(stop: Stop) -> str:
+    return f"stopped {stop.gap:.3f} behind {arm_name(stop.rival)}{_WHY[stop.why]}"
+
+
+def race_lines(grid: Grid, width: int) -> Iterator[str]:
+    """Return the table as plain lines, in which only words are wrapped."""
+    from rich import table as rich
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(file=io.StringIO(), width=width, force_jupyter=False, legacy_windows=False)
+    for table in race_table(grid):
+        words = (rich.Column(overflow="fold") for _ in range(table.labels))
+        numbers = (rich.Column(justify="right", no_wrap=True) for _ in table.header[table.labels :])
+        drawn = rich.Table.grid(*words, *numbers, padding=(0, 2))
+        for row in (table.header, *([entry.text for entry in row] for row in table.rows)):
+            drawn.add_row(*(Text(printable(text)) for text in row))
+        for part in (drawn, Text(" "), Text(_LEGEND)):
+            lines = console.render_lines(part, pad=False)
+            yield from ("".join(piece.text for piece in line).rstrip() for line in lines)
