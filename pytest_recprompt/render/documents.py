@@ -3,16 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.run import FORMAT
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import json_line, write_whole
-from pytest_recprompt.render.figures.differences import difference_plot
-from pytest_recprompt.render.figures.frontier import cost_plots
-from pytest_recprompt.render.figures.pdf import pdf
-from pytest_recprompt.render.figures.svg import svg
+from pytest_recprompt.render.figures.plots import Plot, plots
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page.page import page
 from pytest_recprompt.render.summary import summary
@@ -21,26 +19,38 @@ from pytest_recprompt.render.tables.latex import latex
 from pytest_recprompt.render.tables.markdown import markdown
 
 _WRITTEN = "written.json"
-"""The digest of each file, by which the next run tells its own leftovers from users' files."""
+"""The digest of each file, by which the next run tells its own leftovers from users' files, and of
+what each figure was drawn from."""
 
 
 def documents(report: Report) -> Iterator[tuple[str, bytes]]:
+    """Yield all but the figures."""
     grid = Grid(report)
-    tables, drawings = all_tables(grid), [*difference_plot(grid), *cost_plots(grid)]
-    yield "report.html", page(grid, tables, drawings).encode()
+    tables = all_tables(grid)
+    yield "report.html", page(grid, tables).encode()
     yield "summary.md", summary(grid).encode()
     for table in tables:
         yield f"tables/{table.name}.md", markdown(table).encode()
-        yield f"tables/{table.name}.tex", latex(table).encode()
-    for drawing in drawings:
-        yield f"figures/{drawing.name}.svg", f"{svg(drawing)}\n".encode()
-        yield f"figures/{drawing.name}.pdf", pdf(drawing)
+        yield f"tables/{table.name}.tex", latex(table, report.study).encode()
 
 
 def write_documents(folder: Path, report: Report) -> None:
-    files = dict(documents(report))
+    files, sources = dict(documents(report)), {}
+    earlier, drawn_from = _written(folder, "files"), _written(folder, "figures")
+    figures: dict[str, dict[str, bytes]] = {}  # by their source: two may show the same points
+    for name, plot in plots(Grid(report)):
+        source = sources[name] = _source_digest(plot)
+        paths = {suffix: f"figures/{name}.{suffix}" for suffix in ("pdf", "svg")}
+        found = {suffix: _content(folder / path) for suffix, path in paths.items()}
+        is_whole = all(earlier.get(paths[suffix]) == _digest(found[suffix]) for suffix in paths)
+        if is_whole and drawn_from.get(name) == source:
+            figures[source] = found
+        elif source not in figures:
+            from pytest_recprompt.render.figures.files import figure_files  # slow to import
+
+            figures[source] = figure_files(plot)
+        files |= {path: figures[source][suffix] for suffix, path in paths.items()}
     digests = {name: _digest(content) for name, content in files.items()}
-    earlier = _earlier_digests(folder)
     for path in (*folder.glob("tables/*"), *folder.glob("figures/*")):
         name = path.relative_to(folder).as_posix()
         if name in earlier and name not in files and earlier[name] == _digest(_content(path)):
@@ -48,15 +58,21 @@ def write_documents(folder: Path, report: Report) -> None:
                 path.unlink()
             except OSError as error:
                 raise RecpromptError(f"{path}: cannot remove it: {error.strerror}.") from None
-    listing = json_line({"format": FORMAT, "files": digests}, indent=1)
+    listing = json_line({"format": FORMAT, "files": digests, "figures": sources}, indent=1)
     for name, content in {_WRITTEN: listing, **files}.items():
         if _content(folder / name) != content:  # a write waits for the disk, and most runs replay
             write_whole(folder / name, [content])
 
 
-def _earlier_digests(folder: Path) -> dict[str, str]:
+def _source_digest(plot: Plot) -> str:
+    """Return the digest of all that decides a figure: its data, our code and matplotlib's."""
+    code = sorted(Path(__file__).with_name("figures").glob("*.py"))
+    return _digest(b"".join([ascii((plot, version("matplotlib"))).encode(), *map(_content, code)]))
+
+
+def _written(folder: Path, key: str) -> dict[str, str]:
     try:
-        return dict(json.loads(_content(folder / _WRITTEN))["files"])
+        return dict(json.loads(_content(folder / _WRITTEN))[key])
     except (ValueError, LookupError, TypeError):
         return {}
 

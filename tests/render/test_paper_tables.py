@@ -1,7 +1,9 @@
 """The tables' arithmetic, against figures printed in arXiv:2507.13525 and on simulated results."""
 
 import csv
+import shutil
 import statistics
+import subprocess
 from importlib.resources import files
 
 import msgspec
@@ -11,7 +13,9 @@ from simulated_grid import cell, placed, report
 from pytest_recprompt.models import gpt_4_1_mini
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.catalogue import all_tables
+from pytest_recprompt.render.tables.latex import escape, latex
 from pytest_recprompt.render.tables.markdown import markdown
+from pytest_recprompt.render.tables.table import Entry, Table
 
 TABLE_31 = {  # the Baseline's mean input tokens, for light and for heavy users
     "yelp": (6218.2, 24749.6),
@@ -172,3 +176,23 @@ def test_a_published_mean_stands_only_beside_a_mean_over_all_eight_datasets():
     row = part["published-ndcg-on-gpt-4.1-mini"]["baseline"]
     assert (row["yelp"][5:], row["news"][5:], row["all"][5:]) == (" (0.512)", " (0.262)", "")
     assert "published-ndcg" not in part | tables(*cells)
+
+
+def test_latex_spells_what_its_fonts_have_and_numbers_the_rest():
+    assert (
+        escape("a_b 5% \\x é ß 猫 Ж")
+        == r"a\_b 5\% {\textbackslash}x \'e {\ss} {[U+732B]} {[U+0416]}"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_character_compiles_and_the_label_can_be_cited(tmp_path):
+    signs = "".join(map(chr, range(0x2600)))
+    rows = [[Entry(signs[start : start + 40]), Entry("-1", -1)] for start in range(0, 0x2600, 40)]
+    table = Table("by_name~1", signs[:0x180], "[x]", ["*", "[y]"], rows)
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "t.tex").write_text(start + latex(table, "shop") + r"\end{document}", "ascii")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "-draftmode", "t.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert r"\newlabel{tab:shop:by_name-1}{{1}" in (tmp_path / "t.aux").read_text()

@@ -1,1 +1,1 @@
-"""The plots. Each is laid out once, and then written as SVG and as PDF."""
+"""The figures for a paper. `plots` holds their data, and the other modules import matplotlib."""

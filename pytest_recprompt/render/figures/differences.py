@@ -1,83 +1,64 @@
 """Each prompt's difference from the baseline, with its interval."""
 
-from collections.abc import Iterator
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
-from pytest_recprompt.analysis.wording import ALPHA, arm_name
-from pytest_recprompt.render.figures.drawing import (
+from pytest_recprompt.analysis.wording import ALPHA
+from pytest_recprompt.render.figures.plots import DifferencePlot
+from pytest_recprompt.render.figures.style import (
+    GREY,
     WIDTH,
-    Drawing,
-    Line,
-    Marker,
-    Text,
-    axis_over,
     fitted,
-    series,
+    model_mark,
+    new_axes,
     width_of,
 )
-from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.sentences import paired_cells
+
+_MEANS = {
+    True: (f"p < {ALPHA} (Holm)", {"color": "black", "marker": "o"}),
+    False: ("not significant", {"color": GREY, "marker": "o", "markerfacecolor": "white"}),
+}
 
 
-def difference_plot(grid: Grid) -> Iterator[Drawing]:
-    rows = sorted(grid.paired.values(), key=lambda row: -row.difference)
-    if not rows:
-        return
-    report = grid.report
-    by_model = {
-        (row.prompt, number): (model, own.difference)
-        for row in rows
-        for number, model in enumerate(grid.models)
-        if len(grid.hosts) > 1 and model and (own := grid.row(row.prompt, model))
-        if own.difference is not None
-    }
-    label = report.label(report.lead)
-    drawing = Drawing(
-        "differences",
-        f"Difference from {report.baseline}",
-        f"The mean over users{' and models' if by_model else ''}, with its 95% interval. Green is "
-        f"better and red worse, at p < {ALPHA} after Holm's correction."
-        + (" The small marks are single models." if by_model else ""),
+def draw(plot: DifferencePlot) -> Axes:
+    rows = plot.rows
+    names = [fitted(row.prompt, 100) for row in rows]
+    means = [f"{row.mean:+.3f}" if round(row.mean, 3) else "0.000" for row in rows]
+    means = [mean.replace("-", "\N{MINUS SIGN}") for mean in means]
+    models = {n: model_mark(n) | {"markersize": 2.2} for row in rows for n in row.by_model}
+    keys = [(plot.models[number], models[number]) for number in sorted(models)]
+    keys += [key for kind, key in _MEANS.items() if any(r.is_significant == kind for r in rows)]
+    step = max(14 if models else 10, min(20, 80 / len(rows)))
+    left, right = (max(map(width_of, texts)) + 7 for texts in (names, means))
+    axes = new_axes(step * (len(rows) + 0.3), left, right, keys)
+
+    axes.axvline(0, color=GREY, linewidth=0.5)
+    for number, mark in models.items():
+        own = [
+            (r.by_model[number], y + 5 / step) for y, r in enumerate(rows) if number in r.by_model
+        ]
+        axes.plot(*zip(*own, strict=True), **mark)
+    for kind, (_, mark) in _MEANS.items():
+        chosen = {y: row for y, row in enumerate(rows) if row.is_significant == kind}
+        if bars := [(y, *row.interval) for y, row in chosen.items() if row.interval]:
+            axes.hlines(*zip(*bars, strict=True), color=mark["color"], linewidth=0.9)
+        axes.plot([row.mean for row in chosen.values()], list(chosen), linestyle="none", **mark)
+    # Plain texts take a fraction of the time of ticks.
+    beside, gap = axes.get_yaxis_transform(), 1 / (WIDTH - left - right)
+    for y, (name, mean) in enumerate(zip(names, means, strict=True)):
+        for x, text in ((-4 * gap, name), (1 + (right - 2) * gap, mean)):
+            axes.text(x, y, text, transform=beside, ha="right", va="center_baseline")
+        if y % 2 == 0:
+            axes.axhspan(y - 0.38, y + 0.62, color="#f3f3f3", linewidth=0, zorder=0)
+
+    low, high = axes.get_xlim()
+    axes.set(xlim=(min(low, -0.01), max(high, 0.01)), ylim=(len(rows) - 0.3, -0.6), yticks=[])
+    axes.xaxis.set_major_locator(MaxNLocator(int(1 / gap / 28), steps=[1, 2, 5, 10]))
+    axes.spines["left"].set_visible(False)
+    label = (
+        f"{fitted(plot.metric, 50)} difference from {fitted(plot.baseline, 55)}, with 95% interval"
     )
-    names = [fitted(row.prompt, 165) for row in rows]
-    ends = [end for row in rows for end in (row.difference, row.low, row.high) if end is not None]
-    ends += [0, *(difference for _, difference in by_model.values())]
-    axis = axis_over(ends, max(map(width_of, names)) + 14, WIDTH - 52)
-    step = max(21, min(44, 230 // len(rows)))
-    bottom = step * len(rows) + 8
-    for value, text in axis.ticks(7):
-        x = axis.place(value)
-        drawing.shapes += [
-            Line([(x, 2), (x, bottom)], "rule" if value else "muted"),
-            Text(
-                x,
-                bottom + 11,
-                f"+{text}" if value > 0 else text if value else "0",
-                "muted",
-                "middle",
-            ),
-        ]
-    for place, (row, name) in enumerate(zip(rows, names, strict=True)):
-        y = 4 + step * (place + 0.5)
-        colour = {1: "better", 0: "muted", -1: "worse"}[row.sign]
-        for number in range(len(grid.models)):
-            if found := by_model.get((row.prompt, number)):
-                tip = f"{arm_name((row.prompt, found[0]))}: {found[1]:+z.3f}"
-                marker = series(number, axis.place(found[1]), y + 6)
-                drawing.shapes.append(marker._replace(size=2.7, tip=tip))
-        if row.low is not None and row.high is not None:
-            drawing.shapes.append(
-                Line([(axis.place(row.low), y), (axis.place(row.high), y)], colour, 2)
-            )
-        change, interval, p = paired_cells(row)
-        tip = f"{row.prompt}: {change} ({interval}), p (Holm) {p}"
-        drawing.shapes += [
-            Marker(axis.place(row.difference), y, colour, size=4.5, tip=tip),
-            Text(axis.start - 10, y, name, "ink", "end"),
-            Text(WIDTH - 4, y, change, colour, "end"),
-        ]
-    title = f"{label} less that of {fitted(report.baseline, 165)}"
-    drawing.shapes.append(Text((axis.start + axis.end) / 2, bottom + 29, title, "muted", "middle"))
-    drawing.height = bottom + 42
-    used = {number for _, number in by_model}
-    drawing.add_legend([(m, series(n)) for n, m in enumerate(grid.models) if m and n in used])
-    yield drawing
+    # Centred under the axes, as far as the figure's edge allows.
+    middle = min((WIDTH + left - right) / 2, WIDTH - 2 - width_of(label) / 2)
+    axes.set_xlabel(label, x=(middle - left) * gap)
+    return axes

@@ -1,131 +1,126 @@
 """Accuracy against cost: the paper's Figures 1 and 3."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 
-from pytest_recprompt.analysis.answer import Answer, Option, frontier
-from pytest_recprompt.analysis.wording import RANKERS
-from pytest_recprompt.render.figures.drawing import (
-    WIDTH,
-    Drawing,
-    Line,
-    Marker,
-    Point,
-    Text,
-    axis_over,
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.transforms import Bbox
+
+from pytest_recprompt.render.figures.plots import CostPlot
+from pytest_recprompt.render.figures.style import (
+    FONT_SIZE,
+    GREY,
+    Mark,
     fitted,
-    series,
+    model_mark,
+    new_axes,
     width_of,
 )
-from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.sentences import cost_unit
-from pytest_recprompt.text import count, usd
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 40, WIDTH - 6, 24, 300
+_HEIGHT, _LABEL_SIZE = 150, 7
 _FEW = 12  # up to so many points, each has its name and its interval
-_Box = tuple[float, float, float, float]
+_HOLLOW = {"markerfacecolor": "white"}
+_STEPS: Mark = {"color": "#aaaaaa", "drawstyle": "steps-post", "zorder": 1}
+_CHANCE: Mark = {"color": GREY, "linestyle": ":", "zorder": 1}
 
 
-def cost_plots(grid: Grid) -> Iterator[Drawing]:
-    if not (answer := grid.report.answer):
-        return
-    priced = [one for one in answer.options if one.cost_per_1000 is not None]
-    if not priced:
-        return
-    yield _plot(grid, answer, priced, "accuracy-and-cost", "Accuracy against cost")
-    best = {one.model: one for one in reversed(priced)}
-    kept = [one for one in priced if one is best[one.model] or one.prompt == grid.report.baseline]
-    title = f"Each model's best prompt, and {grid.report.baseline}"
-    yield _plot(grid, answer, kept, "best-prompts", title)
-
-
-def _plot(grid: Grid, answer: Answer, options: Sequence[Option], name: str, title: str) -> Drawing:
-    label, edge = grid.report.label(grid.report.lead), frontier(options)
-    caption = (
-        f"On the same {count(answer.users, 'user')}. The steps trace the highest score to be had "
-        f"at each cost{'' if grid.report.race else ', and the bars are 95% intervals'}."
-    )
-    if unpriced := sum(one.cost_per_1000 is None for one in answer.options):
-        caption += f" Left out for unknown cost: {unpriced:,} of {len(answer.options):,}."
-    drawing = Drawing(name, title, caption, _BOTTOM + 42)
-    named = [*reversed(edge), *(one for one in options if len(options) <= _FEW and one not in edge)]
-
-    scores = [one.score for one in options] + [end for one in named for end in one.interval or ()]
+def draw(plot: CostPlot) -> Axes:
+    points, edge = plot.points, [plot.points[place] for place in plot.frontier]
+    few = points if len(points) <= _FEW else []
+    scores = [one.score for one in points] + [end for one in few for end in one.interval or ()]
     # Far below every score, the line of chance would only squeeze the points together.
-    near = answer.chance is not None and 2 * min(scores) - max(scores) < answer.chance
-    random = [answer.chance] if near and answer.chance else []
-    up = axis_over(scores + random, _BOTTOM, _TOP)
-    drawing.shapes.append(Text(2, 8, label))
-    for value, text in up.ticks(7):
-        y = up.place(value)
-        drawing.shapes += [Line([(_LEFT, y), (_RIGHT, y)], "rule"), Text(34, y, text, anchor="end")]
-    across = _cost_axis(
-        drawing, [one.cost_per_1000 or 0 for one in options], cost_unit(grid.report)
-    )
-    points = {one: (across(one.cost_per_1000 or 0), up.place(one.score)) for one in options}
-    taken = [(x - 5, y - 5, x + 5, y + 5) for x, y in points.values()]
-    for y in map(up.place, random):
-        drawing.shapes.append(Line([(_LEFT, y), (_RIGHT, y)], "muted", dashed=True))
-        _add_label(drawing, "chance", (_RIGHT + 6, y), taken, "muted")
-
-    steps = [points[edge[0]]]
-    for x, y in (points[one] for one in edge[1:]):
-        steps += [(x, steps[-1][1]), (x, y)]
-    drawing.shapes.append(Line([*steps, (_RIGHT, steps[-1][1])], "muted", 1.2))
-    markers = {one: series(grid.models.index(one.model), *points[one]) for one in options}
-    for one in named:
-        if ends := [(points[one][0], up.place(end)) for end in one.interval or ()]:
-            drawing.shapes.append(Line(ends, markers[one].colour, 0.8))
-    for one in sorted(options, key=lambda one: (one.prompt == grid.report.baseline, one.score)):
-        tip = f"{one.name}: {label} {one.score:.3f}, {usd(one.cost_per_1000)} USD"
-        hollow = one.prompt == grid.report.baseline
-        drawing.shapes.append(markers[one]._replace(size=4.5, hollow=hollow, tip=tip))
-    for one in named:
-        _add_label(drawing, fitted(one.prompt, 150), points[one], taken, markers[one].colour)
-
-    models = {one.model for one in options}
-    keys = [(m or RANKERS, series(n)) for n, m in enumerate(grid.models) if m in models]
-    if any(one.prompt == grid.report.baseline for one in options):
-        keys.append((f"hollow: {grid.report.baseline}", Marker(0, 0, "muted", hollow=True)))
-    drawing.add_legend(keys)
-    return drawing
-
-
-def _cost_axis(drawing: Drawing, costs: Sequence[float], unit: str) -> Callable[[float], float]:
-    """Draw a logarithmic axis, with a place of its own for what is free."""
-    logs, free = [math.log10(cost) for cost in costs if cost], _LEFT + 14.0
-    across = axis_over(logs or [0], _LEFT + (44 if 0 in costs else 4), _RIGHT - 14, least=0.3)
-    span = across.high - across.low
-    powers = range(math.floor(across.low), math.ceil(across.high) + 1, math.ceil(span / 6))
-    multiples = (1, 2, 3, 5, 7) if span < 1.2 else (1, 2, 5) if span < 2.6 else (1,)
-    ticks = [(free, "0")] if 0 in costs else []
-    ticks += [
-        (across.place(log), f"{10**log:,.{max(0, -power)}f}")
-        for power in powers
-        for times in multiples
-        if logs and across.low <= (log := power + math.log10(times)) <= across.high
+    chance = plot.chance if plot.chance and 2 * min(scores) - max(scores) < plot.chance else None
+    scores += [chance] if chance else []
+    room = max(0.07 * (max(scores) - min(scores)), 0.01)
+    low, high = min(scores) - room, max(scores) + room
+    ticks = [
+        y for y in MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high) if low <= y <= high
     ]
-    for x, text in ticks:
-        rule = Line([(x, _TOP), (x, _BOTTOM)], "rule")
-        drawing.shapes += [rule, Text(x, _BOTTOM + 11, text, anchor="middle")]
-    title = f"{unit} (logarithmic)"
-    drawing.shapes.append(Text((_LEFT + _RIGHT) / 2, _BOTTOM + 29, title, anchor="middle"))
-    return lambda cost: across.place(math.log10(cost)) if cost else free
+
+    keys = [(plot.models[n], model_mark(n)) for n in sorted({one.model for one in points})]
+    if any(one.prompt == plot.baseline for one in points):
+        keys.append((f"hollow: {plot.baseline}", model_mark(0) | _HOLLOW | {"color": GREY}))
+    keys.append(("best for its cost", _STEPS | {"drawstyle": "default"}))
+    keys += [("chance", _CHANCE)] if chance else []
+    if plot.unpriced:
+        keys.append((f"{plot.unpriced:,} of unknown cost not shown", {"linestyle": "none"}))
+    axes = new_axes(_HEIGHT, 22 + max(width_of(f"{y:.10g}") for y in ticks), 6, keys)
+    axes.set(ylim=(low, high), yticks=ticks)
+    axes.set_ylabel(fitted(plot.metric, 80) + ", with 95% interval" * any(p.interval for p in few))
+    axes.set_xlabel(f"{plot.unit} (log scale)")
+    axes.grid()
+    across = _cost_axis(axes, [one.cost for one in points])
+
+    if chance:
+        axes.axhline(chance, **_CHANCE)
+    steps = [*(across(one.cost) for one in edge), axes.get_xlim()[1]]
+    axes.plot(steps, [one.score for one in (*edge, edge[-1])], **_STEPS)
+    size = {"markersize": 4 if len(points) <= 3 * _FEW else 3}
+    for hollow, model in sorted({(one.prompt == plot.baseline, one.model) for one in points}):
+        own = [p for p in points if (p.prompt == plot.baseline, p.model) == (hollow, model)]
+        mark = model_mark(model) | size | (_HOLLOW if hollow else {})
+        axes.plot([across(one.cost) for one in own], [one.score for one in own], **mark, zorder=3)
+    bars = [(across(p.cost), *p.interval, model_mark(p.model)["color"]) for p in few if p.interval]
+    if bars:
+        axes.vlines(*zip(*bars, strict=True), linewidth=0.5, alpha=0.6)
+
+    place = axes.transData.transform
+    taken = [Bbox(place([(across(one.cost), one.score)] * 2)).padded(2.5) for one in points]
+    lines = [Bbox(place([(x, start), (x, end)])) for x, start, end, _ in bars]
+    for one in dict.fromkeys([*reversed(edge), *few]):
+        if one.prompt != plot.baseline:  # the legend names it
+            _add_label(axes, fitted(one.prompt, 100), (across(one.cost), one.score), taken, lines)
+    return axes
 
 
-def _add_label(drawing: Drawing, text: str, at: Point, taken: list[_Box], colour: str) -> None:
-    """Draw the text in the first free place beside the point, or not at all."""
-    width = width_of(text)
-    for rise in (9, -9, 0):
-        for left in (at[0] - 7 - width, at[0] + 7):
-            y = at[1] - rise
-            box = (left, y - 6, left + width, y + 6)
-            inside = left >= _LEFT and left + width <= WIDTH and box[3] < _BOTTOM + 4
-            if inside and not any(_overlap(box, other) for other in taken):
-                taken.append(box)
-                drawing.shapes.append(Text(left, y, text, colour))
-                return
+def _cost_axis(axes: Axes, costs: Sequence[float]) -> Callable[[float], float]:
+    """Set up a logarithmic axis, broken to give what is free a place. Return where a cost goes."""
+    logs = [math.log10(cost) for cost in costs if cost] or [0]
+    room = max(0.1 * (max(logs) - min(logs)), 0.3 - (max(logs) - min(logs)) / 2)
+    low, high = min(logs) - room, max(logs) + room
+    span = high - low
+    multiples = (1, 2, 3, 5, 7) if span < 1 else (1, 2, 5) if span < 2.4 else (1,)
+    values = LogLocator(subs=multiples, numticks=7).tick_values(10**low, 10**high)
+    ticks = {
+        math.log10(value): f"{value:,.12f}".rstrip("0").rstrip(".")
+        for value in values
+        if any(costs) and low <= math.log10(value) <= high - 0.03 * span
+    }
+    free = low - 0.12 * span
+    if 0 in costs:
+        ticks[free] = "0"
+        cut = {"marker": [(-1, -2), (1, 2)], "markersize": 6, "color": "black", "linestyle": "none"}
+        gap = [low - 0.06 * span, low - 0.045 * span]
+        axes.plot(gap, [0, 0], transform=axes.get_xaxis_transform(), clip_on=False, **cut)
+        low = free - 0.06 * span
+    axes.set_xticks(list(ticks), ticks.values())
+    axes.set_xlim(low, high)
+    return lambda cost: math.log10(cost) if cost else free
 
 
-def _overlap(one: _Box, other: _Box) -> bool:
-    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
+def _add_label(
+    axes: Axes, text: str, at: tuple[float, float], taken: list[Bbox], lines: Sequence[Bbox]
+) -> None:
+    """Write the text in the nearest free place, if any, and join a distant one to its point."""
+    (x, y), width = axes.transData.transform(at), width_of(text) * _LABEL_SIZE / FONT_SIZE
+    places = []
+    for rise, side, reach in product((4, 0, -4, 12, -12, 20, -20, 28, -28), (-1, 1), (4, 14)):
+        left, bottom = x + side * reach - width * (side < 0), y + rise - _LABEL_SIZE / 2
+        box = Bbox.from_bounds(left, bottom, width, _LABEL_SIZE)
+        is_inside = all(axes.bbox.contains(*corner) for corner in box.get_points())
+        if is_inside and not box.count_overlaps(taken):
+            distance = math.hypot(reach, max(abs(rise), 4))
+            places.append((distance + 4 * box.count_overlaps(lines), side * reach, rise, box))
+    if not places:
+        return
+    _, shift, rise, box = min(places, key=lambda place: place[0])
+    taken.append(box.padded(0.5))
+    back = axes.transData.inverted().transform
+    end = back((x + shift, y + rise))
+    axes.text(
+        *end, text, size=_LABEL_SIZE, ha="right" if shift < 0 else "left", va="center_baseline"
+    )
+    if math.hypot(shift, rise) > 7:
+        axes.plot([at[0], end[0]], [at[1], end[1]], color=GREY, linewidth=0.3)

@@ -1,46 +1,46 @@
 """Tables for any LaTeX engine. They need booktabs and graphicx, and no other package."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
+from pylatexenc import latexencode
+
 from pytest_recprompt.analysis.wording import WORSE
+from pytest_recprompt.files import path_name
 from pytest_recprompt.render.tables.table import Entry, Table
 from pytest_recprompt.text import printable
 
+# What pylatexenc spells for LaTeX's default fonts. Its other spellings need packages.
+_IN_DEFAULT_FONTS = re.compile(
+    "(?![«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų])"
+    f"[ -\u017f\u0391-\u03c9\u2013\u2014\u2018\u2019\u201c\u201d†‡•…€™{WORSE}]"
+)
 _SPELLINGS = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{
+        code: spelling
+        for code, spelling in latexencode.get_builtin_uni2latex_dict().items()
+        if _IN_DEFAULT_FONTS.match(chr(code))
+    },
     # Braces stop ligatures, and keep what opens a row from being an argument of the \\ before.
-    **{sign: f"{{{sign}}}" for sign in "[]*'"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-    "ß": r"\ss{}",
-    "\N{DAGGER}": r"\dag{}",
-    WORSE: r"\ensuremath{\bigtriangledown}",
+    **{ord(sign): f"{{{sign}}}" for sign in "[]*'"},
+    # The default fonts have other signs in the places of these.
+    ord("|"): r"\textbar",
+    ord("`"): r"\textasciigrave",
+    ord('"'): r"\texttt{\char34}",
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_ENCODER = latexencode.UnicodeToLatexEncoder(
+    conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _SPELLINGS)],
+    unknown_char_policy=lambda sign: f"{{[U+{ord(sign):04X}]}}",
+    unknown_char_warning=False,
+)
 
 
 def escape(text: str) -> str:
-    return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(map(_spell, printable(text))))
+    return re.sub(r"([-,])(?=\1)", r"\1{}", _ENCODER.unicode_to_latex(printable(text)))
 
 
-def _spell(sign: str) -> str:
-    if sign in _SPELLINGS or sign.isascii():
-        return _SPELLINGS.get(sign, sign)
-    parts = unicodedata.normalize("NFD", sign)
-    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
-        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
-    return f"{{[U+{ord(sign):04X}]}}"  # pdfLaTeX stops at a character that its fonts lack
-
-
-def latex(table: Table) -> str:
+def latex(table: Table, study: str) -> str:
+    label = f"{path_name(study)}:{table.name}".replace("~", "-")
     numbers = len(table.header) - table.labels
     prose = f"p{{{0.8 / max(1, table.labels - 1):.2f}\\linewidth}}" * (table.labels - 1)
     columns = "l" * table.labels + "r" * numbers if numbers else f"l{prose}"
@@ -50,6 +50,7 @@ def latex(table: Table) -> str:
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{escape(table.title)}. {escape(table.caption)}}}",
+        rf"\label{{tab:{label}}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
