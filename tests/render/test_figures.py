@@ -44,6 +44,7 @@ def drawn(cells):
     with matplotlib.style.context(["default", SETTINGS]):
         for name, plot in plots(Grid(report(*cells))):
             found[name] = (differences if name == "differences" else frontier).draw(plot)
+            found[name].figure.set_dpi(720)  # at 72, fitting to pixels widens the text
             found[name].figure.draw_without_rendering()
     return found
 
@@ -142,7 +143,7 @@ def test_no_text_is_cut_off_or_covers_another(cells):
         texts = [tick for tick in axes.get_xticklabels() if low <= tick.get_position()[0] <= high]
         texts += [*axes.texts, *axes.get_yticklabels(), axes.xaxis.label, axes.yaxis.label]
         texts += axes.figure.legends[0].texts
-        boxes = [(t.get_text(), t.get_window_extent().padded(-0.7)) for t in texts if t.get_text()]
+        boxes = [(t.get_text(), t.get_window_extent().padded(-7)) for t in texts if t.get_text()]
         for text, box in boxes:
             assert all(axes.figure.bbox.contains(*end) for end in box.get_points()), (name, text)
         assert not [(a[0], b[0]) for a, b in combinations(boxes, 2) if a[1].overlaps(b[1])], name
