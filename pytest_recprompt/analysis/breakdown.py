@@ -12,7 +12,7 @@ from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.comparisons import WilcoxonRow
 from pytest_recprompt.analysis.stats.columns import Columns, mean
 from pytest_recprompt.analysis.stats.paired import paired_test
-from pytest_recprompt.analysis.stats.scores import Floats, Mask
+from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 
 
@@ -21,6 +21,14 @@ class Spread(msgspec.Struct, frozen=True):
     min: int
     mean: float
     std: float | None
+
+
+class Change(msgspec.Struct, frozen=True):
+    """In the first metric, with its 95% interval."""
+
+    difference: float
+    low: float | None
+    high: float | None
 
 
 class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +46,8 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     """In the first metric, from the baseline on the same model and users, with its 95% interval."""
     low: float | None
     high: float | None
+    by_model: dict[str, Change]
+    """A ranker's change from each model's baseline. Its `difference` is over all of them."""
     cost: float | None
     cost_per_1000: float | None
     """Of 1,000 problems, each asked once."""
@@ -49,6 +59,8 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     incomplete_rate: float | None
     """The paper's: answers that rank something, but at most k, at most half, or not all."""
     input_tokens: Spread | None
+    first_attempt_tokens: Spread | None
+    """The input tokens without those of retries: the prompt's own length."""
     output_tokens: Spread | None
 
 
@@ -74,14 +86,19 @@ def score_rows(arrays: Arrays) -> Iterator[ScoreRow]:
     depth = arrays.depth or math.inf
     for arm in arrays.arms:
         pairs = [pair for pair in arrays.pairs.get(arm[0], ()) if pair[0] == arm]
+        every = arrays.columns(arm, arrays.everyone)
+        first_attempts = every.input_tokens - _retry_tokens(every)
         for (dataset, inside), (user_type, of_type) in product(datasets, types):
             users = inside & of_type
             own = arrays.columns(arm, users)
             if not len(own.rows):
                 continue
-            changes = arrays.changes(pairs, users) if pairs else ()
-            test = paired_test(np.asarray(changes)) if len(changes) else None
-            low, high = (test and test.interval) or (None, None)
+            pooled = _change(arrays, pairs, users)
+            by_model = {
+                model: change
+                for pair in (pairs if arm[1] is None else ())
+                if (model := pair[1][1]) and (change := _change(arrays, [pair], users))
+            }
             incomplete, cost = own.is_partial(math.inf), own.total_cost
             means = arrays.means(arm, users, {*PAPER_METRICS, *arrays.run.metrics})
             yield ScoreRow(
@@ -94,9 +111,10 @@ def score_rows(arrays: Arrays) -> Iterator[ScoreRow]:
                 ndcg=means["ndcg"],
                 hit=means["hit"],
                 scores={metric: means[metric] for metric in arrays.run.metrics},
-                difference=test.difference if test else None,
-                low=low,
-                high=high,
+                difference=pooled.difference if pooled else None,
+                low=pooled.low if pooled else None,
+                high=pooled.high if pooled else None,
+                by_model=by_model,
                 cost=cost,
                 cost_per_1000=None if cost is None else 1000 * cost / len(own.rows),
                 failure_rate=_rate(own.ranked == 0, own),
@@ -105,8 +123,23 @@ def score_rows(arrays: Arrays) -> Iterator[ScoreRow]:
                 half_rate=_rate(incomplete & (2 * own.ranked <= own.candidates), own),
                 incomplete_rate=_rate(incomplete, own),
                 input_tokens=_spread(own.input_tokens),
+                first_attempt_tokens=_spread(first_attempts[users[every.user]]),
                 output_tokens=_spread(own.output_tokens),
             )
+
+
+def _change(arrays: Arrays, pairs: Sequence[tuple[Arm, Arm]], users: Mask) -> Change | None:
+    if not pairs or not len(changes := arrays.changes(pairs, users)):
+        return None
+    test = paired_test(changes)
+    low, high = test.interval or (None, None)
+    return Change(test.difference, low, high)
+
+
+def _retry_tokens(own: Columns) -> Floats:
+    """Older rows do not say what their retries took."""
+    tokens = [(row.retry_tokens or None) if (row.attempts or 1) > 1 else 0 for row in own.rows]
+    return np.array(tokens, dtype=float)
 
 
 def gain_rows(arrays: Arrays) -> Iterator[GainRow]:

@@ -12,7 +12,7 @@ from pytest_recprompt.analysis.stats.paired import paired_test
 from pytest_recprompt.scores.metrics import Metric, metric_label
 from pytest_recprompt.scores.results import CellId, Result, score_of
 
-_THIRDS = ("first", "middle", "last")
+THIRDS = ("first", "middle", "last")
 _MOST_NOTES = 6
 
 
@@ -52,7 +52,7 @@ def analyse_repeats(run: Run, cell: CellId, rows: Sequence[Result]) -> Iterator[
         for metric in run.metrics
     }
     positions = []
-    for third, name in enumerate(_THIRDS):
+    for third, name in enumerate(THIRDS):
         if means := _user_means(thirds[third], run.metrics[0], run.k):
             interval = paired_test(np.array(means)).interval
             positions.append(Position(name, len(means), fmean(means), interval))

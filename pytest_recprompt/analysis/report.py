@@ -9,8 +9,8 @@ import msgspec
 from pytest_recprompt.analysis import breakdown, comparisons
 from pytest_recprompt.analysis.answer import Answer, find_answer
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.examples import Example, find_examples
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict, judge_gate
+from pytest_recprompt.analysis.lookup import Lookup
 from pytest_recprompt.analysis.race.record import Race
 from pytest_recprompt.analysis.race.report import as_raced
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
@@ -80,8 +80,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     lmem: list[comparisons.MixedRow]
     paired: list[comparisons.PairedRow]
     gates: list[GateVerdict]
-    examples: list[Example]
-    """The one part that report.json leaves out, as run.json has the conversations."""
+    lookup: Lookup
+    """The one part that report.json leaves out, as it is run.json and results.jsonl."""
     race: Race | None = None
 
     @property
@@ -138,7 +138,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         lmem=lmem,
         paired=paired + segmented.paired,
         gates=[judge_gate(gate, run, results) for gate in judged],
-        examples=list(find_examples(run, results)),
+        lookup=Lookup(run, results),
     )
     return as_raced(report, arrays, run.race) if run.race else report
 

@@ -22,7 +22,7 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
     write_whole(folder / RESULTS, map(_line, ordered))
     write_whole(folder / RUN, _indented(run))
     parts = msgspec.structs.asdict(report)
-    del parts["examples"]
+    del parts["lookup"]
     write_whole(folder / REPORT, _indented(parts))
     write_documents(folder, report)
 

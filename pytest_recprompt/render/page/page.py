@@ -3,43 +3,53 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
-from pytest_recprompt.analysis import wording
 from pytest_recprompt.analysis.answer import Pick
-from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.page.conversations import pack
-from pytest_recprompt.render.tables.table import Table
+from pytest_recprompt.render.page import plots
+from pytest_recprompt.render.page.glossary import metric_meanings
+from pytest_recprompt.render.page.problems import pack
+from pytest_recprompt.render.page.scores import score_lines
+from pytest_recprompt.render.tables import changes
+from pytest_recprompt.render.tables.table import Entry, Table, interval
 from pytest_recprompt.text import count, printable, usd
 
 _HERE = Path(__file__).parent
 _MOST_BYTES = 9_500_000
-_PLACE = "<!-- conversations -->"  # no one else's text can look like this, once it is escaped
+_PLACE = "<!-- problems -->"  # no one else's text can look like this, once it is escaped
+_SCRIPTS = ("state.js", "tables.js", "plot.js", "problems.js")
 
 
 def page(grid: Grid, tables: Sequence[Table], _drawings: object = None) -> str:
     report = grid.report
-    segments = [table for table in tables if table.segment is not None]
-    script = (_HERE / "page.js").read_text(encoding="utf-8")
-    html = _template().render(
+    script = "".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    render = partial(
+        _template().render,
         report=report,
         grid=grid,
-        tables=[table for table in tables if table.segment is None],
-        segments=sorted(segments, key=lambda table: not _shows_a_loss(table)),
-        scores=sorted(report.scores, key=lambda row: -row.scores[report.lead]),
         labels=[report.label(metric) for metric in report.metrics],
         style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return html.replace(_PLACE, pack(grid, _MOST_BYTES - len(html.encode())))
+    lines = list(score_lines(grid))
+    slices = [table for table in tables if table.segment is not None or table.name == "changes"]
+    html = render(
+        lines=lines,
+        slices=sorted(slices, key=lambda table: not _shows_a_loss(table)),
+        tables=[table for table in tables if table not in slices],
+    )
+    if len(html.encode()) > _MOST_BYTES * 0.6:
+        overall = [one for one in lines if one.row.dataset is None and one.row.user_type is None]
+        html = render(lines=overall, slices=[], tables=[])
+    return html.replace(_PLACE, pack(report.lookup, _MOST_BYTES - len(html.encode())))
 
 
 @cache
@@ -53,28 +63,19 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    helpers = {"say": sentences, "count": count, "usd": usd}
-    helpers |= {"warnings_about": _warnings_about, "score_cells": _score_cells}
-    return environment.get_template("page.html", globals=helpers)
+    environment.globals |= {"say": sentences, "plots": plots, "changes": changes}
+    environment.globals |= {"count": count, "usd": usd, "interval": interval, "width": _width}
+    environment.globals |= {"warnings_about": _warnings_about, "metric_meanings": metric_meanings}
+    return environment.get_template("page.html")
 
 
-def _score_cells(row: ScoreRow) -> list[tuple[str, str]]:
-    """Return each cell's class and text."""
-    tone, interval = "", "-"
-    if row.low is not None and row.high is not None:
-        tone = "better" if row.low > 0 else "worse" if row.high < 0 else ""
-        interval = f"{row.low:+z.3f} to {row.high:+z.3f}"
-    return [
-        ("words", row.prompt),
-        ("words", row.model or "-"),
-        *(("", f"{score:.3f}") for score in row.scores.values()),
-        (tone, "-" if row.difference is None else f"{row.difference:+z.3f}"),
-        ("", interval),
-        ("", usd(row.cost_per_1000)),
-        ("", wording.percent(row.failure_rate)),
-        ("", wording.percent(row.partial_rate)),
-        ("", f"{row.users:,}"),
-    ]
+def _width(header: Sequence[str], rows: Sequence[Sequence[Entry]]) -> int:
+    """Return about how many characters wide a table is, by which print chooses its type's size."""
+    words = [max(map(len, name.split()), default=0) for name in header]
+    return sum(
+        2 + max(word, min(24, max(len(one.text) + len(one.after) + 1 for one in column)))
+        for word, column in zip(words, zip(*rows, strict=True), strict=False)
+    )
 
 
 def _shows_a_loss(table: Table) -> bool:

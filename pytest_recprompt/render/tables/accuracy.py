@@ -7,7 +7,7 @@ from pytest_recprompt.analysis.wording import ALPHA, BETTER, RANKERS, WORSE
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows, signed
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, built_in
 
 OTHER_USERS = "\N{DAGGER}"
@@ -98,7 +98,7 @@ def gain_table(grid: Grid) -> Iterator[Table]:
             f"Relative gain over {report.baseline}, in percent",
             f"The {'mean of the gains' if report.metrics[1:] else 'gain'} {labels}, on the users "
             f"that both prompts have. {BETTER} better and {WORSE} worse need {needed} to be "
-            "significant. Net counts the significant gains less the losses, over models and "
+            "significant by Wilcoxon's test. Net counts the significant gains less the losses, over models and "
             "metrics.",
             ["prompt", *(model or RANKERS for model in models), "mean", "net"],
             rows,
@@ -107,7 +107,7 @@ def gain_table(grid: Grid) -> Iterator[Table]:
 
 def _gain(gain: float | None, marks: set[str]) -> Entry:
     mark = marks.pop() if len(marks) == 1 else ""
-    return MISSING if gain is None else Entry(f"{100 * gain:+z.1f}", gain, mark)
+    return MISSING if gain is None else Entry(signed(100 * gain, 1), gain, mark)
 
 
 def mixed_model_table(grid: Grid) -> Iterator[Table]:

@@ -1,7 +1,16 @@
 """Every table of a report, in the order in which the page shows them."""
 
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables import accuracy, costs, failures, published, race, segments
+from pytest_recprompt.render.tables import (
+    accuracy,
+    changes,
+    costs,
+    failures,
+    published,
+    race,
+    repeats,
+    segments,
+)
 from pytest_recprompt.render.tables.table import Table
 
 
@@ -10,6 +19,8 @@ def all_tables(grid: Grid) -> list[Table]:
         race.race_table,
         published.published_tables,
         accuracy.score_tables,
+        changes.change_table,
+        repeats.repeat_table,
         accuracy.gain_table,
         accuracy.mixed_model_table,
         costs.cost_tables,

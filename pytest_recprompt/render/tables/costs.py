@@ -58,37 +58,64 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
 
 
 def token_tables(grid: Grid) -> Iterator[Table]:
-    """Return tables for the paper's two prompts. report.json has these figures for all."""
-    scores = grid.scores
-    types: list[str | None] = [*grid.user_types] or [None]
+    """Return every prompt's means, and more on the paper's two. report.json has that for all."""
+    scores, unit = grid.scores, grid.report.unit
     with_tokens = {row.prompt for row in scores.values() if row.model and row.input_tokens}
-    counted = [prompt for prompt in grid.prompts if prompt in with_tokens]
-    for prompt in counted:
-        if prompt not in (counted[0], "summarize_item"):
-            continue
+    if not (counted := [prompt for prompt in grid.prompts if prompt in with_tokens]):
+        return
+    models = [model for model in grid.models if model]
+    caption = (
+        f"As the provider counted them, summed over a {unit}'s calls. Retries, which ask again "
+        "after an unreadable answer, are counted apart, as their mean over all."
+    )
+    yield Table(
+        "tokens",
+        f"Mean input tokens for each {unit} + those of retries",
+        caption,
+        ["prompt", *models],
+        by_rows(counted, [[_mean_tokens(grid.row(p, m)) for p in counted] for m in models]),
+    )
+    # The columns for everyone hold the datasets that have no user types.
+    types = [*grid.user_types, None]
+    datasets = [*grid.datasets, *[None] * (len(grid.datasets) > 1)]
+    header = [f"{name or 'all'} {statistic}" for name in types for statistic in _STATISTICS]
+    for prompt in (name for name in counted if name in (counted[0], "summarize_item")):
         rows = [
             [
                 Entry(model),
-                Entry(dataset),
+                Entry(dataset or "all"),
                 *(e for name in types for e in _tokens(scores.get((prompt, model, dataset, name)))),
+                _retries(whole),
             ]
-            for model, dataset in product(grid.models, grid.datasets)
-            if model and (prompt, model, dataset, None) in scores
+            for model, dataset in product(models, datasets)
+            if (whole := scores.get((prompt, model, dataset, None)))
         ]
         yield Table(
             f"tokens-{path_name(prompt)}",
-            f"Input tokens for each {grid.report.unit}: {prompt}",
-            f"As the provider counted them, summed over a {grid.report.unit}'s calls and attempts.",
-            ["model", "dataset", *(f"{t or ''} {s}".strip() for t in types for s in _STATISTICS)],
+            f"Input tokens for each {unit}: {prompt}",
+            caption,
+            ["model", "dataset", *(header if grid.user_types else _STATISTICS), "retries"],
             rows,
             labels=2,
         )
 
 
 def _tokens(row: ScoreRow | None) -> list[Entry]:
-    if row is None or not (spread := row.input_tokens):
+    if row is None or not (spread := row.first_attempt_tokens):
         return [Entry("unknown") if row else MISSING] * len(_STATISTICS)
     return [
         *(Entry(f"{value:,}", value) for value in (spread.max, spread.min)),
         *(MISSING if v is None else Entry(f"{v:,.1f}", v) for v in (spread.mean, spread.std)),
     ]
+
+
+def _retries(row: ScoreRow) -> Entry:
+    if not (row.input_tokens and row.first_attempt_tokens):
+        return Entry("unknown")
+    tokens = row.input_tokens.mean - row.first_attempt_tokens.mean
+    return Entry(f"{tokens:,.1f}", tokens)
+
+
+def _mean_tokens(row: ScoreRow | None) -> Entry:
+    mean = _tokens(row)[_STATISTICS.index("mean")]
+    return mean._replace(after=f" + {_retries(row).text}") if row and mean.value else mean

@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 
 from pytest_recprompt.analysis.segments import Segment
-from pytest_recprompt.analysis.wording import ALPHA, BETTER, MARKS, WORSE
 from pytest_recprompt.files import path_name
-from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.changes import (
+    change_caption,
+    change_entries,
+    change_entry,
+    change_header,
+)
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table
 from pytest_recprompt.text import count, without_middle
 
@@ -17,7 +21,7 @@ def segment_tables(grid: Grid) -> Iterator[Table]:
     header = ["prompt", "users", "problems"]
     header += [f"{lead} on {model}" if len(grid.hosts) > 1 else lead for model in grid.hosts]
     if grid.paired:
-        header += ["change", "95% interval", "p (Holm)"]
+        header += change_header(grid)
         header += [f"{report.label(metric)} change" for metric in report.metrics[1:]]
     for segment in report.segments:
         if segment.values:
@@ -49,26 +53,16 @@ def _rows(grid: Grid, segment: Segment) -> Iterator[list[Entry]]:
             ]
 
 
-def _changes(grid: Grid, prompt: str, slice: str) -> Iterator[Entry]:
-    for metric in grid.report.metrics:
-        test = grid.paired_tests.get((prompt, slice, metric))
-        if not test:
-            yield from [MISSING] * (3 if metric == grid.report.lead else 1)
-            continue
-        change, interval, p = sentences.paired_cells(test)
-        yield Entry(change, test.difference, MARKS[test.sign])
-        if metric == grid.report.lead:
-            yield from (Entry(interval, test.low), Entry(p, test.p_holm))
+def _changes(grid: Grid, prompt: str, slice: str) -> list[Entry]:
+    lead, *rest = (grid.paired_tests.get((prompt, slice, name)) for name in grid.report.metrics)
+    entries = change_entries(grid, lead) if lead else [MISSING] * len(change_header(grid))
+    return entries + [change_entry(test) if test else MISSING for test in rest]
 
 
 def _caption(grid: Grid, segment: Segment) -> str:
     parts = ["A user counts under every value for which they have a problem."]
     if grid.paired:
-        parts.append(
-            f"Changes are from {grid.report.baseline}, over all models. {BETTER} better, {WORSE} "
-            f"worse (paired test, p < {ALPHA} after Holm's correction over all the segments and "
-            "prompts of that metric). The intervals are not corrected."
-        )
+        parts.append(change_caption(grid, "the segments and prompts of a metric"))
     if segment.left_out:
         parts.append(f"This leaves out the {count(segment.left_out, 'value')} with fewest users.")
     return " ".join(parts)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_recprompt.analysis.wording import BETTER, WORSE
-
 
 class Entry(NamedTuple):
     text: str
@@ -16,10 +14,8 @@ class Entry(NamedTuple):
     """Underlined."""
     high: bool = False
     """In bold."""
-
-    @property
-    def tone(self) -> str:
-        return {BETTER: "better", WORSE: "worse"}.get(self.mark[:1], "")
+    tone: str = ""
+    """The paired test's "better" or "worse", which alone is coloured."""
 
 
 MISSING = Entry("-")
@@ -38,6 +34,15 @@ class Table(NamedTuple):
     model: str | None = None
     segment: str | None = None
     """For a table that is about one model, or one segment."""
+
+
+def signed(change: float, digits: int = 3) -> str:
+    """Return a change with its sign, unless it rounds to nothing."""
+    return f"{change:+.{digits}f}" if round(change, digits) else f"{0:.{digits}f}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "-" if low is None or high is None else f"{signed(low)} to {signed(high)}"
 
 
 def by_rows(names: Sequence[str], columns: Sequence[Sequence[Entry]]) -> list[list[Entry]]:

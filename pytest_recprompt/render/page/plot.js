@@ -1,0 +1,60 @@
+
+// Naming the points of the plot of scores against cost.
+
+for (const plot of all(".plot")) {
+  const NEAR = 6; // pixels, within which one mark hides another
+  const points = all(".point", plot);
+  const readout = document.querySelector(".readout");
+
+  function centre(point) {
+    const { x, y, width, height } = point.getBoundingClientRect();
+    return { x: x + width / 2, y: y + height / 2 };
+  }
+  const distance = (point, to) => Math.hypot(centre(point).x - to.x, centre(point).y - to.y);
+  const nearest = (event) => points.reduce((a, b) => (distance(b, event) < distance(a, event) ? b : a));
+
+  function name(point) {
+    const close = points.filter((other) => other !== point && distance(other, centre(point)) < NEAR);
+    for (const other of points) other.classList.toggle("chosen", other === point);
+    readout.replaceChildren(
+      element("b", "", point.ariaLabel),
+      ...close.map((other) => element("div", "", `Also here: ${other.ariaLabel}`)),
+    );
+  }
+
+  // Each label takes the first free place beside its point, the frontier's before the others.
+  function label() {
+    const room = plot.getBoundingClientRect();
+    const taken = points.map(centre).map(({ x, y }) => new DOMRect(x - 5, y - 5, 10, 10));
+    const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    for (const point of new Set([...all(".frontier", plot).reverse(), ...points])) {
+      const [text, { x, y }] = [point.lastChild, centre(point)];
+      text.hidden = false;
+      const { width, height } = text.getBoundingClientRect();
+      const place = [-height / 2, -height - 2, 2]
+        .flatMap((down) => [8, -8 - width].map((right) => new DOMRect(x + right, y + down, width, height)))
+        .find((box) => box.left > room.left && box.right < room.right && !taken.some((one) => overlap(one, box)));
+      text.hidden = !place;
+      if (!place) continue;
+      taken.push(place);
+      text.style.translate = `${place.x - x}px ${place.y - y}px`;
+    }
+  }
+
+  // The nearest mark answers, and not the one that happens to be drawn on top.
+  plot.addEventListener("pointermove", (event) => name(nearest(event)));
+  plot.addEventListener("pointerup", (event) => name(nearest(event)));
+  points.forEach((point, place) => {
+    point.addEventListener("focus", () => {
+      for (const other of points) other.tabIndex = other === point ? 0 : -1;
+      name(point);
+    });
+    point.addEventListener("keydown", (event) => {
+      const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+      if (!step || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      points.at((place + step) % points.length).focus();
+    });
+  });
+  new ResizeObserver(label).observe(plot);
+}

@@ -1,0 +1,210 @@
+
+// Looking up a problem, and comparing two cells on it. problems.py writes the data.
+
+for (const section of all("#problems")) {
+  const [FIRST, MORE] = [5, 25];
+  const data = JSON.parse(document.getElementById("data").textContent);
+  const { sides, leftOut } = data;
+  const { shared } = data.problems;
+  const metric = section.dataset.metric;
+  const [selectA, selectB, search] = all(".controls [data-key]", section);
+  const [lists, panel] = ["lists", "problem"].map((id) => document.getElementById(id));
+
+  const problems = data.problems.items.map((one) => ({
+    ...one,
+    ...Object.fromEntries(["dataset", "type", "segments"].map((key) => [key, shared[one[key]]])),
+    turns: {},
+  }));
+  for (const [problem, side, turns] of data.conversations.items) {
+    problems[problem].turns[side] = turns.map((turn) => turn.map((place) => data.conversations.shared[place]));
+  }
+  problems.sort((a, b) => collator.compare(a.dataset, b.dataset) || collator.compare(a.id, b.id));
+  const manyDatasets = problems.some((one) => one.dataset !== problems[0].dataset);
+
+  function resultOf(problem, side) {
+    if (!problem.results[side]) return null;
+    const [outcome, ...numbers] = problem.results[side];
+    const [score, ranked, size, grades, ending, edited] = shared[outcome];
+    return { score, ranked, size, grades, ending, edited, numbers };
+  }
+  const scoreOf = (problem, side) => resultOf(problem, side)?.score ?? NaN;
+  const gap = (problem, a, b) => scoreOf(problem, a) - scoreOf(problem, b) || 0;
+  const figure = (score) => (isNaN(score) ? "none" : score.toFixed(3));
+  const nameOf = ({ user, id }) => (id === user ? `user ${user}` : `problem ${id} of user ${user}`);
+  const quoted = (text) => (/^[\w.:@/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+  const command = (name) => element("code", "", `pytest --recprompt-show=${quoted(name)}`);
+
+  const hasMoved = (a, b) => sides[b]?.accepted && problems.some((one) => gap(one, a, b));
+  // Its accepted self if that scored otherwise, or else the baseline on its own or the chosen model.
+  function referenceOf(a) {
+    const { references } = sides[a];
+    const baselines = references.filter((b) => !sides[b].accepted);
+    if (hasMoved(a, references[0])) return references[0];
+    const onModel = baselines.find((b) => sides[b].model === chosen("model"));
+    return onModel ?? baselines[0] ?? references[0] ?? sides.findIndex((_, b) => b !== a);
+  }
+  function firstSide() {
+    const onModel = (side) => !chosen("model") || !side.model || side.model === chosen("model");
+    const tests = [
+      (side, a) => hasMoved(a, side.references[0]),
+      (side) => side.references.some((b) => !sides[b].accepted),
+      () => true,
+    ];
+    const found = tests.map((test) => sides.findIndex((side, a) => !side.accepted && onModel(side) && test(side, a)));
+    return found.find((a) => a >= 0) ?? 0;
+  }
+
+  function groups(a, b, find) {
+    const [dataset, type] = ["dataset", "type"].map(chosen);
+    const inside = problems.filter((one) => (!dataset || one.dataset === dataset) && (!type || one.type === type));
+    if (find) {
+      const isExact = (one) => one.id === find || one.user === find;
+      const found = inside.filter((one) => `${one.id}\n${one.user}`.toLowerCase().includes(find.toLowerCase()));
+      return [["Found", found.sort((one, other) => isExact(other) - isExact(one))]];
+    }
+    const moved = (sign) =>
+      inside
+        .map((one) => [one, sign * gap(one, a, b)])
+        .filter(([, size]) => size > 0)
+        .sort((one, other) => other[1] - one[1])
+        .map(([one]) => one);
+    const others = [
+      ["Failures", inside.filter((one) => resultOf(one, a)?.ranked === 0)],
+      ["With a conversation", inside.filter((one) => one.turns[a]?.length)],
+    ];
+    const compared = b < 0 ? [["All", inside]] : [["Largest losses", moved(-1)], ["Largest wins", moved(1)]];
+    return [...compared, ...others.filter(([, found]) => found.length)];
+  }
+
+  function drawLink(problem, a, b) {
+    const target = { problem: problem.id, in: problem.dataset };
+    const scores = (b < 0 ? [a] : [a, b]).map((side) => figure(scoreOf(problem, side)));
+    const name = nameOf(problem) + (manyDatasets ? ` (${problem.dataset})` : "");
+    const link = Object.assign(element("a", "", name), { href: addressWith({ ...target, a: sides[a].name, b: sides[b]?.name }), problem });
+    onPlainClick(link, () => {
+      choose(target);
+      goTo(panel);
+    });
+    return element("li", "", link, " ", element("span", "small", scores.join(" against ")));
+  }
+
+  function drawGroup([title, found], a, b) {
+    const [list, more] = [element("ul", ""), element("button", "more", "Show more")];
+    function extend(by) {
+      const added = found.slice(list.children.length, list.children.length + by).map((one) => drawLink(one, a, b));
+      list.append(...added);
+      more.hidden = list.children.length === found.length;
+      return added[0]?.firstChild;
+    }
+    extend(FIRST);
+    more.addEventListener("click", () => extend(MORE).focus());
+    const count = element("span", "small", ` ${found.length.toLocaleString("en")}`);
+    return element("div", "", element("h3", "", title, count), found.length ? list : element("p", "small", "There are none."), more);
+  }
+
+  function drawRanking(problem, { ranked, size, grades, edited, numbers }) {
+    const gradeAt = new Map(grades.filter(([place]) => place));
+    const deep = [...gradeAt.keys()].filter((place) => place > data.top);
+    const items = numbers.map((number, at) => {
+      const place = at < data.top ? at + 1 : deep[at - data.top];
+      const item = Object.assign(element("li", place <= (ranked ?? size) ? "" : "fallback"), { value: place });
+      item.append(element("code", "", `#${number}`), " ", (!edited && shared[problem.titles[number]]) || "");
+      if (gradeAt.has(place)) {
+        const isPlain = grades.every(([, grade]) => grade === 1);
+        item.classList.add("relevant");
+        item.append(" ", element("span", "badge", isPlain ? "relevant" : `grade ${gradeAt.get(place)}`));
+      }
+      return item;
+    });
+    return Object.assign(element("ol", "", ...items), items.length > 12 ? { tabIndex: 0 } : {});
+  }
+
+  function notesOn(problem, side, { score, ranked, size, grades, ending, edited, numbers }) {
+    const [[rank]] = grades;
+    const missing = grades.filter(([place]) => !place).length;
+    const order = data.givenOrder.includes(problem.dataset) ? "the fallback's" : "random";
+    return [
+      score !== null && `${metric} ${figure(score)}.`,
+      rank && `The ${grades.length > 1 ? "first " : ""}relevant item is in place ${rank}.`,
+      missing && `Relevant items that were not candidates: ${missing}.`,
+      ranked === 0 && `Nothing was ranked, so the order is ${order}.`,
+      ranked && ranked < size && `After place ${ranked} the order is ${order}.`,
+      numbers.length < size && `Of ${size} candidates, the top and the relevant ones are listed.`,
+      !size && (sides[side].accepted ? "These scores were accepted without their rankings." : "Its ranking is not known."),
+      edited && "It ranked another version of this problem, whose titles are not shown.",
+      size && !Object.keys(problem.titles).length && "The titles are not in these results: a replay with pytest adds them.",
+      ending,
+    ].filter(Boolean);
+  }
+
+  function drawSide(problem, side) {
+    const result = resultOf(problem, side);
+    const turns = (problem.turns[side] ?? []).map(([role, text]) => {
+      const body = Object.assign(element("pre", "", text), text.length > 300 ? { tabIndex: 0 } : {});
+      return element("div", role === "assistant" ? "turn reply" : "turn", element("b", "", role), body);
+    });
+    const isMissing = result && !problem.turns[side] && sides[side].model && !sides[side].accepted;
+    const missing = element("p", "small", "Its conversation is not in this page. To print it: ", command(problem.id));
+    return element(
+      "div",
+      "side",
+      element("h3", "", sides[side].name),
+      element("p", "small", result ? notesOn(problem, side, result).join(" ") : "It has no result for this problem."),
+      result ? drawRanking(problem, result) : element("div", ""),
+      element("div", "", ...(isMissing ? [missing] : turns)),
+    );
+  }
+
+  function drawPanel(problem, a, b, asked) {
+    const [heading, about, pair] = panel.children;
+    panel.hidden = !problem && !asked;
+    heading.textContent = problem ? nameOf(problem) : `${asked} is not in this page`;
+    const facts = problem ? [problem.dataset, problem.type, problem.segments].filter(Boolean).join(", ") : "";
+    about.replaceChildren(...(problem || !asked ? [facts] : ["To print it: ", command(asked)]));
+    pair.replaceChildren(...(problem ? [a, b] : []).filter((side) => side >= 0).map((side) => drawSide(problem, side)));
+    for (const link of all("a", lists)) link.ariaCurrent = link.problem === problem ? "true" : null;
+  }
+
+  let [listed, shown, first] = [];
+  views.push(() => {
+    const named = (key) => sides.findIndex((side) => side.name === chosen(key));
+    const a = named("a") < 0 ? firstSide() : named("a");
+    const b = named("b") < 0 ? referenceOf(a) : named("b");
+    const [typed, id, dataset] = ["find", "problem", "in"].map((key) => state().get(key) ?? "");
+    [selectA.selectedIndex, selectB.selectedIndex] = [a, b];
+    if (search.value !== typed) search.value = typed;
+    // Only what has changed is drawn again, so that the rest keeps its focus and its length.
+    const choice = JSON.stringify([a, b, typed, chosen("dataset"), chosen("type")]);
+    if (choice !== listed) {
+      const found = groups(a, b, typed.trim());
+      lists.replaceChildren(...found.map((group) => drawGroup(group, a, b)));
+      first = found.map(([, own]) => own[0]).find(Boolean);
+    }
+    const asked = JSON.stringify([choice, id, dataset]);
+    const open = id ? problems.find((one) => one.id === id && (!dataset || one.dataset === dataset)) : first;
+    if (asked !== shown) drawPanel(open, a, b, id || typed.trim());
+    [listed, shown] = [choice, asked];
+  });
+
+  for (const select of [selectA, selectB]) {
+    select.append(...sides.map(({ name }) => new Option(name, name)));
+    select.parentNode.hidden = sides.length < 2;
+  }
+  // Until the reader picks the second cell, it follows the first.
+  selectA.addEventListener("change", () => choose({ a: selectA.value }));
+  selectB.addEventListener("change", () => choose({ b: selectB.value }));
+  search.addEventListener("input", () =>
+    choose({ find: search.value, problem: "", in: "" }, { replace: state().has("find") }),
+  );
+
+  const lost = ["problems", "conversations"].filter((key) => leftOut[key]);
+  const parts = lost.map((key) => `${leftOut[key].toLocaleString("en")} of the ${key}`);
+  if (leftOut.shortened) parts.push("the middle of long texts");
+  const note = Object.assign(document.getElementById("left-out"), { hidden: !parts.length });
+  note.append(
+    `To stay small, this page leaves out ${new Intl.ListFormat("en").format(parts)}. `,
+    leftOut.problems ? "It keeps the largest changes from the baseline and the accepted scores; the lists and their counts cover only what it holds. " : "",
+    "To print any problem: ",
+    command("ID"),
+  );
+}

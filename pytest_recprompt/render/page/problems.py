@@ -1,0 +1,138 @@
+"""The problems and conversations as JSON for the page's script, within the room that is left."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from pytest_recprompt.analysis.lookup import Compared, Lookup
+from pytest_recprompt.analysis.wording import arm_name
+from pytest_recprompt.scores.results import Conversation
+from pytest_recprompt.text import printable, printable_lines, without_middle
+
+_Item = TypeVar("_Item")
+
+_LENGTHS = (20_000, 2000, 600)  # texts get shorter before any conversation is left out
+_TOP = 30  # further down a ranking, only the relevant items are listed
+_ENDINGS = {
+    "length": "The reply was cut off at the token limit.",
+    "context_overflow": "The request was too long for the model.",
+    "content_filter": "The provider refused the request.",
+}
+
+
+class _Shared(dict[Hashable, int]):
+    """Gives each value a place, so that one that recurs is stored once."""
+
+    def __init__(self, shown: Callable[[Any], object]) -> None:
+        self.encoded: list[bytes] = []
+        self.size, self._shown = 0, shown
+
+    def __missing__(self, value: Hashable) -> int:
+        self.encoded.append(_json(self._shown(value)))
+        self.size += len(self.encoded[-1]) + 1
+        return self.setdefault(value, len(self))
+
+
+def pack(lookup: Lookup, room: int) -> str:
+    run, sides = lookup.run, lookup.sides()
+    head = {
+        "sides": [
+            {
+                "name": printable(arm_name(side[:2])) + ", as accepted" * side.accepted,
+                "model": printable(side.model or ""),
+                "accepted": side.accepted,
+                "references": references,
+            }
+            for side, references in zip(sides, lookup.references(), strict=True)
+        ],
+        "givenOrder": sorted({printable(c.dataset) for c in run.cells if c.given_order}),
+        "top": _TOP,
+    }
+    room -= len(_json(head))
+    texts = {text for one in run.conversations for _, text in one.turns}
+    wanted = sum(len(text.encode(errors="replace")) for text in texts)
+    wanted += 200 * len(run.conversations)
+    shared = _Shared(lambda value: printable(value) if isinstance(value, str) else value)
+    kept, problems = _fill(lookup.problems(), _problem, shared, room - min(room // 3, wanted))
+
+    said = [
+        (place, side, one)
+        for place, problem in enumerate(kept)
+        for side, one in sorted(problem.conversations.items())
+    ]
+    said.sort(key=lambda entry: entry[2].why == "all")
+    for length in _LENGTHS:
+        shared = _Shared(partial(_shortened, length))
+        held, conversations = _fill(said, _conversation, shared, room - len(problems))
+        if len(held) == len(said):
+            break
+    all_said = {(one.prompt, one.model, one.dataset, one.id) for one in run.conversations}
+    head["leftOut"] = {
+        "problems": lookup.size() - len(kept),
+        "conversations": len(all_said) - len(held),
+        "shortened": length < _LENGTHS[0],
+    }
+    parts = (_json(head)[:-1], problems, conversations)
+    return (b'%b,"problems":%b,"conversations":%b}' % parts).decode()
+
+
+def _fill(
+    items: Iterable[_Item], show: Callable[[_Item, _Shared], object], shared: _Shared, room: int
+) -> tuple[list[_Item], bytes]:
+    """Return the first items, as many as fit, and their JSON with the values that they share."""
+    kept, encoded, used = [], [], 0
+    for item in items:
+        own = _json(show(item, shared))
+        if (room := room - len(own) - 1) < shared.size:
+            break
+        kept.append(item)
+        encoded.append(own)
+        used = len(shared)
+    parts = b",".join(shared.encoded[:used]), b",".join(encoded)
+    return kept, b'{"shared":[%b],"items":[%b]}' % parts
+
+
+def _problem(problem: Compared, shared: _Shared) -> dict[str, object]:
+    """A side's result is the place of its outcome, then the numbers of its listed candidates."""
+    first, titles = problem.first, problem.titles
+    results: list[Sequence[int] | None] = []
+    for row, score in zip(problem.rows, problem.scores, strict=True):
+        if row is None:
+            results.append(None)
+            continue
+        numbers = row.ranking or []
+        if (size := len(numbers)) > _TOP:
+            deep = [place for place, _ in row.grades if place and place > _TOP]
+            numbers = [*numbers[:_TOP], *(numbers[place - 1] for place in deep)]
+        is_edited = bool(row.problem != first.problem and row.problem and first.problem)
+        ending = _ENDINGS.get(row.finish_reason or "", "")
+        results.append([shared[score, row.ranked, size, row.grades, ending, is_edited], *numbers])
+    numbered: Iterable[tuple[int, str]] = enumerate(titles, 1)
+    if len(titles) > _TOP:
+        listed = {number for result in results if result for number in result[1:]}
+        numbered = (pair for pair in numbered if pair[0] in listed)
+    return {
+        "dataset": shared[first.dataset],
+        "type": shared[first.user_type or ""],
+        "segments": shared[", ".join(f"{a}={b}" for a, b in sorted(first.segments.items()))],
+        "user": printable(first.user),
+        "id": printable(first.id),
+        "titles": {number: shared[title] for number, title in numbered},
+        "results": results,
+    }
+
+
+def _conversation(entry: tuple[int, int, Conversation], shared: _Shared) -> object:
+    problem, side, conversation = entry
+    return problem, side, [(shared[role], shared[text]) for role, text in conversation.turns]
+
+
+def _shortened(length: int, text: str) -> str:
+    return printable_lines(without_middle(text, length))
+
+
+def _json(value: object) -> bytes:
+    # With no "<" in it, nothing can end the element that holds it. NaN becomes null.
+    return msgspec.json.encode(value).replace(b"<", b"\\u003c")

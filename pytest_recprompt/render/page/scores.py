@@ -1,0 +1,44 @@
+"""The rows of the page's table of scores, each for one choice of its filters."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pytest_recprompt.analysis.breakdown import Change, ScoreRow
+from pytest_recprompt.analysis.wording import percent
+from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.table import MISSING, Entry, interval, signed
+from pytest_recprompt.text import usd
+
+
+class Line(NamedTuple):
+    row: ScoreRow
+    model: str | None
+    """It shows when this model is chosen."""
+    for_all: bool
+    """It shows when none is."""
+    entries: list[Entry]
+
+
+def score_lines(grid: Grid) -> Iterator[Line]:
+    """A ranker has a line for each model, as it meets another baseline on each."""
+    report = grid.report
+    for row in sorted(report.scores, key=lambda row: -row.scores[report.lead]):
+        pooled = None if row.difference is None else Change(row.difference, row.low, row.high)
+        yield Line(row, row.model, True, _entries(row, pooled))
+        for model in grid.hosts if row.model is None and grid.hosts[1:] else ():
+            # A baseline that is itself a ranker is the same beside every model.
+            change = row.by_model.get(model or "") if row.by_model else pooled
+            yield Line(row, model, False, _entries(row, change))
+
+
+def _entries(row: ScoreRow, change: Change | None) -> list[Entry]:
+    return [
+        Entry(row.prompt),
+        Entry(row.model or "-"),
+        *(Entry(f"{score:.3f}", score) for score in row.scores.values()),
+        Entry(signed(change.difference), change.difference) if change else MISSING,
+        Entry(interval(change.low, change.high), change.low) if change else MISSING,
+        Entry(usd(row.cost_per_1000), row.cost_per_1000),
+        *(Entry(percent(rate), rate) for rate in (row.failure_rate, row.partial_rate)),
+        Entry(f"{row.users:,}", row.users),
+    ]
