@@ -132,13 +132,14 @@ def _change(arrays: Arrays, pairs: Sequence[tuple[Arm, Arm]], users: Mask) -> Ch
     if not pairs or not len(changes := arrays.changes(pairs, users)):
         return None
     test = paired_test(changes)
-    low, high = test.interval or (None, None)
+    # A race stops on what it sees, so the usual interval does not hold.
+    low, high = test.interval if test.interval and not arrays.run.race else (None, None)
     return Change(test.difference, low, high)
 
 
 def _retry_tokens(own: Columns) -> Floats:
     """Older rows do not say what their retries took."""
-    tokens = [(row.retry_tokens or None) if (row.attempts or 1) > 1 else 0 for row in own.rows]
+    tokens = [row.retry_tokens or (None if (row.attempts or 1) > 1 else 0) for row in own.rows]
     return np.array(tokens, dtype=float)
 
 

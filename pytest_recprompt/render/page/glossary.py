@@ -17,7 +17,7 @@ _MEANINGS = {
 
 def metric_meanings(report: Report) -> Iterator[str]:
     known = {name: found for name in report.metrics if (found := built_in(name, report.k))}
-    labels = {found[0]: report.label(name).partition("@")[0] for name, found in known.items()}
+    labels = {found.kind: report.label(name).partition("@")[0] for name, found in known.items()}
     yield from (f"{label} {_MEANINGS[kind]}." for kind, label in labels.items())
     if cutoff := next((found.cutoff for found in known.values() if found.cutoff), None):
         yield f"@{cutoff} counts only the top {cutoff}."

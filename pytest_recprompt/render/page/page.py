@@ -16,7 +16,7 @@ from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import plots
 from pytest_recprompt.render.page.glossary import metric_meanings
 from pytest_recprompt.render.page.problems import pack
-from pytest_recprompt.render.page.scores import score_lines
+from pytest_recprompt.render.page.scores import score_header, score_lines
 from pytest_recprompt.render.tables import changes
 from pytest_recprompt.render.tables.table import Entry, Table, interval
 from pytest_recprompt.text import count, printable, usd
@@ -27,14 +27,15 @@ _PLACE = "<!-- problems -->"  # no one else's text can look like this, once it i
 _SCRIPTS = ("state.js", "tables.js", "plot.js", "problems.js")
 
 
-def page(grid: Grid, tables: Sequence[Table], _drawings: object = None) -> str:
+def page(grid: Grid, tables: Sequence[Table]) -> str:
     report = grid.report
     script = "".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     render = partial(
         _template().render,
         report=report,
         grid=grid,
-        labels=[report.label(metric) for metric in report.metrics],
+        header=score_header(report),
+        race=[table for table in tables if table.name == "race"],
         style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -44,7 +45,7 @@ def page(grid: Grid, tables: Sequence[Table], _drawings: object = None) -> str:
     html = render(
         lines=lines,
         slices=sorted(slices, key=lambda table: not _shows_a_loss(table)),
-        tables=[table for table in tables if table not in slices],
+        tables=[table for table in tables if table not in slices and table.name != "race"],
     )
     if len(html.encode()) > _MOST_BYTES * 0.6:
         overall = [one for one in lines if one.row.dataset is None and one.row.user_type is None]

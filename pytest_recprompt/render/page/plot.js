@@ -25,15 +25,20 @@ for (const plot of all(".plot")) {
   // Each label takes the first free place beside its point, the frontier's before the others.
   function label() {
     const room = plot.getBoundingClientRect();
-    const taken = points.map(centre).map(({ x, y }) => new DOMRect(x - 5, y - 5, 10, 10));
+    const around = ({ x, y }, by) => new DOMRect(x - by, y - by, 2 * by, 2 * by);
+    const centres = points.map(centre);
+    const taken = centres.map((one) => around(one, 5));
     const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
     for (const point of new Set([...all(".frontier", plot).reverse(), ...points])) {
       const [text, { x, y }] = [point.lastChild, centre(point)];
+      // A label that stands as near to another mark would seem to be that one's.
+      const others = centres.filter((one) => Math.hypot(one.x - x, one.y - y) > NEAR).map((one) => around(one, 10));
       text.hidden = false;
       const { width, height } = text.getBoundingClientRect();
       const place = [-height / 2, -height - 2, 2]
         .flatMap((down) => [8, -8 - width].map((right) => new DOMRect(x + right, y + down, width, height)))
-        .find((box) => box.left > room.left && box.right < room.right && !taken.some((one) => overlap(one, box)));
+        .filter((box) => box.left > room.left && box.right < room.right)
+        .find((box) => !taken.some((one) => overlap(one, box)) && !others.some((one) => overlap(one, box)));
       text.hidden = !place;
       if (!place) continue;
       taken.push(place);

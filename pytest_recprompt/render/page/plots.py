@@ -28,8 +28,8 @@ class Axis(NamedTuple):
         return round(self.start + share * (self.end - self.start), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Return the places and texts of two to six round values."""
-        rough = (self.high - self.low) / 5
+        """Return the places and texts of three to eight round values."""
+        rough = (self.high - self.low) / 7.5
         power = math.floor(math.log10(rough))
         step = next(size for times in (1, 2, 5, 10) if (size := times * 10.0**power) >= rough)
         steps = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
@@ -49,11 +49,12 @@ class CostPlot:
         self.options = sorted(priced, key=lambda one: (one.cost_per_1000, -one.score))
         self.unpriced = len(answer.options) - len(priced)
         self.frontier = frontier(priced)
-        scores = [end for one in priced for end in (one.score, *(one.interval or ()))]
+        scores = [one.score for one in priced]
         # Far below every score, the line of chance would only squeeze the points together.
         near = answer.chance is not None and 2 * min(scores) - max(scores) < answer.chance
         self.chance = answer.chance if near else None
-        self.up = Axis.over(scores if self.chance is None else [*scores, self.chance])
+        ends = [*scores, *(end for one in priced for end in one.interval or ())]
+        self.up = Axis.over(ends if self.chance is None else [*ends, self.chance])
         self._logs = [math.log10(one.cost_per_1000) for one in priced if one.cost_per_1000]
         self._has_free = len(self._logs) < len(priced)
         self._across = Axis.over(self._logs or [0], 0.5, _FIRST_PAID if self._has_free else _FREE)

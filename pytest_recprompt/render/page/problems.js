@@ -32,7 +32,7 @@ for (const section of all("#problems")) {
   const figure = (score) => (isNaN(score) ? "none" : score.toFixed(3));
   const nameOf = ({ user, id }) => (id === user ? `user ${user}` : `problem ${id} of user ${user}`);
   const quoted = (text) => (/^[\w.:@/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
-  const command = (name) => element("code", "", `pytest --recprompt-show=${quoted(name)}`);
+  const command = (name) => element("code", "command", `pytest --recprompt-show=${quoted(name)}`);
 
   const hasMoved = (a, b) => sides[b]?.accepted && problems.some((one) => gap(one, a, b));
   // Its accepted self if that scored otherwise, or else the baseline on its own or the chosen model.

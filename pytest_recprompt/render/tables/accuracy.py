@@ -98,8 +98,8 @@ def gain_table(grid: Grid) -> Iterator[Table]:
             f"Relative gain over {report.baseline}, in percent",
             f"The {'mean of the gains' if report.metrics[1:] else 'gain'} {labels}, on the users "
             f"that both prompts have. {BETTER} better and {WORSE} worse need {needed} to be "
-            "significant by Wilcoxon's test. Net counts the significant gains less the losses, over models and "
-            "metrics.",
+            "significant by Wilcoxon's test. Net counts the significant gains less the losses, "
+            "over models and metrics.",
             ["prompt", *(model or RANKERS for model in models), "mean", "net"],
             rows,
         )

@@ -24,7 +24,8 @@ def change_table(grid: Grid) -> Iterator[Table]:
         yield Table(
             "changes",
             f"Change in {report.label(report.lead)}, by dataset and user type",
-            f"{change_caption(grid, 'the prompts of a slice')} Wins, ties and losses count users.",
+            f"{change_caption(grid, 'the prompts of a slice')} Wins, ties and losses count users."
+            + " One id in several datasets is one user." * (len(grid.datasets) > 1),
             ["slice", "prompt", "users", *change_header(grid), "wins", "ties", "losses"],
             rows,
             labels=2,
@@ -32,7 +33,7 @@ def change_table(grid: Grid) -> Iterator[Table]:
 
 
 def is_tested(grid: Grid) -> bool:
-    """A race's comparisons have no p, nor have those of one user."""
+    """With one user, no comparison has a p."""
     return any(row.p_holm is not None for row in grid.paired.values())
 
 
