@@ -13,6 +13,10 @@ from pytest_recprompt.study.storage import write_folder
 
 HEALTHY = 0.85  # the skill at which nDCG@3 is about 0.45
 LOGGED_METRICS = ["ndcg@10", "mrr", "recall@5", "map@10", "revenue"]
+NASTY = (
+    "=1+1 </script><script>alert(1)</script><img src=x> a|b `c` _ % & \\input{x} $#^~ \x1b[31m 猫"
+)
+SHOWN = NASTY.replace("\x1b", "\\x1b")
 
 
 def cell(prompt, model="m", dataset="d", *, users=200, skill=HEALTHY, seed=0, edit=None, **fields):
@@ -189,3 +193,11 @@ def many_conversations(cells, words):
                     (row.prompt, row.model, row.dataset, row.id), conversation(row, reason, text)
                 )
     return list(sampled.values())
+
+
+def nasty_cells():
+    labels = {"user_type": f"{NASTY} t", "segments": {NASTY: NASTY}}
+    return [
+        cell(prompt, f"{NASTY} m", f"{NASTY} d", users=30, skill=skill, **labels)
+        for prompt, skill in (("baseline", 0), (NASTY, 3))
+    ]

@@ -50,7 +50,7 @@ def pack(lookup: Lookup, room: int) -> str:
         "givenOrder": sorted({printable(c.dataset) for c in run.cells if c.given_order}),
         "top": _TOP,
     }
-    room -= len(_json(head))
+    room -= len(_json(head)) + 200  # for the keys and counts that are added below
     texts = {text for one in run.conversations for _, text in one.turns}
     wanted = sum(len(text.encode(errors="replace")) for text in texts)
     wanted += 200 * len(run.conversations)
