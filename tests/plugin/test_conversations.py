@@ -35,6 +35,35 @@ def test_failures_and_the_largest_disagreements_come_with_the_baselines_side(pro
     assert "Seen 1" in str(failure["turns"])
 
 
+def test_all_keeps_everyones_and_none_leaves_no_history_request_or_reply_in_any_file(project):
+    source = """
+    @prompt
+    def new(chat):
+        chat.ask("A private question.")
+        chat.closing += " Be right."
+    def reply(messages):
+        is_mute = "Seen 3" in str(messages) or "private" in messages[-1]["content"]
+        return Reply("A private reply." if is_mute else answer(messages).text, 9, 9)
+    """
+    gate = "test_holds = study.expect(new).no_worse_than(ACCEPTED, margin=0.05)"
+    grid = {"prompts": "[baseline, new]", "models": "[model(call=reply)]"}
+    project.study(gate, before=source, **grid)
+    project.record("--recprompt-accept")
+    project.study(gate, before=source.replace("Be right.", "Be wrong."), **grid)
+
+    def found():
+        files = [path for path in (project.path / "reports").rglob("*") if path.is_file()]
+        texts = ("Seen 1", "private question", "private reply", "Be right", "Be wrong")
+        return {text for text in texts for path in files if text.encode() in path.read_bytes()}
+
+    project.record("--recprompt-conversations=all")
+    assert len({(one["prompt"], one["user"]) for one in conversations(project)}) == 2 * 20
+    assert found() >= {"Seen 1", "private question", "private reply", "Be wrong"}
+    project.run("--recprompt-conversations=none")
+    assert (project.verdicts(), found()) == ({"test_holds": "fail"}, set())
+    assert "Liked" in (project.path / "reports/s/report.html").read_text(encoding="utf-8")
+
+
 def test_show_prints_one_user_in_the_selected_cells(project, workers):
     project.study(before=MUTE, prompts="[baseline, mute]", models="[model(call=reply)]")
     project.record()
