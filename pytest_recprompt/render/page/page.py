@@ -72,11 +72,12 @@ def _template() -> jinja2.Template:
 
 def _width(header: Sequence[str], rows: Sequence[Sequence[Entry]]) -> int:
     """Return about how many characters wide a table is, by which print chooses its type's size."""
-    words = [max(map(len, name.split()), default=0) for name in header]
-    return sum(
-        2 + max(word, min(24, max(len(one.text) + len(one.after) + 1 for one in column)))
-        for word, column in zip(words, zip(*rows, strict=True), strict=False)
-    )
+    width = 0
+    for name, column in zip(header, zip(*rows, strict=True), strict=False):
+        texts = {one.text + one.after for one in column}
+        words = " ".join([name, *texts]).split()
+        width += 3 + max([min(24, max(map(len, texts))), *map(len, words)])
+    return width
 
 
 def _shows_a_loss(table: Table) -> bool:

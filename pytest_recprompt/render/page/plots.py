@@ -54,10 +54,11 @@ class CostPlot:
         near = answer.chance is not None and 2 * min(scores) - max(scores) < answer.chance
         self.chance = answer.chance if near else None
         ends = [*scores, *(end for one in priced for end in one.interval or ())]
-        self.up = Axis.over(ends if self.chance is None else [*ends, self.chance])
+        ends += [] if self.chance is None else [self.chance]
+        self.up = Axis.over(ends, max(0.02, 2 * answer.margin))
         self._logs = [math.log10(one.cost_per_1000) for one in priced if one.cost_per_1000]
         self._has_free = len(self._logs) < len(priced)
-        self._across = Axis.over(self._logs or [0], 0.5, _FIRST_PAID if self._has_free else _FREE)
+        self._across = Axis.over(self._logs or [0], 0.75, _FIRST_PAID if self._has_free else _FREE)
 
     def x(self, option: Option) -> float:
         cost = option.cost_per_1000

@@ -66,7 +66,7 @@ for (const section of all("#problems")) {
       inside
         .map((one) => [one, sign * gap(one, a, b)])
         .filter(([, size]) => size > 0)
-        .sort((one, other) => other[1] - one[1])
+        .sort(([one, size], [other, its]) => its - size || (a in other.turns) - (a in one.turns))
         .map(([one]) => one);
     const others = [
       ["Failures", inside.filter((one) => resultOf(one, a)?.ranked === 0)],

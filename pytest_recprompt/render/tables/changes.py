@@ -12,9 +12,10 @@ def change_table(grid: Grid) -> Iterator[Table]:
     report = grid.report
     rows = [
         [
-            *(Entry(slice), Entry(prompt), Entry(f"{test.users:,}", test.users)),
+            Entry(slice),
+            Entry(prompt),
             *change_entries(grid, test),
-            *(Entry(f"{users:,}", users) for users in (test.wins, test.ties, test.losses)),
+            *(Entry(f"{users:,}", users) for users in (test.users, test.wins, test.ties, test.losses)),
         ]
         for slice in sorted(grid.slices, key=lambda name: name != "all")
         for prompt in grid.prompts
@@ -26,7 +27,7 @@ def change_table(grid: Grid) -> Iterator[Table]:
             f"Change in {report.label(report.lead)}, by dataset and user type",
             f"{change_caption(grid, 'the prompts of a slice')} Wins, ties and losses count users."
             + " One id in several datasets is one user." * (len(grid.datasets) > 1),
-            ["slice", "prompt", "users", *change_header(grid), "wins", "ties", "losses"],
+            ["slice", "prompt", *change_header(grid), "users", "wins", "ties", "losses"],
             rows,
             labels=2,
         )
