@@ -1,44 +1,101 @@
-"""How far --recprompt-plan is from what the shipped recordings really took."""
+"""How far the plan is from what the shipped recordings really took, and how often its range holds.
 
-import shutil
+Some of a study's recorded calls are kept, the rest are planned, and the plan is compared with them.
+"""
+
+import importlib
+import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
+from random import Random
+from statistics import median
 
-from harness.project import pytest, read_lines
+from pytest_recprompt import Study
+from pytest_recprompt.cassettes.calls import Call, read_calls, write_calls
+from pytest_recprompt.cassettes.cassette import Cassette
+from pytest_recprompt.engine.datasets import Datasets
+from pytest_recprompt.engine.previews import recorded_calls
 
 ROOT = Path(__file__).parents[1]
-# What is still recorded when the plan is made.
-KNOWN = {"nothing": (), "the Baseline": ("baseline",)}
+USERS, CHOICES, CLOSE = 5, 40, 0.15
+
+User = tuple[str, str]
+"""A user's type and name."""
+Calls = dict[tuple[Path, User], list[Call]]
+"""By cassette and user."""
 
 
-def calls_in(folder: Path) -> dict[str, dict]:
-    lines = (line for path in folder.rglob("*.jsonl") for line in read_lines(path))
-    return {line["key"]: line for line in lines if "key" in line}
+def calls_of(study: Study) -> Calls:
+    calls, datasets = defaultdict(list), Datasets()
+    for job in study._design.jobs.values():
+        if job.id.model:
+            path, tasks = job.cassette(Path("cassettes")), datasets.problems(job).tasks
+            for task in tasks:  # one at a time, so that each user has the calls that users share
+                [(_, made)] = recorded_calls(job.solver, [task], Cassette(ROOT / path))
+                problem = task.case.problem
+                calls[path, (problem.user_type or "", problem.user)] += [call for _, call in made]
+    return calls
 
 
-def errors(study: str, kept: tuple[str, ...], folder: Path) -> list[str]:
-    shutil.copytree(ROOT / "evals", folder / "evals")
-    cassettes = shutil.copytree(ROOT / "cassettes" / study, folder / "cassettes" / study)
-    recorded = calls_in(cassettes)
-    for path in cassettes.rglob("*.jsonl"):
-        if path.stem not in kept:
-            path.unlink()
-    bought = [recorded[key] for key in recorded.keys() - calls_in(cassettes).keys()]
-    tokens = [sum(call[f"{side}_tokens"] for call in bought) for side in ("input", "output")]
-    cost = sum(count * rate for count, rate in zip(tokens, bought[0]["price"], strict=True)) / 1e6
+def trial(study: Study, calls: Calls, kept: set[tuple[Path, User]]) -> tuple[float, float, bool]:
+    """Return the error of the cost, the width of the range, and whether it held the real cost."""
+    files = defaultdict(list)
+    for path, user in kept:
+        files[path] += calls[path, user]
+    known = {call.key for own in files.values() for call in own}
+    bought = {call.key: call for own in calls.values() for call in own if call.key not in known}
+    real = sum(call.cost(None) for call in bought.values())
+    with tempfile.TemporaryDirectory() as folder:
+        for path, own in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            write_calls(folder / path, read_calls(ROOT / path).header, own)
+        plan = study.plan(root=folder)
+    low, high = plan.cost_range
+    return plan.cost / real - 1, high / low, low <= real <= high
 
-    pytest(folder, f"evals/test_{study}.py", "--recprompt-plan", "--rootdir=.")
-    lines = (folder / "last.log").read_text().splitlines()
-    _, calls, _, *rest = next(line for line in lines if line.startswith("total")).split()
-    planned = [float(figure.replace(",", "")) for figure in (calls, *rest)]
-    real = [len(bought), *tokens, cost]
-    return [f"{guess / truth - 1:+.0%}" for guess, truth in zip(planned, real, strict=True)]
+
+def starts(calls: Calls) -> Iterator[tuple[str, list[set[tuple[Path, User]]]]]:
+    """Yield each kind of start, with what is recorded in each of its trials."""
+    paths, users = (sorted(set(side)) for side in zip(*calls, strict=True))
+    yield "nothing", [set()]
+    if len(paths) > 1:
+        yield "the other cells", [{one for one in calls if one[0] != path} for path in paths]
+    types = [list(own) for _, own in groupby(users, key=lambda user: user[0])]
+    draws = {"five users": [users]} if len(users) > USERS else {}
+    if len(types) > 1 and min(map(len, types)) > USERS:
+        draws["five of each type"] = types  # as many as users=5 records
+    for name, groups in draws.items():
+        seeded = map(Random, range(CHOICES))
+        choices = [[one for own in groups for one in rng.sample(own, USERS)] for rng in seeded]
+        yield name, [{one for one in calls if one[1] in chosen} for chosen in choices]
+
+
+def rows(study: Study) -> Iterator[list[str]]:
+    calls = calls_of(study)
+    keys = {name: {call.key for call in own} for name, own in calls.items()}
+    every_key = set().union(*keys.values())
+    for start, trials in starts(calls):
+        # A cell whose every call another cell has too has no bill to compare.
+        trials = [kept for kept in trials if every_key.difference(*map(keys.get, kept))]
+        errors, widths, held = zip(*(trial(study, calls, kept) for kept in trials), strict=True)
+        yield [
+            start,
+            f"{median(map(abs, errors)):.0%}",
+            " to ".join(f"{error:+.0%}" for error in sorted({min(errors), max(errors)})),
+            f"{sum(abs(error) <= CLOSE for error in errors)} of {len(trials)}",
+            f"{sum(held)} of {len(trials)}",
+            f"{median(widths):.1f}",
+        ]
 
 
 if __name__ == "__main__":
-    print("| Study | Already recorded | Calls | Input tokens | Output tokens | Cost |")
-    print("|---|---|--:|--:|--:|--:|")
-    for study in ("shop", "movielens"):
-        for known, kept in KNOWN.items():
-            with tempfile.TemporaryDirectory() as folder:
-                print("|", " | ".join([study, known, *errors(study, kept, Path(folder))]), "|")
+    sys.path.insert(0, str(ROOT / "evals"))
+    print("| Study | Recorded | Median error | All errors | Within 15% | In the range | High/low |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for file in sorted(ROOT.glob("evals/test_*.py")):
+        study = importlib.import_module(file.stem).study
+        for row in rows(study):
+            print("|", " | ".join([study._design.name, *row]), "|", flush=True)

@@ -41,6 +41,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     input_tokens: int | None
     output_tokens: int | None
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     finish_reason: str
     latency: float

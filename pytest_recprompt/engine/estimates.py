@@ -1,14 +1,21 @@
-"""Estimating a call's tokens, from the model's earlier recordings where there are any."""
+"""A model's usual token counts and retries, as far as its recordings show them."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_recprompt.cassettes.calls import CassetteFile
+from pytest_recprompt.cassettes.calls import Call, CassetteFile
+from pytest_recprompt.cassettes.cassette import Cassette
+from pytest_recprompt.engine.previews import Calls, recorded_calls
+from pytest_recprompt.engine.ranges import Mean, ratio
+from pytest_recprompt.engine.solver import Solver, Task
 from pytest_recprompt.engine.sources import Request, Tokens
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
 from pytest_recprompt.llm.model import Model
-from pytest_recprompt.llm.prices import reasons_by_default
+from pytest_recprompt.llm.prices import cache_premium, reasons_by_default
 from pytest_recprompt.prompts.chat import Message
 
 # For a model with no recording.
@@ -17,61 +24,112 @@ _RANKING_TOKENS, _TURN_TOKENS, _REASONING_TOKENS = 40, 400, 1500
 
 _BYTES_AROUND_A_MESSAGE = 18
 
+Cell = tuple[Solver, Callable[[], Iterable[Task]]]
+"""What solves a cell, and what loads its problems."""
+
+
+class Kind(NamedTuple):
+    """What decides the length of a request's reply."""
+
+    name: str
+    """"ranking" or "turn"."""
+    limit: float
+    reasons: bool
+
+    @classmethod
+    def of(cls, request: Request) -> "Kind":
+        settings = request.settings
+        limit = settings.get("max_completion_tokens") or settings.get("max_tokens")
+        # A model that is sent no temperature is most likely one that reasons.
+        thinks = settings.get("thinking") or settings.get("reasoning_effort")
+        return cls(
+            "ranking" if request.is_ranking else "turn",
+            limit if isinstance(limit, int) else float("inf"),
+            bool(thinks) or settings.get("temperature") is None,
+        )
+
+
+_Part = tuple[str | Kind, float, float]
+"""A figure's name, with an amount and a count that go into its mean."""
+_Figures = dict[str | Kind, Mean]
+
 
 class Estimator:
-    """One model's usual token counts. Each cassette's are those of its nearest neighbours."""
+    """Each figure comes from the cell's own users, or else from the model's nearest cassettes.
 
-    def __init__(self, model: Model, files: Mapping[Path, CassetteFile]) -> None:
-        # A numerator and a denominator for each figure, in each group of cassettes.
-        self._ratios: dict[tuple[str, object], list[float]] = defaultdict(lambda: [0, 0])
-        digest = model_digest(model.name, model.id, model.revision, model.settings)
-        for path, file in files.items():
-            # A cassette keeps a few requests in full, so their bytes and tokens are both known.
-            sizes = {
-                call_key(request_digest(digest, messages), 1, 1): _size(messages)
-                for messages in file.header.requests
-            }
-            whole = [call for call in file.calls if call.key in sizes and call.input_tokens]
-            self._add("bytes", path, [(sizes[one.key], one.input_tokens or 0) for one in whole])
-            texts = [call for call in file.calls if call.logprobs is None]
-            for figure, is_last in ("turn", False), ("ranking", True):
-                calls = [call for call in texts if call.last == is_last]
-                counts = [call.output_tokens or text_tokens(call.reply) for call in calls]
-                self._add(figure, path, [(count, 1) for count in counts if count])
-            turns = [call for call in texts if call.output_tokens and not call.last]
-            self._add("reasoning", path, [(call.reasoning_tokens, 1) for call in turns])
+    A cassette does not say which request a call answered. So a cell is replayed to learn from
+    it, and a cassette that cannot be replayed gives rougher figures, and none for retries.
+    """
+
+    def __init__(
+        self, model: Model, files: Mapping[Path, CassetteFile], cells: Mapping[Path, Cell]
+    ) -> None:
+        self.model, self._files, self._cells = model, files, cells
+        self._learning = threading.RLock()
+        self._own, self._borrowed = cache(self._replay), cache(self._pool)
 
     def tokens(self, request: Request, cassette: Path) -> Tokens:
-        settings = request.settings
-        output = self._usual("ranking" if request.is_ranking else "turn", cassette)
-        if output is None:
-            output = _RANKING_TOKENS if request.is_ranking else _TURN_TOKENS
-            output += _REASONING_TOKENS if _reasons(request) else 0
-        limit = settings.get("max_completion_tokens") or settings.get("max_tokens")
-        limited = min(output, limit) if isinstance(limit, int) else output
-        return _size(request.messages) / self._bytes_per_token(cassette), limited
+        read = size_of(request.messages) * self.tokens_per_byte(cassette).value
+        return read, self.reply_tokens(Kind.of(request), cassette).value
 
     def reply_size(self, request: Request, cassette: Path) -> int:
         """The reply's bytes, as they weigh on the turns that follow. Reasoning is not sent back."""
-        shown = self.tokens(request, cassette)[1] - (self._usual("reasoning", cassette) or 0)
-        return max(1, round(shown * self._bytes_per_token(cassette)))
+        shown = self.reply_tokens(Kind.of(request), cassette).value
+        shown -= self._usual("reasoning", cassette, 0).value
+        return max(1, round(shown / self.tokens_per_byte(cassette).value))
 
-    def _bytes_per_token(self, cassette: Path) -> float:
-        # They depend on the text, which the dataset decides more than the prompt does.
-        return self._usual("bytes", cassette, skip="prompt") or _BYTES_PER_TOKEN
+    def tokens_per_byte(self, cassette: Path) -> Mean:
+        return self._usual("tokenizer", cassette, 1 / _BYTES_PER_TOKEN)
 
-    def _add(self, figure: str, path: Path, parts: Sequence[tuple[float, float]]) -> None:
-        sums = sum(part[0] for part in parts), sum(part[1] for part in parts)
-        for group in _groups(path):
-            ratio = self._ratios[figure, group]
-            ratio[:] = ratio[0] + sums[0], ratio[1] + sums[1]
+    def reply_tokens(self, kind: Kind, cassette: Path) -> Mean:
+        if own := self.own(kind, cassette):
+            return own
+        assumed = _RANKING_TOKENS if kind.name == "ranking" else _TURN_TOKENS
+        assumed += _REASONING_TOKENS if kind.reasons or reasons_by_default(self.model) else 0
+        return Mean(min(self._usual(kind.name, cassette, assumed).value, kind.limit))
 
-    def _usual(self, figure: str, cassette: Path, skip: str = "") -> float | None:
+    def retries(self, cassette: Path) -> Mean:
+        """The further attempts that a ranking takes."""
+        return self._usual("retries", cassette, 0)
+
+    def own(self, figure: str | Kind, cassette: Path) -> Mean | None:
+        with self._learning:
+            return self._own(cassette).get(figure)
+
+    def _usual(self, figure: str, cassette: Path, assumed: float) -> Mean:
+        if own := self.own(figure, cassette):
+            return own
+        with self._learning:
+            means = self._borrowed()
         for group in _groups(cassette):
-            total, count = self._ratios.get((figure, group), (0, 0))
-            if count and group[0] != skip:
-                return total / count
-        return None
+            # Tokens depend on the text, which the dataset decides more than the prompt does.
+            if (figure, group) in means and (figure, group[0]) != ("tokenizer", "prompt"):
+                return Mean(means[figure, group])
+        return Mean(assumed)
+
+    def _pool(self) -> dict[tuple[str | Kind, tuple[str, ...]], float]:
+        """Each figure's mean over the cassettes of each group."""
+        values = defaultdict(list)
+        for path, file in self._files.items():
+            figures = self._own(path) or _figures([_parts_of_file(self.model, file)])
+            for figure, mean in figures.items():
+                for group in _groups(path):
+                    values[figure, group].append(mean.value)
+        return {name: sum(own) / len(own) for name, own in values.items()}
+
+    def _replay(self, path: Path) -> _Figures:
+        if path not in self._files or path not in self._cells:
+            return {}
+        solver, tasks = self._cells[path]
+        users: dict[str, list[_Part]] = defaultdict(list)
+        try:
+            for task, calls in recorded_calls(solver, tasks(), Cassette(path)):
+                users[task.case.problem.user] += _parts_of_problem(self.model, calls)
+        except KeyboardInterrupt:
+            raise
+        except BaseException:  # whatever it raises is for its own cell to report
+            return {}
+        return _figures(users.values())
 
 
 def text_tokens(text: str) -> float:
@@ -79,20 +137,67 @@ def text_tokens(text: str) -> float:
     return len(text.encode("utf-8", "surrogatepass")) / _BYTES_PER_TOKEN
 
 
+def size_of(messages: Sequence[Message]) -> int:
+    texts = (message["content"].encode("utf-8", "surrogatepass") for message in messages)
+    return sum(len(text) + _BYTES_AROUND_A_MESSAGE for text in texts)
+
+
+def _figures(users: Iterable[Iterable[_Part]]) -> _Figures:
+    sums: dict[str | Kind, dict[int, tuple[float, float]]] = defaultdict(dict)
+    for user, parts in enumerate(users):
+        for figure, amount, count in parts:
+            before = sums[figure].get(user, (0, 0))
+            sums[figure][user] = before[0] + amount, before[1] + count
+    return {figure: ratio(list(parts.values())) for figure, parts in sums.items()}
+
+
+def _parts_of_problem(model: Model, calls: Calls) -> Iterator[_Part]:
+    # The attempts at one ranking send the very same list of messages.
+    if attempts := [id(request.messages) for request, _ in calls if request.is_ranking]:
+        yield "retries", len(attempts) - len(set(attempts)), len(set(attempts))
+    if calls:
+        yield "problem calls", len(calls), 1
+        sizes = [size_of(request.messages) for request, _ in calls]
+        yield "problem input", sum(sizes), sizes[0]
+        yield "problem output", sum(_output_tokens(call) for _, call in calls), 1
+    for request, call in calls:
+        kind = Kind.of(request)
+        for figure, amount, count in _parts_of_reply(call, kind.name):
+            yield figure, amount, count
+            if figure == kind.name:
+                yield kind, amount, count
+        if read := call.input_tokens:
+            yield "tokenizer", read, size_of(request.messages)
+            premium = cache_premium(model.id, call.cached_tokens, call.cache_write_tokens)
+            yield "cache", read + premium, read
+
+
+def _parts_of_file(model: Model, file: CassetteFile) -> Iterator[_Part]:
+    # A cassette keeps a few requests in full, so their bytes and tokens are both known.
+    digest = model_digest(model.name, model.id, model.revision, model.settings)
+    sizes = {
+        call_key(request_digest(digest, messages), 1, 1): size_of(messages)
+        for messages in file.header.requests
+    }
+    for call in file.calls:
+        yield from _parts_of_reply(call, "ranking" if call.last else "turn")
+        if call.key in sizes and call.input_tokens:
+            yield "tokenizer", call.input_tokens, sizes[call.key]
+
+
+def _parts_of_reply(call: Call, name: str) -> Iterator[_Part]:
+    if call.logprobs is None and (tokens := _output_tokens(call)):
+        yield name, tokens, 1
+        if name == "turn" and call.output_tokens:
+            yield "reasoning", call.reasoning_tokens, 1
+
+
+def _output_tokens(call: Call) -> float:
+    return call.output_tokens or text_tokens(call.reply)
+
+
 def _groups(path: Path) -> list[tuple[str, ...]]:
     """The groups of cassettes that this one belongs to, the smallest first."""
     study, dataset = path.parts[-4:-2]
     prompt = path.stem
     return [("cell", study, dataset, prompt), ("prompt", prompt), ("dataset", dataset), ("all",)]
-
-
-def _reasons(request: Request) -> bool:
-    settings = request.settings
-    # A model that is sent no temperature is most likely one that reasons.
-    thinks = settings.get("thinking") or settings.get("reasoning_effort")
-    return bool(thinks) or settings.get("temperature") is None or reasons_by_default(request.model)
-
-
-def _size(messages: Sequence[Message]) -> int:
-    texts = (message["content"].encode("utf-8", "surrogatepass") for message in messages)
-    return sum(len(text) + _BYTES_AROUND_A_MESSAGE for text in texts)

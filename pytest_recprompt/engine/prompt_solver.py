@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
 from pytest_recprompt.cassettes.changes import describe
 from pytest_recprompt.data.problem import Case, ItemId, Problem
+from pytest_recprompt.engine.prompt_cache import with_prompt_cache
 from pytest_recprompt.engine.recording import StoppedError
 from pytest_recprompt.engine.solver import Outcome, Solve, Task
 from pytest_recprompt.engine.sources import MADE_UP, Request, Source
@@ -55,7 +56,11 @@ class PromptSolver:
     @contextmanager
     def running(self, source: Source) -> Iterator[Solve]:
         calls = _ModelCalls(self.model, source)
-        yield lambda task: _PromptOutcome(self.prompt, calls, task.case, task.samples).solve(task)
+
+        def solve(task: Task) -> Outcome:
+            return _PromptOutcome(self.prompt, calls, task.case, task.samples).solve(task)
+
+        yield with_prompt_cache(solve, self, self.model, source)
 
     def budget_price(self) -> Price | None:
         return budget_price(self.model)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_recprompt.cassettes.cache import CallCache
 from pytest_recprompt.cassettes.calls import Call
-from pytest_recprompt.engine.estimates import Estimator
+from pytest_recprompt.engine.estimates import Cell, Estimator
 from pytest_recprompt.engine.sources import Request
 from pytest_recprompt.files import path_name
 from pytest_recprompt.llm.model import Model
@@ -16,6 +16,8 @@ class Recorded:
 
     def __init__(self, cassettes: Path) -> None:
         self._cassettes = cassettes
+        self.cells: dict[Path, Cell] = {}
+        """Those that can be replayed to learn from, by their cassettes."""
         self._caches: dict[str, CallCache] = {}
         self._estimators: dict[Model, Estimator] = {}
         self._estimating = threading.Lock()
@@ -26,7 +28,7 @@ class Recorded:
     def estimator(self, model: Model) -> Estimator:
         with self._estimating:
             if model not in self._estimators:
-                self._estimators[model] = Estimator(model, self._cache(model).files())
+                self._estimators[model] = Estimator(model, self._cache(model).files(), self.cells)
             return self._estimators[model]
 
     def _cache(self, model: Model) -> CallCache:

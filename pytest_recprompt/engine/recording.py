@@ -14,6 +14,7 @@ from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
 from pytest_recprompt.cassettes.http.usage import reply_text
 from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
 from pytest_recprompt.engine.estimates import text_tokens
+from pytest_recprompt.engine.prompt_cache import cache_marks
 from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
@@ -136,7 +137,8 @@ class RecordSource(Source):
             reraise=True,
         )
         try:
-            retrying(self._attempt, request, store)
+            with cache_marks(request) as marked:
+                retrying(self._attempt, marked, store)
         except OutageError as error:
             # If other calls got through meanwhile, the fault is this one's and not the model's.
             if len(answers_at_failures) > 1 and len(set(answers_at_failures)) == 1:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from pytest_recprompt.engine.outputs import Held, cell_output
 from pytest_recprompt.engine.planning import CellPlan, HeaderSource, PlanSource
 from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.recording import RecordSource, StoppedError
+from pytest_recprompt.engine.solver import Task
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.limiter import EVERY_MODEL
@@ -75,6 +77,9 @@ class Runner:
     def plan(self, jobs: Mapping[Job, Mode]) -> Iterator[CellPlan]:
         """What recording each cell would buy. Nothing is called."""
         planned: dict[str, int] = {}
+        for job in jobs:
+            cell = job.solver, partial(self._every_task, job)
+            self._recorded.cells[job.cassette(self.cassettes)] = cell
         for job, mode in jobs.items():
             plan = CellPlan(f"{job.settings.study}: {job.id}", job.solver.account)
             path = job.cassette(self.cassettes)
@@ -112,6 +117,10 @@ class Runner:
                         len(self.datasets.problems(job).tasks) - have, 0
                     )
         self.coordinator.expected.set(calls, sorted({p.notice for p in plans if p.notice}))
+
+    def _every_task(self, job: Job) -> list[Task]:
+        problems = self.datasets.problems(job)
+        return problems.tasks + problems.left_out
 
     def _recording_of(self, job: Job, mode: Mode) -> Cassette:
         journal = RewriteJournal(self.cassettes) if mode == "rewrite" else None

@@ -71,11 +71,12 @@ class Reply:
 
     text: str
     input_tokens: int | None = None
-    """Cached tokens included."""
+    """Those read from the provider's cache, and those written to it, included."""
     output_tokens: int | None = None
     """Reasoning tokens included."""
     _: KW_ONLY
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     finish_reason: str = "stop"
     """"context_overflow" and "content_filter" fail the problem at once, with no further attempt."""
@@ -86,7 +87,7 @@ class Reply:
         if not isinstance(self.text, str) or not isinstance(self.finish_reason, str):
             raise RecpromptError("A Reply's text and finish_reason must be strings.")
         known = [count for count in (self.input_tokens, self.output_tokens) if count is not None]
-        for count in (*known, self.cached_tokens, self.reasoning_tokens):
+        for count in (*known, self.cached_tokens, self.cache_write_tokens, self.reasoning_tokens):
             if type(count) is not int or count < 0:
                 raise RecpromptError(f"A Reply's token counts must be ints from 0, not {count!r}.")
         logprobs = {} if self.logprobs is None else self.logprobs

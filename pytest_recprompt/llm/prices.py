@@ -10,6 +10,7 @@ from typing import Any
 from pytest_recprompt.llm.model import Model, Price
 
 _NOTICE_DAYS = 90
+_TAKE_CACHE_MARKS = "anthropic", "bedrock", "bedrock_converse"
 
 
 def budget_price(model: Model) -> Price | None:
@@ -87,3 +88,20 @@ def cache_factors(id: str) -> tuple[float, float, float]:
     written = entry.get(write) or plain
     read = entry.get("cache_read_input_token_cost") or plain
     return read / plain, written / plain, (entry.get(f"{write}_above_1hr") or written) / plain
+
+
+def cache_premium(id: str, read: float, written: float) -> float:
+    """Return what the cache adds to a call's input, in plain tokens. A saving is below 0."""
+    factors = cache_factors(id)
+    return read * (factors[0] - 1) + written * (factors[1] - 1)
+
+
+def shortest_cached(model: Model) -> float | None:
+    """Return the fewest tokens that a model caches on request, or None if it takes no request."""
+    entry = {} if model.call else _entry(model.id)
+    is_claude = "claude" in model.id and entry.get("litellm_provider") in _TAKE_CACHE_MARKS
+    # A user who sets the marks has chosen where they go.
+    is_manual = model.settings.keys() & {"cache_control", "cache_control_injection_points"}
+    if not is_claude or is_manual or not entry.get("supports_prompt_caching"):
+        return None
+    return float(entry.get("prompt_cache_min_tokens", 1024))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pytest_recprompt.llm.cache_marks import MARKS, with_marks
 from pytest_recprompt.llm.faults import Failure, model_error
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.logprobs import summed
@@ -84,15 +85,16 @@ def complete(
     again with none; nothing else is repeated.
     """
     given = {name: value for name, value in settings.items() if value is not None}
+    sendable = with_marks(_encodable(messages), given.pop(MARKS, ()))
     variant = model_digest(model.name, model.id, None, given), str(given.get("api_base"))
     is_default = isinstance(given.get("temperature"), DefaultTemperature)
     if is_default and variant in _refuse_a_temperature:
         del given["temperature"]
         is_default = False
-    outcome = _request(model, messages, given)
+    outcome = _request(model, sendable, given)
     if is_default and isinstance(outcome, Failure) and outcome.is_about_temperature:
         del given["temperature"]
-        outcome = _request(model, messages, given)
+        outcome = _request(model, sendable, given)
         if not isinstance(outcome, Failure):
             _refuse_a_temperature.add(variant)
     if isinstance(outcome, Failure):
@@ -119,22 +121,27 @@ def _route(model: Model, settings: Mapping[str, Any]) -> tuple[str, str]:
     return name, provider
 
 
-def _request(
-    model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
-) -> tuple[Reply, Price | None, float] | Failure:
-    sendable = [
+def _encodable(messages: Sequence[Message]) -> list[Message]:
+    return [
         # Half a surrogate pair, as in a reply cut inside an emoji, cannot be sent as UTF-8.
         {**message, "content": re.sub(r"[\ud800-\udfff]", "\ufffd", message["content"])}
         for message in messages
     ]
+
+
+def _request(
+    model: Model, messages: list[dict[str, Any]], settings: Mapping[str, Any]
+) -> tuple[Reply, Price | None, float] | Failure:
     observer, earlier, started = _Observer(settings), sys.exception(), time.perf_counter()
     try:
         ours = {"logger_fn": observer, **_no_retries(model, settings)}
         response = litellm.completion(
-            model.id, sendable, **{"timeout": _TIMEOUT, **settings, **ours}
+            model.id, messages, **{"timeout": _TIMEOUT, **settings, **ours}
         )
         latency = time.perf_counter() - started
-        reply = _reply(response)
+        return *read_response(model, response, observer.body), latency
+    except OutageError:
+        raise
     except _TemperatureDropped:
         raise ModelError(
             f"Model {model.name!r} takes no temperature: litellm would leave "
@@ -148,14 +155,19 @@ def _request(
         reply = Reply("", *failure.tokens or (0, 0), finish_reason=reason)
         price = listed_price(model.id) if failure.tokens else None
         return reply, price, time.perf_counter() - started
-    if breakdown := _breakdown(response, reply, observer.body):
+
+
+def read_response(model: Model, response: Any, body: str) -> tuple[Reply, Price | None]:
+    """Return the reply in a response with status 200 and its price, or raise an OutageError."""
+    reply = _reply(response)
+    if breakdown := _breakdown(response, reply, body):
         read, written = reply.input_tokens, reply.output_tokens
         raise OutageError(
             f"Model {model.name!r} failed: {breakdown}.\nCheck the model's host.",
             billed=True,
             tokens=None if read is None or written is None else (read, written),
         )
-    return reply, _price(model, response, reply), latency
+    return reply, _price(model, response, reply)
 
 
 def _no_retries(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -202,6 +214,7 @@ def _reply(response: Any) -> Reply:
         usage.prompt_tokens,
         None if text and not output_tokens else output_tokens,
         cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+        cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
         reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
         finish_reason=reason,
         logprobs=logprobs,
@@ -209,7 +222,7 @@ def _reply(response: Any) -> Reply:
 
 
 def _price(model: Model, response: Any, reply: Reply) -> Price | None:
-    """Return the rates that this call was charged at, with any discount for cached tokens."""
+    """Return the rates that this call was charged at, averaged over cache reads and writes."""
     if not reply.input_tokens:
         return None
     try:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from pytest_recprompt.engine.coordinator import Coordinator
-from pytest_recprompt.engine.planning import CellPlan
+from pytest_recprompt.engine.planning import CellPlan, cost_range
+from pytest_recprompt.engine.ranges import CONFIDENCE
 from pytest_recprompt.llm.limiter import Traffic
 from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, printable, usd
 
 _MOST_CELLS = 20
-_HEADINGS = ("calls", "reused", "input tokens", "output tokens", "USD")
+_HEADINGS = ("calls", "reused", "input tokens", "output tokens", "USD", f"{CONFIDENCE:.0%} range")
 
 
 def plan_lines(
@@ -25,17 +26,26 @@ def plan_lines(
     if len(shown) < len(lacking):
         yield f"  and {len(lacking) - len(shown):,} more"
     yield from ("", *_plan_table(lacking), "")
-    yield "Tokens and cost are estimates. Each unreadable answer will add a call."
+    yield "Tokens and cost are estimates. The range is meant to hold the cost nine times in ten."
+    if retries := sum(plan.retries for plan in lacking):
+        yield f"The calls include about {retries:,} to ask again after an unreadable answer."
+    if guessed := sum(plan.is_guessed for plan in lacking):
+        yield (
+            f"Retries and reply lengths are a guess in {count(guessed, 'cell')} with no user "
+            "recorded. For a closer plan, record users=5 first."
+        )
     if cut_short := sum(plan.cut_short for plan in lacking):
         yield (
             f"For {count(cut_short, 'problem')}, what follows a missing call depends on its reply "
-            "and is not counted."
+            "and is in neither the cost nor its range."
         )
     yield from sorted({f"warning: {plan.notice}" for plan in lacking if plan.notice})
     if (cost := total_cost(plan.cost for plan in lacking)) is None:
         yield "A cost is unknown where there is no price=, and litellm lists none."
     elif budget is not None:
         yield f"That is {'over' if cost > budget else 'within'} the budget of {budget:g} USD."
+        if cost <= budget < max(cost_range(lacking) or [0]):
+            yield "The top of the range is over it, so the budget may stop the recording."
 
 
 def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
@@ -46,13 +56,20 @@ def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
     by_model = defaultdict(list)
     for plan in plans:
         by_model[plan.account].append(plan)
-    numbers = (Column(heading, justify="right") for heading in _HEADINGS)
+    has_batches = any(plan.can_batch for plan in plans)
+    headings = [*_HEADINGS, "USD in batches"] if has_batches else _HEADINGS
+    numbers = (Column(heading, justify="right") for heading in headings)
     table = Table("model", *numbers, box=None, pad_edge=False)
     for name, own in [*by_model.items(), ("total", plans)]:
         parts = ((one.calls, one.reused, one.input_tokens, one.output_tokens) for one in own)
         sums = (f"{sum(column):,.0f}" for column in zip(*parts, strict=True))
-        cost = total_cost(plan.cost for plan in own)
-        table.add_row(Text(printable(name)), *sums, "unknown" if cost is None else usd(cost))
+        bounds = " to ".join(map(usd, cost_range(own) or [None]))
+        costs = [usd(total_cost(plan.cost for plan in own)), bounds]
+        if any(plan.can_batch for plan in own):
+            costs.append(usd(total_cost(plan.batch_cost for plan in own)))
+        elif has_batches:
+            costs.append("no batches" if any(plan.calls for plan in own) else usd(0))
+        table.add_row(Text(printable(name)), *sums, *costs)
     lines = Console(width=10_000, force_jupyter=False).render_lines(table, pad=False)
     return ["".join(part.text for part in line) for line in lines]
 

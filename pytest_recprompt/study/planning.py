@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_recprompt.engine.job import Mode
+from pytest_recprompt.engine.planning import cost_range
 from pytest_recprompt.engine.runner import Runner
 from pytest_recprompt.render.spending import plan_lines
 from pytest_recprompt.scores.results import total_cost
@@ -23,6 +24,10 @@ class Plan:
     output_tokens: int
     cost: float | None
     """USD; None if a price is unknown."""
+    cost_range: tuple[float, float] | None
+    """It is meant to hold the real cost nine times in ten."""
+    batch_cost: float | None
+    """With batches for the models that have them."""
     _text: str = field(compare=False)
 
     def __repr__(self) -> str:
@@ -40,5 +45,7 @@ def plan_study(design: Design, mode: Mode, root: Path, only: Only) -> Plan:
         input_tokens=round(sum(plan.input_tokens for plan in plans)),
         output_tokens=round(sum(plan.output_tokens for plan in plans)),
         cost=total_cost(plan.cost for plan in plans),
+        cost_range=cost_range(plans),
+        batch_cost=total_cost(plan.batch_cost for plan in plans),
         _text="\n".join(map(printable, plan_lines(plans))),
     )

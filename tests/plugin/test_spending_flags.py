@@ -12,7 +12,7 @@ REWRITE = "--recprompt-record=rewrite"
 def planned(result):
     """The plan's table, as calls, reused calls and cost for each model."""
     rows = re.findall(
-        r"^(\S+) +([\d,]+) +([\d,]+) +[\d,]+ +[\d,]+ +(\S+)$", result.stdout.str(), re.M
+        r"^(\S+) +([\d,]+) +([\d,]+) +[\d,]+ +[\d,]+ +(\S+) ", result.stdout.str(), re.M
     )
     return {name: (int(calls), int(reused), cost) for name, calls, reused, cost in rows}
 

@@ -65,6 +65,7 @@ def to_call(key: str, request: HttpRequest, response: Response, latency: float) 
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cached_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.written_tokens,
         reasoning_tokens=usage.reasoning_tokens,
         finish_reason=usage.finish_reason,
         latency=round(latency, 3),

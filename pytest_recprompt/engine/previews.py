@@ -1,0 +1,73 @@
+"""Running a prompt without calling its model: on recorded replies, and on made-up ones."""
+
+from collections.abc import Iterable, Iterator
+from contextvars import Context
+from random import Random
+
+from pytest_recprompt.cassettes.calls import Call, MissingCallError
+from pytest_recprompt.cassettes.cassette import Cassette
+from pytest_recprompt.engine.solver import Solver, Task
+from pytest_recprompt.engine.sources import MADE_UP, Request, Source, Store
+
+Calls = list[tuple[Request, Call]]
+
+# A prompt that goes past one of these on a problem is taken to ask until it likes the reply.
+_MOST_CALLS, _MOST_SAMPLES, _MOST_MESSAGES = 5000, 100, 200
+
+
+class _Preview(Source):
+    """Its own cassette starts empty, so that it sees every request, and leaves the real one be."""
+
+    def __init__(self, recorded: Cassette, *, makes_up: bool) -> None:
+        super().__init__(Cassette())
+        self._recorded, self._makes_up = recorded, makes_up
+        self.calls: Calls = []
+        self.is_cut_off = False
+
+    def supply(self, request: Request, store: Store) -> None:
+        if not (call := self._recorded.get(request.key)):
+            if not self._makes_up or is_looping(request, len(self.calls)):
+                self.is_cut_off = True
+                raise MissingCallError
+            call = made_up(request, request.key)
+        self.calls.append((request, call))
+        store(call)
+
+
+def recorded_calls(
+    solver: Solver, tasks: Iterable[Task], cassette: Cassette
+) -> Iterator[tuple[Task, Calls]]:
+    """Yield the problems that the cassette has in full, each with its requests and replies."""
+    with solver.running(source := _Preview(cassette, makes_up=False)) as solve:
+        for task in tasks:
+            source.calls = []
+            # In a context of its own, or its calls would count in a running `chat.map` branch.
+            if not Context().run(solve, task).error:
+                yield task, source.calls
+
+
+def coming_requests(solver: Solver, task: Task, cassette: Cassette) -> list[Request]:
+    """Return a problem's missing requests. Of a loop, only the first is sure to come."""
+    with solver.running(source := _Preview(cassette, makes_up=True)) as solve:
+        Context().run(solve, task)
+    missing = [request for request, call in source.calls if call.finish_reason == MADE_UP]
+    return missing[: 1 if source.is_cut_off else None]
+
+
+def is_looping(request: Request, calls: int) -> bool:
+    is_long = len(request.messages) > _MOST_MESSAGES
+    return is_long or request.sample > _MOST_SAMPLES or calls >= _MOST_CALLS
+
+
+def made_up(request: Request, text: str) -> Call:
+    return Call(
+        key=request.key,
+        reply=text,
+        input_tokens=None,
+        output_tokens=None,
+        finish_reason=MADE_UP,
+        latency=0,
+        price=None,
+        last=request.is_ranking,
+        logprobs=tuple((one, -Random(request.key + one).random()) for one in request.options),
+    )
