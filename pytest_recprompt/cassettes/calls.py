@@ -44,7 +44,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     finish_reason: str
-    latency: float
+    latency: float | None
+    """Seconds. A call that was bought in a batch has none."""
     price: Price | None
     last: bool = False
     """This attempt ended its problem, so replay asks for no further one, whatever the parser."""

@@ -57,7 +57,7 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
         unreadable=outcome.unreadable,
         cut_off=outcome.cut_off,
         unknown_ids=outcome.unknown_ids,
-        latency=round(outcome.latency, 3),
+        latency=None if (seconds := outcome.latency) is None else round(seconds, 3),
         input_tokens=total_tokens([call.input_tokens for call in calls]),
         output_tokens=total_tokens([call.output_tokens for call in calls]),
         cost=total_cost([call.cost(job.solver.price) for call in calls]),

@@ -14,6 +14,7 @@ from pytest_recprompt.llm.model import Price
 from pytest_recprompt.parsing.readings import Reading
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Fallback
+from pytest_recprompt.scores.results import all_known
 
 _NO_RANKINGS = str, Mapping, set, frozenset
 
@@ -58,9 +59,10 @@ class Outcome(ABC):
         """A MissingCallError, or why the cell must fail."""
 
     @property
-    def latency(self) -> float:
+    def latency(self) -> float | None:
         """The seconds of its calls, where of those made side by side the longest branch counts."""
-        return sum([call.latency for call in self.calls], 0.0) - self.overlap
+        known = all_known([call.latency for call in self.calls])
+        return None if known is None else sum(known, 0.0) - self.overlap
 
     @abstractmethod
     def exchanges(self) -> list[Exchange]:
