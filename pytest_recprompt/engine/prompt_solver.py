@@ -200,6 +200,7 @@ class _PromptOutcome(Outcome):
         self.overlap += sum(latencies) - max(latencies, default=0)
         for branch in branches:
             self.calls += branch.calls
+            self.retries += branch.retries
             self.shared_calls |= branch.shared_calls
             self.sent += branch.sent
             self.replies += branch.replies
@@ -240,6 +241,8 @@ class _PromptOutcome(Outcome):
             self.attempts = max(self.attempts, attempt)
             call = self._get(request(attempt), is_last)
             self.calls.append(call)
+            if attempt > 1:
+                self.retries.append(call)
             ranked = ranked or read(call)
             # Older cassettes mark every fifth attempt as the last, even an unreadable one.
             ended = call.last and (ranked or attempt != ATTEMPTS)

@@ -59,6 +59,7 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
         unknown_ids=outcome.unknown_ids,
         latency=None if (seconds := outcome.latency) is None else round(seconds, 3),
         input_tokens=total_tokens([call.input_tokens for call in calls]),
+        retry_tokens=total_tokens([call.input_tokens for call in outcome.retries]),
         output_tokens=total_tokens([call.output_tokens for call in calls]),
         cost=total_cost([call.cost(job.solver.price) for call in calls]),
         problem=case.digest,

@@ -46,6 +46,8 @@ class Outcome(ABC):
         self.ranked: list[int] = []
         """Candidate numbers, best first."""
         self.calls: list[Call] = []
+        self.retries: list[Call] = []
+        """Those of the calls that asked for a ranking again."""
         self.shared_calls: dict[str, Call] = {}
         """Those of `chat.ask_once`."""
         self.overlap = 0.0

@@ -41,6 +41,20 @@ def down_at(lab, number):
     return lab.study(baseline, models=[lab.model(call=call, concurrency=1)])
 
 
+@pytest.mark.parametrize(("tokens", "spent"), [(100, [0, 400, 0, 800]), (None, [0, None, 0, None])])
+def test_a_row_has_the_input_tokens_of_its_retries(lab, tokens, spent):
+    @prompt
+    def halves(chat):
+        items = chat.problem.candidates
+        return chat.map(lambda fork, half: fork.rank(half), [items[:5], items[5:]])[0]
+
+    def fussy(messages):
+        return Reply("Sorry." if "'Seen 1'" in str(messages) else "[1, 2]", tokens, 1)
+
+    result = lab.record(lab.study(rephrase, halves, problems=2, models=[lab.model(call=fussy)]))
+    assert [row.retry_tokens for row in rows(result, "rephrase") + rows(result, "halves")] == spent
+
+
 def test_a_row(lab):
     lab.report(lab.record(lab.study(rephrase)))
     row = read_lines(lab.path / "reports/s/results.jsonl")[1]
@@ -72,6 +86,8 @@ def test_a_row(lab):
         "unreadable": 0,
         "cut_off": 0,
         "unknown_ids": 0,
+        "retry_tokens": 0,
+        "shown_at": None,
         "format": 2,
     }
 
