@@ -15,6 +15,7 @@ def test_only_a_prompt_that_shows_the_example_is_warned_of(tmp_path):
 
     @prompt
     def own_words(chat):
+        chat.opening = f"Some items: {chat.problem.candidates}"  # the usual one has the example
         return parse_numbers(chat.ask("Rank them."), chat.problem)
 
     lab, problems = Lab(tmp_path), [problem(n) for n in range(30)]
