@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 # isort: off
 from pytest_recprompt.llm import provider  # first: it imports litellm so that it fetches nothing
 from litellm.litellm_core_utils.exception_mapping_utils import exception_type
-from litellm.litellm_core_utils.litellm_logging import Logging, RawRequestCaptured
+from litellm.litellm_core_utils.litellm_logging import Logging
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
 # isort: on
@@ -48,6 +48,14 @@ class Result(NamedTuple):
 
 class _Captured(BaseException):
     """Carries a request out of litellm before it is sent. An Exception would be swallowed."""
+
+
+class _Capturing(Logging):
+    """litellm tells it of each request, whichever API that is for, just before sending it."""
+
+    def pre_call(self, *args: Any, **kwargs: Any) -> None:
+        super().pre_call(*args, **kwargs)  # the checks of an ordinary call
+        raise _Captured(self.model_call_details.get("additional_args") or {})
 
 
 class BatchApi(ABC):
@@ -149,21 +157,12 @@ class BatchApi(ABC):
 
     def _unsent(self, messages: Sequence[Message], settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the `complete_input_dict`, `api_base` and `headers` of a call that is not made."""
-
-        def capture(details: dict[str, Any]) -> None:
-            raise _Captured(details["additional_args"])
-
-        # On its way to OpenAI's Responses API litellm calls no logger_fn, and this stops it.
-        logging = Logging(
-            "", [], False, "completion", datetime.now(), "", "", raw_request_only=True
-        )
+        logging = _Capturing("", [], False, "completion", datetime.now(), "", "")
         try:
-            with suppress(RawRequestCaptured):
-                ours = {"logger_fn": capture, "litellm_logging_obj": logging}
-                provider.complete(self.model, messages, {**settings, **ours})
+            provider.complete(self.model, messages, {**settings, "litellm_logging_obj": logging})
         except _Captured as captured:
             request: dict[str, Any] = captured.args[0]
-            if "messages" in request["complete_input_dict"]:
+            if "messages" in request.get("complete_input_dict", ()):
                 return request
         raise NoBatchesError("litellm does not call it by chat completions")
 
