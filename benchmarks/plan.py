@@ -34,7 +34,7 @@ def calls_of(study: Study) -> Calls:
         if job.id.model:
             path, tasks = job.cassette(Path("cassettes")), datasets.problems(job).tasks
             for task in tasks:  # one at a time, so that each user has the calls that users share
-                [(_, made)] = recorded_calls(job.solver, [task], Cassette(ROOT / path))
+                [(_, made, _)] = recorded_calls(job.solver, [task], Cassette(ROOT / path))
                 problem = task.case.problem
                 calls[path, (problem.user_type or "", problem.user)] += [call for _, call in made]
     return calls

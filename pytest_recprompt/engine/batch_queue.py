@@ -33,6 +33,8 @@ class Order(NamedTuple):
     request: Request
     tokens: Tokens
     usd: float
+    is_guess: bool
+    """Its cell has no reply of this kind yet, so it may cost far more."""
 
 
 def address(model: Model) -> str:
@@ -64,13 +66,14 @@ class BatchQueue:
         self._running: set[str] = set()
         self._last_said: dict[str, str] = {}
 
-    def order(self, request: Request, tokens: Tokens) -> Order:
+    def order(self, request: Request, tokens: Tokens, *, is_guess: bool) -> Order:
         cost = cost_of(*tokens, self.solver.budget_price()) or 0.0
-        return Order(request, tokens, cost * BATCH_SHARE)
+        return Order(request, tokens, cost * BATCH_SHARE, is_guess)
 
     def take_up(self, batch: PendingBatch) -> None:
         self.batches.append(batch)
         self._limiter.batches[batch.name] = batch.usd
+        self._limiter.had_batches = True
 
     def submit(self, orders: Sequence[Order]) -> None:
         """Submit them in as few batches as there is room for. The rest are for a later round."""
@@ -109,7 +112,7 @@ class BatchQueue:
 
     def _packed(self, orders: Iterable[Order]) -> Iterator[tuple[PendingBatch, list[bytes]]]:
         api, batch, lines, size = self._api, self._new_batch(), list[bytes](), 0
-        for request, tokens, cost in orders:
+        for request, tokens, cost, _ in orders:
             line = api.line(f"{request.key}-{batch.name}", request.messages, request.settings)
             if lines and (len(lines) == api.most_requests or size + len(line) > api.most_bytes):
                 yield batch, lines
@@ -225,8 +228,8 @@ class BatchQueue:
                 calls.append(stored_form(call, reply, model, asked.options))
             except OutageError as error:
                 if error.billed:
-                    tokens = error.tokens or asked.tokens
-                    cost = cost_of(*tokens, self.solver.budget_price())
+                    read, written = error.tokens or asked.tokens
+                    cost = cost_of(read, written, self.solver.budget_price())
                     charges.append(Charge(usd=cost, is_estimate=not error.tokens))
                 self._tries[key] += 1
                 if self._tries[key] > (

@@ -1,11 +1,10 @@
 """Recording in batches: round after round, every call that the cells lack and can ask for yet."""
 
 import threading
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate
+from itertools import accumulate, chain, zip_longest
 from time import sleep
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from pytest_recprompt.cassettes.calls import MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.rewrites import adding_to
 from pytest_recprompt.engine.batch_queue import BatchQueue, Order, Say, address
+from pytest_recprompt.engine.estimates import Kind
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.prompt_solver import PromptSolver
@@ -28,7 +28,7 @@ from pytest_recprompt.llm.limiter import EVERY_MODEL, OVER_BUDGET, Limiter
 from pytest_recprompt.text import listed
 
 _FIRST_WAIT, _LONGEST_WAIT, _GROWTH = 0.25, 60, 1.5  # seconds between polls
-_UNTRIED_SHARE = 0.25  # of the budget, for the first batch of a model whose estimates are guesses
+_GUESSED_SHARE = 0.25  # of the budget that is left, for a round's calls whose cost is a guess
 
 
 class Batched(NamedTuple):
@@ -112,7 +112,7 @@ class _Buyer:
         self._runner, self.queue, self._folder, self._batched = runner, queue, folder, batched
         self.lacking: dict[Job, list[str]] = {}
         """The cells that are not whole yet, with the keys that they wait for."""
-        self._has_begun = self._has_calls = False
+        self._has_begun = False
         self._gathered_at: object = None
 
     def advance(self, buyers: list["_Buyer"]) -> bool:
@@ -125,18 +125,13 @@ class _Buyer:
             return False
         self._has_begun, self._gathered_at = True, state
         held = {key for buyer in buyers for batch in buyer.queue.batches for key in batch.calls}
-        orders = self._orders(held | queue.failed.keys())
+        wanted = self._orders(held | queue.failed.keys())
         if queue.error or EVERY_MODEL in limiter.stops:
             return False
-        left = limiter.left()
-        sums = list(accumulate(order.usd for order in orders))
-        fitting = sum(round(total, 12) <= max(left, 0) for total in sums)
-        if fitting and not self._has_calls:
-            fitting = max(1, sum(total <= left * _UNTRIED_SHARE for total in sums))
-        if fitting:
+        if orders := _affordable(wanted, limiter.left()):
             self._gathered_at = None
-            queue.submit(orders[:fitting])
-        return bool(fitting)
+            queue.submit(orders)
+        return bool(orders)
 
     def give_up(self, limiter: Limiter) -> None:
         """Give each cell that is not whole its reason."""
@@ -151,16 +146,18 @@ class _Buyer:
                 limiter.over_budget = limiter.stop(EVERY_MODEL, OVER_BUDGET)
             self._batched.errors[job] = error or StoppedError(limiter.stops[EVERY_MODEL])
 
-    def _orders(self, skipped: set[str]) -> list[Order]:
+    def _orders(self, skipped: set[str]) -> list[list[Order]]:
+        """Each cell's."""
         wanted, cassettes = self._gather(), self._runner.cassettes
         recorded = Recorded(cassettes)  # anew, so that the estimates learn from the last round
-        return [
-            self.queue.order(
-                request, recorded.estimator(request.model).tokens(request, job.cassette(cassettes))
-            )
-            for key, (job, request) in wanted.items()
-            if key not in skipped
-        ]
+        recorded.cells |= self._runner.to_learn_from(self.lacking)
+        orders = defaultdict(list)
+        for key, (job, request) in wanted.items():
+            if key not in skipped:
+                estimator, path = recorded.estimator(request.model), job.cassette(cassettes)
+                tokens, own = estimator.tokens(request, path), estimator.own(Kind.of(request), path)
+                orders[job].append(self.queue.order(request, tokens, is_guess=not own))
+        return list(orders.values())
 
     def _gather(self) -> dict[str, tuple[Job, Request]]:
         """Store the replies that have come, and return the requests that follow from them."""
@@ -186,8 +183,20 @@ class _Buyer:
                 for key, request in source.wanted.items():
                     wanted.setdefault(key, (job, request))
         self._folder.drop_replies(stored)
-        self._has_calls = self._has_calls or bool(stored)
         return wanted
+
+
+def _affordable(cells: list[list[Order]], left: float) -> list[Order]:
+    """Those that the budget covers. Of the guesses, a few of each cell show what the rest cost."""
+
+    def within(orders: list[Order], usd: float) -> list[Order]:
+        sums = accumulate(order.usd for order in orders)
+        return orders[: sum(round(total, 12) <= max(usd, 0) for total in sums)]
+
+    guesses = ([order for order in own if order.is_guess] for own in cells)
+    in_turn = list(filter(None, chain.from_iterable(zip_longest(*guesses))))
+    tried = within(in_turn, left * _GUESSED_SHARE) or in_turn[:1]
+    return within([one for own in cells for one in own if not one.is_guess] + tried, left)
 
 
 def _buyers(

@@ -123,8 +123,10 @@ class Estimator:
         solver, tasks = self._cells[path]
         users: dict[str, list[_Part]] = defaultdict(list)
         try:
-            for task, calls in recorded_calls(solver, tasks(), Cassette(path)):
-                users[task.case.problem.user] += _parts_of_problem(self.model, calls)
+            for task, calls, is_whole in recorded_calls(solver, tasks(), Cassette(path)):
+                parts = users[task.case.problem.user]
+                parts += _parts_of_calls(self.model, calls)
+                parts += _parts_of_problem(calls) if is_whole else ()
         except KeyboardInterrupt:
             raise
         except BaseException:  # whatever it raises is for its own cell to report
@@ -151,7 +153,7 @@ def _figures(users: Iterable[Iterable[_Part]]) -> _Figures:
     return {figure: ratio(list(parts.values())) for figure, parts in sums.items()}
 
 
-def _parts_of_problem(model: Model, calls: Calls) -> Iterator[_Part]:
+def _parts_of_problem(calls: Calls) -> Iterator[_Part]:
     # The attempts at one ranking send the very same list of messages.
     if attempts := [id(request.messages) for request, _ in calls if request.is_ranking]:
         yield "retries", len(attempts) - len(set(attempts)), len(set(attempts))
@@ -160,12 +162,12 @@ def _parts_of_problem(model: Model, calls: Calls) -> Iterator[_Part]:
         sizes = [size_of(request.messages) for request, _ in calls]
         yield "problem input", sum(sizes), sizes[0]
         yield "problem output", sum(_output_tokens(call) for _, call in calls), 1
+
+
+def _parts_of_calls(model: Model, calls: Calls) -> Iterator[_Part]:
     for request, call in calls:
-        kind = Kind.of(request)
-        for figure, amount, count in _parts_of_reply(call, kind.name):
-            yield figure, amount, count
-            if figure == kind.name:
-                yield kind, amount, count
+        yield (kind := Kind.of(request)), _output_tokens(call), 1
+        yield from _parts_of_reply(call, kind.name)
         if read := call.input_tokens:
             yield "tokenizer", read, size_of(request.messages)
             premium = cache_premium(model.id, call.cached_tokens, call.cache_write_tokens)

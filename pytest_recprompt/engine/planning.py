@@ -29,6 +29,8 @@ class CellPlan:
     calls: int = 0
     retries: int = 0
     """Those of the calls that are expected to follow an unreadable answer."""
+    pending: int = 0
+    """Those that a pending batch holds."""
     reused: int = 0
     input_tokens: float = 0
     output_tokens: float = 0
@@ -135,6 +137,7 @@ class PlanSource(Source):
             forecast, seen = self._plan.forecast, self._made_up[: 1 if self._is_looping else None]
             requests = [request for request in seen if request]
             self._plan.reused += len(seen) - len(requests)
+            self._plan.pending += sum(map(self._recorded.is_pending, requests))
             if not (error and requests and forecast.add_like_recorded(requests[0])):
                 forecast.add_problem(requests)
                 self._plan.cut_short += bool(error)

@@ -36,14 +36,14 @@ class _Preview(Source):
 
 def recorded_calls(
     solver: Solver, tasks: Iterable[Task], cassette: Cassette
-) -> Iterator[tuple[Task, Calls]]:
-    """Yield the problems that the cassette has in full, each with its requests and replies."""
+) -> Iterator[tuple[Task, Calls, bool]]:
+    """Yield each problem with its recorded requests and replies, and whether that is all."""
     with solver.running(source := _Preview(cassette, makes_up=False)) as solve:
         for task in tasks:
             source.calls = []
             # In a context of its own, or its calls would count in a running `chat.map` branch.
-            if not Context().run(solve, task).error:
-                yield task, source.calls
+            outcome = Context().run(solve, task)
+            yield task, source.calls, not outcome.error
 
 
 def coming_requests(solver: Solver, task: Task, cassette: Cassette) -> list[Request]:

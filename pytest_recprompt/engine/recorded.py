@@ -3,6 +3,7 @@
 import threading
 from pathlib import Path
 
+from pytest_recprompt.cassettes.batches import BatchFolder
 from pytest_recprompt.cassettes.cache import CallCache
 from pytest_recprompt.cassettes.calls import Call
 from pytest_recprompt.engine.estimates import Cell, Estimator
@@ -21,9 +22,17 @@ class Recorded:
         self._caches: dict[str, CallCache] = {}
         self._estimators: dict[Model, Estimator] = {}
         self._estimating = threading.Lock()
+        self._pending: dict[str, set[str]] = {}
 
     def find(self, request: Request) -> Call | None:
         return self._cache(request.model).get(request.key)
+
+    def is_pending(self, request: Request) -> bool:
+        """Whether a batch held it when this was first asked about its model."""
+        if (name := request.model.name) not in self._pending:
+            batches = BatchFolder(self._cassettes, name).pending()
+            self._pending[name] = {key for batch in batches for key in batch.calls}
+        return request.key in self._pending[name]
 
     def estimator(self, model: Model) -> Estimator:
         with self._estimating:

@@ -1,7 +1,7 @@
 """Replaying, recording and planning cells: the engine's entry point."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from pytest_recprompt.cassettes.rewrites import (
 )
 from pytest_recprompt.engine.coordinator import Coordinator
 from pytest_recprompt.engine.datasets import Datasets
+from pytest_recprompt.engine.estimates import Cell
 from pytest_recprompt.engine.job import CellOutput, Job, Mode
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.outputs import Held, cell_output
@@ -77,9 +78,7 @@ class Runner:
     def plan(self, jobs: Mapping[Job, Mode]) -> Iterator[CellPlan]:
         """What recording each cell would buy. Nothing is called."""
         planned: dict[str, int] = {}
-        for job in jobs:
-            cell = job.solver, partial(self._every_task, job)
-            self._recorded.cells[job.cassette(self.cassettes)] = cell
+        self._recorded.cells |= self.to_learn_from(jobs)
         for job, mode in jobs.items():
             plan = CellPlan(f"{job.settings.study}: {job.id}", job.solver.account)
             path = job.cassette(self.cassettes)
@@ -117,6 +116,13 @@ class Runner:
                         len(self.datasets.problems(job).tasks) - have, 0
                     )
         self.coordinator.expected.set(calls, sorted({p.notice for p in plans if p.notice}))
+
+    def to_learn_from(self, jobs: Iterable[Job]) -> dict[Path, Cell]:
+        """These cells by their cassettes, for estimates to replay."""
+        return {
+            job.cassette(self.cassettes): (job.solver, partial(self._every_task, job))
+            for job in jobs
+        }
 
     def _every_task(self, job: Job) -> list[Task]:
         problems = self.datasets.problems(job)

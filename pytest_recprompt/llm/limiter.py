@@ -26,6 +26,8 @@ class Traffic:
     in_flight: int = 0
     not_before: float = 0.0
     bought: int = 0
+    broken: int = 0
+    """Requests that brought no reply, and may be billed all the same."""
     spent: float = 0.0
     dearest: float = 0.0
     estimated: int = 0
@@ -58,7 +60,7 @@ class Limiter:
         """Why a model, or EVERY_MODEL, gets no more calls."""
         self.batches: dict[str, float] = {}
         """The USD that are reserved for each pending batch."""
-        self.over_budget = False
+        self.had_batches = self.over_budget = False
         self.first_call = math.inf
         self.changed = threading.Condition()
         self._permits: dict[int, _Permit] = {}
@@ -133,6 +135,7 @@ class Limiter:
             self.first_call = min(self.first_call, time.monotonic())
             traffic = self.traffic[model]
             traffic.bought += answered
+            traffic.broken += not answered and usd != 0
             if usd is None:
                 traffic.unpriced += 1
             else:

@@ -29,6 +29,8 @@ def plan_lines(
     yield "Tokens and cost are estimates. The range is meant to hold the cost nine times in ten."
     if retries := sum(plan.retries for plan in lacking):
         yield f"The calls include about {retries:,} to ask again after an unreadable answer."
+    if pending := sum(plan.pending for plan in lacking):
+        yield f"Pending batches hold {pending:,} of the calls. A batch run collects those."
     if guessed := sum(plan.is_guessed for plan in lacking):
         yield (
             f"Retries and reply lengths are a guess in {count(guessed, 'cell')} with no user "
@@ -76,19 +78,24 @@ def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
 
 def spending_lines(coordinator: Coordinator) -> Iterator[str]:
     limiter = coordinator.limiter
-    used = {
-        name: one
-        for name, one in sorted(limiter.traffic.items())
-        if one.bought or one.spent or one.estimated or one.unpriced
-    }
-    yield f"Spent in this run: {spending(used.values())}." if used else "This run spent nothing."
+    used = {name: one for name, one in sorted(limiter.traffic.items()) if one.bought or one.broken}
+    if used:
+        yield f"Spent in this run: {spending(used.values())}."
+    elif not limiter.batches:
+        yield "This run spent nothing."
     if len(used) > 1:
         yield from (f"  {name}: {spending([one])}" for name, one in used.items())
     if estimated := sum(one.estimated for one in used.values()):
         yield f"That has estimates for {count(estimated, 'call')} that gave no token counts."
+    if pending := len(limiter.batches):
+        cost = f", for about {usd(owed)} USD" if (owed := sum(limiter.batches.values())) else ""
+        yield f"Ordered and not collected: {pending:,} batch{'es' * (pending > 1)}{cost}."
     if reused := coordinator.purchases.reused:
         yield f"Reused for free: {count(reused, 'call')} of other cells."
-    yield "The tables show recorded cost, whenever it was paid."
+    if limiter.had_batches:
+        yield "Batches count at half price here. Reports and gates use the ordinary price."
+    else:
+        yield "The tables show recorded cost, whenever it was paid."
     if limiter.over_budget:
         left = coordinator.calls_left()
         yield (
@@ -106,7 +113,11 @@ def spending_lines(coordinator: Coordinator) -> Iterator[str]:
 
 def spending(traffic: Collection[Traffic]) -> str:
     spent, unpriced = sum(one.spent for one in traffic), sum(one.unpriced for one in traffic)
-    calls = count(sum(one.bought for one in traffic), "call")
+    bought, broken = sum(one.bought for one in traffic), sum(one.broken for one in traffic)
+    calls = count(bought, "call")
+    if broken:
+        calls = f"{calls} and {broken:,}" if bought else count(broken, "call")
+        calls += " that broke off"
     if unpriced and not spent:
         return f"an unknown amount on {calls}"
     rest = f", leaving out {unpriced:,} of unknown cost" if unpriced else ""

@@ -137,7 +137,8 @@ def test_an_outage_is_waited_out_but_not_for_ever(lab, api, failing):
     api.around = lambda step, serve: down if step == failing and next(times) < 2 else serve()
     lab.run(study_on(lab, api, right), batch=True)
     api.around = lambda step, serve: down if step == failing else serve()
-    assert "Down." in lab.error(study := study_on(lab, api), batch=True)
+    study = study_on(lab, api)
+    assert "Down." in lab.error(study, batch=True)
     api.around = lambda step, serve: serve()
     lab.run(study, batch=True)
     assert api.sizes == [2, 2]

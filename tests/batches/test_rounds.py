@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 from batch_fixtures import api, both_protocols, every_provider, leave_pending, left_files  # noqa: F401
@@ -67,7 +68,26 @@ def test_only_the_money_spent_shows_the_discount(lab, api, capsys):
     study = study_on(lab, api, baseline, price=(10, 20))
     result = lab.run(study, batch=True)
     assert [row.cost for row in rows(result)] == [0.0102] * 4
-    matches(capsys.readouterr().err, "Spent in this run: 0.0204 USD on 4 calls.")
+    matches(capsys.readouterr().err, "Spent in this run: 0.0204 USD on 4 calls.", "*half price*")
+
+
+def test_what_is_pending_shows_in_the_bill_and_the_plan(lab, api, capsys):
+    leave_pending(lab, study := study_on(lab, api, rephrase))
+    matches(said := capsys.readouterr().err, "Ordered and not collected: 1 batch, for about * USD.")
+    assert "spent nothing" not in said
+    matches(lab.plan(study), "Pending batches hold 4 of the calls.*")
+
+
+@pytest.mark.parametrize("api", ["anthropic"], indirect=True)
+def test_a_batch_has_no_cache_marks(lab, api):
+    @prompt
+    def long(chat):
+        chat.opening += " Much more." * 2000
+        chat.ask("Think.")
+
+    lab.run(study := study_on(lab, api, long, problems=1), batch=True)
+    lab.record(study, record="rewrite")
+    assert ["cache_control" in json.dumps(body) for body in api.billed] == [False] * 2 + [True] * 2
 
 
 def test_a_batched_call_has_no_latency_and_passes_no_gate_on_it(lab, api):
@@ -174,7 +194,11 @@ def test_a_reply_that_broke_off_is_charged_and_asked_again(lab, api, capsys):
     api.answer = lambda body: replies.pop(0)
     result = lab.run(study_on(lab, api, baseline, problems=1), batch=True)
     assert (rows(result)[0].attempts, api.sizes) == (1, [1, 1, 1])
-    matches(capsys.readouterr().err, "That has estimates for 1 call that gave no token counts.")
+    matches(
+        capsys.readouterr().err,
+        "Spent in this run: * USD on 1 call and 2 that broke off.",
+        "That has estimates for 1 call that gave no token counts.",
+    )
 
 
 def test_a_refused_default_temperature_is_left_out(lab, api):
@@ -240,6 +264,27 @@ def test_the_budget_is_reserved_before_submitting(lab, api, capsys):
     both = lab.study(baseline, right, problems=20, models=[api.model(price=(10, 20))])
     assert "1 of 2 cells failed" in lab.error(both, batch=True, budget=0.06)
     assert len(api.billed) == 20
+
+
+def test_a_budget_holds_though_a_later_turn_is_far_longer_than_guessed(lab, api, capsys):
+    @prompt
+    def wordy(chat):
+        chat.ask("Briefly.", max_tokens=10)
+        chat.ask("At length.")
+
+    def answer(body):
+        usage = {"prompt_tokens": 1, "completion_tokens": 30 if "At length" in text_of(body) else 1}
+        return completion(usage=usage)
+
+    api.answer, study = answer, study_on(lab, api, baseline, wordy, problems=20, price=(0, 2000))
+    # A call of 30 tokens costs 0.03 USD, so the second turns alone would cost 0.6.
+    assert "the budget does not cover" in lab.error(study, batch=True, budget=0.3)
+    assert 0.27 <= float(re.search(r"this run: (\S+) USD", capsys.readouterr().err)[1]) <= 0.3
+
+
+def test_an_ample_budget_adds_no_round(lab, api):
+    lab.run(study_on(lab, api, baseline, rephrase), batch=True, budget=1)
+    assert api.sizes == [8, 4]
 
 
 def test_one_budget_covers_all_models(lab, api):

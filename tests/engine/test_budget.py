@@ -32,7 +32,7 @@ def test_long_replies_with_no_token_counts_are_charged_by_their_length(lab, caps
     ],
     ids=["with usage", "at its estimate", "not billed"],
 )
-def test_a_reply_that_breaks_off_counts_against_the_budget(lab, monkeypatch, outage, calls):
+def test_a_reply_that_breaks_off_counts_against_the_budget(lab, monkeypatch, capsys, outage, calls):
     def break_off(*request):
         lab.requests.append(request)
         raise outage
@@ -43,6 +43,8 @@ def test_a_reply_that_breaks_off_counts_against_the_budget(lab, monkeypatch, out
     model = lab.model(price=price, concurrency=1, max_retries=9)
     lab.error(lab.study(baseline, models=[model]), record="new_episodes", budget=0.1)
     assert lab.calls() == calls
+    said = f"USD on {calls} calls that broke off." if outage.billed else "This run spent nothing."
+    assert said in capsys.readouterr().err
 
 
 def test_models_that_record_side_by_side_share_one_budget(lab, capsys):
