@@ -37,6 +37,8 @@ class CellRun(msgspec.Struct, kw_only=True):
     """The candidates' order is a retriever's, so it is meant to say something."""
     shows_example: bool = True
     """Its requests have the paper's format example, which invites the inverse reading."""
+    edit: list[str] = []
+    """How its model and its requests differ from the accepted ones, as lines of a diff."""
     chance: dict[Metric, float] = {}
     """What random rankings score on users' own metrics, which need the problems to be computed."""
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from msgspec.structs import replace
+
 from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.llm.key import generation_settings
 from pytest_recprompt.llm.model import Model
@@ -45,7 +47,7 @@ def _fingerprint(value: object) -> str:
     return "sha256:" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
-def changes(recorded: Header, current: Header) -> list[str]:
+def changes(recorded: Header, current: Header, since: str = "recorded") -> list[str]:
     """Lines that say how the model, its settings and the conversation have changed."""
     lines = [
         *_changed(
@@ -60,11 +62,23 @@ def changes(recorded: Header, current: Header) -> list[str]:
     if diff := list(_diff(_lines(recorded.requests), _lines(current.requests))):
         more = [f"  and {len(diff) - _MOST_LINES:,} more lines"] if len(diff) > _MOST_LINES else []
         lines += [
-            f"The conversation with user {recorded.user!r} changed (- recorded, + current):",
+            f"The conversation with user {recorded.user!r} changed (- {since}, + current):",
             *diff[:_MOST_LINES],
             *more,
         ]
     return lines
+
+
+def edit(accepted: Header, current: Header, *, with_text: bool) -> list[str]:
+    """The same lines against an accepted header, without the model's own turns."""
+    if not (accepted.model and current.model):
+        return []
+    sides = []
+    for header in (accepted, current):
+        requests = header.requests if with_text and accepted.user == current.user else []
+        own = [[turn for turn in turns if turn["role"] != "assistant"] for turns in requests]
+        sides.append(replace(header, requests=own))
+    return changes(*sides, since="accepted")
 
 
 def _changed(whose: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.cassettes.cassette import cassette_path
 from pytest_recprompt.data.dataset import Dataset, DatasetFile
 from pytest_recprompt.engine.prompt_solver import PromptSolver
@@ -63,6 +64,7 @@ class CellOutput(msgspec.Struct, kw_only=True):
     given_order: bool = False
     shows_example: bool = True
     chance: dict[Metric, float] = {}
+    header: Header = Header()
     conversations: list[Conversation] = []
     held: Held = "sample"
     titles: str = ""

@@ -20,6 +20,7 @@ def cell_output(
         given_order=problems.are_logged or job.solver.fallback == "given",
         shows_example=bool(job.id.model) and conversations.shows_example(done),
         chance=problems.chance,
+        header=done.header(),
         conversations=list(conversations.held_by(done, baseline, held)),
         held=held,
         titles=packed_titles(task.case for task in problems.tasks if task.repeat == 1),

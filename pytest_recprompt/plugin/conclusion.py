@@ -51,7 +51,8 @@ def _conclude(session: pytest.Session, run: Run, outcomes: Outcomes) -> list[str
             accepted, spared = accept_cells(cassettes, run, outputs, outcomes.selected(run))
         except RecpromptError as error:
             accepted, spared = [f"error: nothing was accepted: {error}"], set(outputs)
-    load_accepted(accepted_path(accepted_folder(config), run.study), run.gates)
+    path = accepted_path(accepted_folder(config), run.study)
+    load_accepted(path, run, outputs, option("recprompt_conversations"))
     for gate in run.gates:
         gate.fault = gate.fault and shortened(config, gate.fault)
     report = make_report(run, rows)

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
+from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import file_lock, json_line, read_record, read_text, write_whole
 from pytest_recprompt.scores.metrics import PAPER_METRICS, BuiltIn, Metric, built_in, metric_label
@@ -28,12 +30,13 @@ FORMAT = 2
 ACCEPTED_FILE = "accepted.json"
 
 _FORMAT_1_COLUMNS = 6
+_TOP = 10
 _CONFLICT_MARKER = re.compile(r"^(<{7}|={7}|>{7})", re.MULTILINE)
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class AcceptedRow(NamedTuple):
-    """What gates need of a `Result`. Format 1 has the columns up to `calls`.
+    """What gates and reports need of a `Result`. Format 1 has the columns up to `calls`.
 
     Any built-in metric follows from the grades, so only custom metrics' scores are kept.
     """
@@ -45,6 +48,9 @@ class AcceptedRow(NamedTuple):
     problem: str | None
     calls: str | None
     user_type: str | None = None
+    latency: float | None = None
+    top: tuple[int, ...] = ()
+    """The numbers of the first candidates in the ranking."""
     id: str = ""
     """Empty where it is the user."""
     grades: tuple[tuple[_Positive | None, _Positive], ...] = ()
@@ -67,6 +73,8 @@ class AcceptedRow(NamedTuple):
             problem=row.problem,
             calls=row.calls,
             user_type=row.user_type,
+            latency=row.latency,
+            top=tuple(row.ranking[:_TOP]) if row.ranking else (),
             id="" if row.id == row.user else row.id,
             grades=() if row.grades == ((row.rank, 1),) else row.grades,
             segments=dict(sorted(row.segments.items())),
@@ -82,9 +90,11 @@ class AcceptedRow(NamedTuple):
 
     def result(self, cell: CellId, k: int) -> Result:
         grades = self.grades or ((self.rank, 1),)
+        fields = self._replace(scores=dict(self.scores), ranking=None)._asdict()
+        del fields["top"]
         return Result(
             **cell._asdict(),
-            **self._replace(scores=dict(self.scores), ranking=None)._asdict(),
+            **fields,
             ndcg=BuiltIn("ndcg", k).score(grades),
             hit=BuiltIn("hit", k).score(grades),
         )
@@ -118,6 +128,8 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True):
     summary: dict[str, int | float | None]
     """For reviewers. Gates use the rows."""
     shared_cost: float | None
+    header: Header = Header()
+    """The model, its settings and one problem's requests, to show a later edit."""
     users: list[AcceptedRow]
     """A row for each problem and repeat. Format 1, which had one for each user, named it."""
 
@@ -179,28 +191,24 @@ def read_accepted(path: Path) -> dict[CellId, AcceptedCell]:
 
 
 def write_accepted(path: Path, cells: Iterable[AcceptedCell]) -> None:
-    """Write a line for each cell and row, so that a diff shows who moved.
-
-    The file is of format 1 where that says everything.
-    """
+    """Write a line for each cell and row, so that a diff shows who moved."""
     ordered = sorted(cells, key=lambda cell: in_order(cell.id))
-    version, columns = FORMAT, list(AcceptedRow._fields)
-    rows = (row for cell in ordered for row in cell.users)
-    if all(row.rank and len(row.columns()) == _FORMAT_1_COLUMNS for row in rows):
-        version, columns = 1, columns[:_FORMAT_1_COLUMNS]
-    head = f'{{"format":{version},"columns":{json.dumps(columns)},"cells":[\n'
+    head = f'{{"format":{FORMAT},"columns":{json.dumps(AcceptedRow._fields)},"cells":[\n'
     body = b",\n".join(b"\n".join(_lines(cell)) for cell in ordered)
     write_whole(path, [head.encode(), body, b"\n]}\n"])
 
 
 def _lines(cell: AcceptedCell) -> Iterator[bytes]:
-    yield json_line(msgspec.structs.asdict(cell) | {"users": []}).removesuffix(b"]}\n")
+    yield json_line(msgspec.to_builtins(replace(cell, users=[]))).removesuffix(b"]}\n")
     yield b",\n".join(b" " + json_line(row.columns()).rstrip() for row in cell.users)
     yield b"]}"
 
 
 def accept(
-    path: Path, results: Mapping[CellId, tuple[CellResult, Collection[str]]], k: int
+    path: Path,
+    results: Mapping[CellId, tuple[CellResult, Collection[str]]],
+    k: int,
+    headers: Mapping[CellId, Header] = {},
 ) -> dict[CellId, str]:
     """Store cells' scores beside the other cells'. Return those it refused, each with why.
 
@@ -212,7 +220,8 @@ def accept(
         cells = read_accepted(path)
         for cell, (result, left_out) in results.items():
             try:
-                cells[cell] = _updated(cell, cells.get(cell), result, set(left_out), k)
+                updated = _updated(cell, cells.get(cell), result, set(left_out), k)
+                cells[cell] = replace(updated, header=headers.get(cell, Header()))
             except RecpromptError as error:
                 refused[cell] = str(error)
         if len(refused) < len(results):

@@ -1,15 +1,19 @@
 """What follows the last cell: filling in the run, accepted scores, and pruning."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from pytest_recprompt.analysis.run import GateRun, Run
+from msgspec.structs import replace
+
+from pytest_recprompt.analysis.run import Run
+from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.cassettes.cassette import cassette_path, prune
+from pytest_recprompt.cassettes.changes import edit
 from pytest_recprompt.engine.job import CellOutput
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.scores.accepted import ACCEPTED_FILE, accept, read_accepted
-from pytest_recprompt.scores.results import CellId, Result
+from pytest_recprompt.scores.results import CellId, Held, Result
 from pytest_recprompt.scores.titles import Titles
 from pytest_recprompt.text import count
 
@@ -39,9 +43,9 @@ def accepted_path(cassettes: Path, study: str) -> Path:
     return cassettes / path_name(study) / ACCEPTED_FILE
 
 
-def load_accepted(path: Path, gates: Sequence[GateRun]) -> None:
-    """Hand each gate the accepted scores that it is judged against, or why there are none."""
-    if not (gates := [gate for gate in gates if gate.claim.accepted]):
+def load_accepted(path: Path, run: Run, outputs: Outputs, held: Held = "sample") -> None:
+    """Hand each gate its accepted scores, or why there are none, and each cell its edit."""
+    if not (gates := [gate for gate in run.gates if gate.claim.accepted]):
         return
     try:
         accepted = read_accepted(path)
@@ -51,7 +55,12 @@ def load_accepted(path: Path, gates: Sequence[GateRun]) -> None:
         return
     for gate in gates:
         references = dict.fromkeys(other for _, other in gate.claim.pairs)
-        gate.accepted = [accepted[cell] for cell in references if cell in accepted]
+        gate.accepted = [replace(accepted[c], header=Header()) for c in references if c in accepted]
+    others = dict(pair for gate in reversed(gates) for pair in gate.claim.pairs)
+    for cell in run.cells:
+        if cell.id in outputs and others.get(cell.id) in accepted:
+            old, new = accepted[others[cell.id]].header, outputs[cell.id].header
+            cell.edit = edit(old, new, with_text=held != "none")
 
 
 def accept_cells(
@@ -61,7 +70,8 @@ def accept_cells(
     path = accepted_path(cassettes, run.study)
     passed = {cell: outputs[cell] for cell in _passed(run) if cell in selected}
     results = {cell: (output.result(), output.left_out) for cell, output in passed.items()}
-    refused = accept(path, results, run.k) if results else {}
+    headers = {cell: output.header for cell, output in passed.items()}
+    refused = accept(path, results, run.k, headers) if results else {}
     line = f"Accepted the scores of {count(len(passed) - len(refused), 'cell')} in {path}."
     if rest := len(selected) - len(passed):
         line += f" Left {rest:,} as before: a cell must pass, in a run that finishes."

@@ -35,7 +35,7 @@ class StudyResult:
         race: Race | None = None,
     ) -> None:
         self._design, self._cassettes, self._cases = design, cassettes, cases
-        self._run = replace(design.new_run(), race=race)
+        self._run, self._outputs = replace(design.new_run(), race=race), outputs
         self._rows = add_outputs(self._run, outputs)
         self._results = {cell: outputs[cell].rows for cell in design.cells if cell in outputs}
         for cell in self._run.cells:
@@ -117,8 +117,9 @@ class StudyResult:
         return run, make_report(run, self._rows)
 
     def _with_gates(self, gates: list[GateRun]) -> Run:
-        load_accepted(accepted_path(self._cassettes, self._design.name), gates)
-        return replace(self._run, gates=gates)
+        run = replace(self._run, gates=gates)
+        load_accepted(accepted_path(self._cassettes, self._design.name), run, self._outputs)
+        return run
 
     def _named_gates(self) -> Iterator[GateRun]:
         """The gates that pytest would collect from their modules, if all their cells have run."""
