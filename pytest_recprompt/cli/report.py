@@ -28,7 +28,10 @@ from pytest_recprompt.text import printable
 @click.option(
     "--k", type=click.IntRange(1), help="The cut-off for files with no run.json.  [default: 3]"
 )
-def report(paths: tuple[Path, ...], output: Path, baseline: str | None, k: int | None) -> None:
+@click.option("-v", "--verbose", is_flag=True, help="Print every gate, and where scores moved.")
+def report(
+    paths: tuple[Path, ...], output: Path, baseline: str | None, k: int | None, verbose: bool
+) -> None:
     """Merge results, judge their gates and write the reports.
 
     PATH is a report folder, a results.jsonl, or a CSV file with the columns user, dataset,
@@ -48,7 +51,8 @@ def report(paths: tuple[Path, ...], output: Path, baseline: str | None, k: int |
         folder = output if len(studies) == 1 else output / path_name(run.study)
         write_folder(folder, run, rows, made)
         click.secho(f"recprompt: {printable(run.study)}", bold=True)
-        for line in terminal_lines(made, max(shutil.get_terminal_size().columns, 40)):
+        width = max(shutil.get_terminal_size().columns, 40)
+        for line in terminal_lines(made, width, verbose=verbose):
             click.echo(line)
         click.echo(f"Reports are in {printable(folder)}\n")
         failures += [

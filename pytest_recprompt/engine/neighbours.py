@@ -38,7 +38,8 @@ class Neighbours:
         """Return each candidate's sum of cosines with the items of the history."""
         history = list(dict.fromkeys(str(item.get("id")) for item in problem.history))
         ids = [*history, *(str(item["id"]) for item in problem.candidates)]
-        met, size = self._first_met[:, self._items.get_indexer(ids)], len(history)
+        columns, size = self._items.get_indexer(pd.Index(ids)).tolist(), len(history)
+        met = self._first_met[:, columns]
         if history and not met.nnz:
             raise RecpromptError(f"{self._path} has none of this problem's items. {_REMEDY}")
         # A sampled user has met no negative. A logged request may well repeat an earlier item.

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import pytest
@@ -13,7 +12,12 @@ from pytest_recprompt.analysis.run import GateRun, Run
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.plugin.outcomes import Outcomes
-from pytest_recprompt.plugin.paths import accepted_folder, cassettes_folder, shortened
+from pytest_recprompt.plugin.paths import (
+    accepted_folder,
+    cassettes_folder,
+    reports_folder,
+    shortened,
+)
 from pytest_recprompt.render.terminal import terminal_lines
 from pytest_recprompt.scores.results import CellId, Result
 from pytest_recprompt.study.conclusion import (
@@ -68,16 +72,15 @@ def _conclude(session: pytest.Session, run: Run, outcomes: Outcomes) -> list[str
             notes.append(f"error: {error}")
     notes += accepted
 
-    out: Path = config.invocation_params.dir / (
-        option("recprompt_out") or config.rootpath / "reports"
-    )
+    out = reports_folder(config, option("recprompt_out"))
     try:
         write_folder(folder := out / path_name(run.study), run, rows, report)
         notes.append(f"Reports are in {folder}")
     except RecpromptError as error:
         notes.append(f"error: {error} Choose another folder with --recprompt-out.")
     session.testsfailed += any(note.startswith("error: ") for note in notes)
-    lines = list(terminal_lines(report, max(shutil.get_terminal_size().columns, 40)))
+    width = max(shutil.get_terminal_size().columns, 40)
+    lines = list(terminal_lines(report, width, verbose=config.get_verbosity() > 0))
     lines += [shortened(config, note) for note in notes]
     if (user := option("recprompt_show")) is not None:
         lines += [x for one in outputs.values() for x in one.shown] or [_no_such_user(user, rows)]

@@ -7,10 +7,13 @@ import pytest
 
 from pytest_recprompt.plugin.collection import REFUSAL, SELECTION, Collection
 from pytest_recprompt.plugin.marks import gate_of
+from pytest_recprompt.plugin.stale import withdraw_reports
 from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.outcomes import Outcomes
+
+_DIED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
 class Controller:
@@ -22,6 +25,7 @@ class Controller:
         self._tests_on_workers: int | None = None
         self._refusal: str | None = None
         self._sections: dict[str, list[str]] = {}
+        self._collection_failed = False
 
     def _expect(self, selection: str | None) -> None:
         if selection and not self._outcomes:
@@ -81,7 +85,20 @@ class Controller:
             self._count_gates()  # a replaced worker resets the count
             self._sections = conclude(session, self._outcomes, stopped=stopped)
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._collection_failed |= report.failed
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        except BaseException:  # such as sys.exit() in an eval file
+            self._collection_failed = True
+            raise
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._collection_failed or session.exitstatus in _DIED:
+            withdraw_reports(self._config, self._sections)
         is_a_shard = self._outcomes and self._config.getoption("recprompt_shard")
         if is_a_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # there are more shards than cells

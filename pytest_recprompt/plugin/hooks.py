@@ -8,10 +8,20 @@ from pytest_recprompt.plugin.collection import Collection
 from pytest_recprompt.plugin.controller import Controller
 from pytest_recprompt.plugin.options import add_options, check_options, is_recording
 from pytest_recprompt.plugin.running import Running
+from pytest_recprompt.plugin.stale import withdraw_reports
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    try:
+        return (yield)
+    except BaseException:
+        withdraw_reports(early_config)
+        raise
 
 
 @pytest.hookimpl(wrapper=True)

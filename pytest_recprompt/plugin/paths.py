@@ -12,6 +12,10 @@ def cassettes_folder(config: pytest.Config) -> Path:
     return config.rootpath / "cassettes"
 
 
+def reports_folder(config: pytest.Config, chosen: str | None) -> Path:
+    return config.invocation_params.dir / (chosen or config.rootpath / "reports")
+
+
 def accepted_folder(config: pytest.Config) -> Path:
     """The cassettes folder from which gates read ACCEPTED."""
     if not (other := config.getoption("recprompt_accepted")):

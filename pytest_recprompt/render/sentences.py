@@ -38,7 +38,7 @@ def picks(report: Report) -> Iterator[tuple[str, str]]:
     """Return each pick as a title and the text that follows it."""
     chosen = report.answer.picks if report.answer else []
     for place, pick in enumerate(chosen):
-        same = place and pick.option == chosen[0].option
+        same = place and pick.option and pick.option == chosen[0].option
         yield pick.title, f"the same. {pick.reason}" if same else _pick(report, pick)
 
 

@@ -11,8 +11,8 @@ import msgspec
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts, ProblemPair, Segments
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Scores
-from pytest_recprompt.scores.metrics import metric_label
+from pytest_recprompt.analysis.stats.scores import Arm, Floats, Scores
+from pytest_recprompt.scores.metrics import Metric, built_in, metric_label
 from pytest_recprompt.scores.results import CellId, Result, in_order
 from pytest_recprompt.text import count
 
@@ -27,6 +27,8 @@ class Judgement(NamedTuple):
     """Without it, no mark and no option lets the gate pass."""
     users_needed: int | None = None
     problems: ProblemCounts | None = None
+    comparison: "Comparison | None" = None
+    """What was judged, once `user_type` and `where` have narrowed it."""
 
 
 def segment_name(name: str, value: str | None) -> str:
@@ -39,10 +41,30 @@ class Comparison:
     k: int
     cells: Mapping[tuple[CellId, CellId], Sequence[ProblemPair]]
     """The problems of each of the claim's pairs of cells."""
-    span: float = 1.0
-    """The largest difference that the metric is taken to allow."""
     segments: Mapping[str, str | None] = field(default_factory=dict)
     """The values that it is narrowed to."""
+    whole: "Comparison | None" = None
+    """What it is narrowed from."""
+
+    def on(self, metric: Metric) -> "Comparison":
+        """Return the same comparison in another metric."""
+        if metric == self.claim.metric:
+            return self
+        claim = msgspec.structs.replace(self.claim, metric=metric)
+        return replace(self, claim=claim, whole=self.whole and self.whole.on(metric))
+
+    @cached_property
+    def span(self) -> float:
+        """The largest difference that the metric is taken to allow.
+
+        That is 1, or for a custom metric the width of a wider range that holds 0 and its scores.
+        """
+        if self.whole:
+            return self.whole.span
+        if built_in(metric := self.claim.metric, self.k):
+            return 1.0
+        scores = [0.0, *(row.scores.get(metric, 0) for rows in self.sides for row in rows)]
+        return max(1.0, max(scores) - min(scores))
 
     def split(self, name: str) -> dict[str | None, "Comparison"]:
         """Return a comparison for each value of a segment, in order, with None last."""
@@ -61,7 +83,8 @@ class Comparison:
         self, cells: Mapping[tuple[CellId, CellId], Segments], name: str, value: str | None
     ) -> "Comparison":
         problems = {pair: segments[value] for pair, segments in cells.items()}
-        return replace(self, cells=problems, segments={**self.segments, name: value})
+        segments = {**self.segments, name: value}
+        return replace(self, cells=problems, segments=segments, whole=self.whole or self)
 
     @cached_property
     def problems(self) -> list[ProblemPair]:
@@ -108,7 +131,7 @@ class Comparison:
 class Scored:
     """A comparison's scores, user by user."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, more: Sequence[Metric] = ()) -> None:
         self._comparison, claim = comparison, comparison.claim
         rows: list[Result] = []
         arms: set[tuple[Arm, Arm]] = set()
@@ -119,11 +142,15 @@ class Scored:
             rows += [msgspec.structs.replace(row, prompt=name, user=own[0].user) for row in theirs]
             arms.add(((own[0].prompt, own[0].model), (name, theirs[0].model)))
         self.arms = sorted(arms, key=lambda pair: in_order(pair[0] + pair[1]))
-        self.scores = scores = Scores(rows, [claim.metric], comparison.k)
-        self._sides = scores.paired(self.arms, claim.metric, scores.everyone, by_id=True)
+        self.scores = Scores(rows, [claim.metric, *more], comparison.k)
+        self._sides = self.sides(claim.metric)
         self.changes = differences(*self._sides)
         """Each user's difference, where one id in several datasets is one user."""
         self.paired = paired_test(self.changes)
+
+    def sides(self, metric: Metric) -> tuple[Floats, Floats]:
+        """Return each user's score now, and in the reference."""
+        return self.scores.paired(self.arms, metric, self.scores.everyone, by_id=True)
 
     def evidence(self, *findings: str) -> list[str]:
         comparison, paired = self._comparison, self.paired

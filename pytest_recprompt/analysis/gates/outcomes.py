@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from pytest_recprompt.analysis.gates.changes import Change, find_change
 from pytest_recprompt.analysis.gates.comparison import Verdict
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts
 from pytest_recprompt.analysis.gates.verdicts import judge
@@ -32,6 +33,8 @@ class GateVerdict(msgspec.Struct, frozen=True):
     message: str
     problems: ProblemCounts | None = None
     """Of a gate against ACCEPTED; false when all three are 0. The message states them too."""
+    change: Change | None = None
+    """The two sides' figures, of a gate against ACCEPTED, on a limit, or that failed."""
 
 
 def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result]]) -> GateVerdict:
@@ -51,7 +54,8 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
         return GateVerdict(gate.id, "fail", "failed", _message([gate.fault]))
     shared = {cell.id: cell.shared_cost for cell in run.cells}
     own = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
-    judged = judge(gate.claim, own, run.k, {cell.id: cell for cell in gate.accepted})
+    claim, accepted = gate.claim, {cell.id: cell for cell in gate.accepted}
+    judged = judge(claim, own, run.k, accepted)
     verdict, lines = judged.verdict, judged.lines
     allowed = verdict == "inconclusive" and gate.claim.allow_inconclusive and judged.has_evidence
     outcome: Outcome = "passed" if verdict == "pass" or allowed else "failed"
@@ -62,7 +66,11 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
             outcome, lines = "failed", [f"[XPASS(strict)] {lines[0]}", *lines[1:]]
         else:
             outcome = "xpassed"
-    return GateVerdict(gate.id, verdict, outcome, _message(lines), judged.problems)
+    change, is_finding = None, claim.relation in ("beats", "loses_to") and not claim.accepted
+    if judged.comparison and (outcome == "failed" or not is_finding):
+        edits = (cell.edit for cell in run.cells if cell.edit and cell.id in own and claim.accepted)
+        change = find_change(judged.comparison, run.metrics, accepted, next(edits, []))
+    return GateVerdict(gate.id, verdict, outcome, _message(lines), judged.problems, change)
 
 
 def _message(lines: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from pytest_recprompt.text import count
 def judge(comparison: Comparison) -> Judgement:
     scored, margin, span = Scored(comparison), comparison.claim.margin, comparison.span
     name, reference, scope = comparison.name, comparison.reference, comparison.scope
-    if _has_same_calls_and_scores(comparison):
+    if has_same_calls_and_scores(comparison):
         sentence = f"{name} is unchanged {scope}: its calls and scores are those of {reference}."
         if any(problem.is_edited for problem in comparison.compared):
             sentence = f"{name} has the calls and scores of {reference} {scope}, despite edits."
@@ -42,7 +42,7 @@ def judge(comparison: Comparison) -> Judgement:
     return Judgement("inconclusive", [sentence, *evidence], users_needed=needed)
 
 
-def _has_same_calls_and_scores(comparison: Comparison) -> bool:
+def has_same_calls_and_scores(comparison: Comparison) -> bool:
     metric, k = comparison.claim.metric, comparison.k
 
     def outcomes(rows: Sequence[Result]) -> list[object]:

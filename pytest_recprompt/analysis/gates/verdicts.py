@@ -1,7 +1,6 @@
 """Judging a claim on the results of the cells that it names, and on nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import msgspec
 
@@ -10,7 +9,6 @@ from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, segment_name
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts, pair_by_id, segment_of
 from pytest_recprompt.scores.accepted import AcceptedCell
-from pytest_recprompt.scores.metrics import built_in
 from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
 from pytest_recprompt.text import count, listed
 
@@ -50,7 +48,7 @@ def judge(
     for name, value in claim.where.items():
         comparison = comparison.within(name, value)
 
-    judgement = _judge_narrowed(whole, comparison, accepted)
+    judgement = _judge_narrowed(whole, comparison, accepted)._replace(comparison=comparison)
     lines, counts = judgement.lines, ProblemCounts.of(comparison.problems)
     for name in claim.where:
         rows = (problem.first for problem in whole.problems if problem.own)
@@ -94,19 +92,9 @@ def _judge_narrowed(
         return Judgement("inconclusive", [sentence], has_evidence=False)
     if _is_all_added(comparison):
         return evidence.not_accepted(f"Nothing is accepted yet {comparison.scope}.")
-    if claim.relation in _ON_SCORES:
-        if missing := evidence.unscored(whole, accepted):
-            return missing
-        comparison = replace(comparison, span=_span(whole))
+    if claim.relation in _ON_SCORES and (missing := evidence.unscored(whole, accepted)):
+        return missing
     return _judge_each(comparison, claim.by) if claim.by else _judge_one(comparison)
-
-
-def _span(comparison: Comparison) -> float:
-    """Return 1, or for a custom metric the width of a wider range that holds 0 and its scores."""
-    if built_in(metric := comparison.claim.metric, comparison.k):
-        return 1.0
-    scores = [0.0, *(row.scores[metric] for rows in comparison.sides for row in rows)]
-    return max(1.0, max(scores) - min(scores))
 
 
 def _is_all_added(comparison: Comparison) -> bool:
@@ -114,10 +102,10 @@ def _is_all_added(comparison: Comparison) -> bool:
 
 
 def _in_words(comparison: Comparison) -> str:
-    claim = comparison.claim
-    verb = _RELATIONS[claim.relation][0].format(
-        reference=comparison.reference, seconds=claim.seconds
-    )
+    claim, reference = comparison.claim, comparison.reference
+    if claim.margin < 0:
+        reference = f"{1 + claim.margin:.1%} of {reference}"
+    verb = _RELATIONS[claim.relation][0].format(reference=reference, seconds=claim.seconds)
     return f"{comparison.name} {verb} {comparison.scope}"
 
 
