@@ -9,7 +9,7 @@ from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.stats.bounds import has_power, users_to_show
 from pytest_recprompt.analysis.stats.paired import paired_test
 from pytest_recprompt.analysis.warning_kinds import KINDS
-from pytest_recprompt.analysis.wording import ALPHA, about, arm_name
+from pytest_recprompt.analysis.wording import ALPHA, about, arm_name, signed
 from pytest_recprompt.text import count
 
 # Each check, with its chance of a false alarm anywhere in a study. The first is wrong only about
@@ -111,8 +111,8 @@ def _too_few_users(arrays: Arrays) -> _Found:
         if not has_power(*scaled) and (needed := users_to_show(*scaled)) > test.users:
             message = (
                 f"Too few users to tell {prompt} from {arrays.run.baseline}: they differ by "
-                f"{test.difference:+z.3f} on {count(test.users, 'user')}, and showing a difference "
-                f"of {float(f'{size:.2g}'):g} takes {about(needed)}."
+                f"{signed(test.difference)} on {count(test.users, 'user')}, and showing a "
+                f"difference of {float(f'{size:.2g}'):g} takes {about(needed)}."
             )
             found.append((abs(test.difference), WarningCase(prompt, None, None, message)))
     return found

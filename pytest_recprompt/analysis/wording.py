@@ -21,6 +21,11 @@ def percent(rate: float | None) -> str:
     return "unknown" if rate is None else f"{rate:.1%}"
 
 
+def signed(change: float, digits: int = 3) -> str:
+    """Return a change with its sign, unless it rounds to nothing."""
+    return f"{change:+,.{digits}f}" if round(change, digits) else f"{0:.{digits}f}"
+
+
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 

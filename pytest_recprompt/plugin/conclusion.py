@@ -55,8 +55,7 @@ def _conclude(session: pytest.Session, run: Run, outcomes: Outcomes) -> list[str
             accepted, spared = accept_cells(cassettes, run, outputs, outcomes.selected(run))
         except RecpromptError as error:
             accepted, spared = [f"error: nothing was accepted: {error}"], set(outputs)
-    path = accepted_path(accepted_folder(config), run.study)
-    load_accepted(path, run, outputs, option("recprompt_conversations"))
+    load_accepted(accepted_path(accepted_folder(config), run.study), run, outputs)
     for gate in run.gates:
         gate.fault = gate.fault and shortened(config, gate.fault)
     report = make_report(run, rows)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from pytest_recprompt.analysis.gates.changes import Change, Figure
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict
-from pytest_recprompt.analysis.wording import percent
+from pytest_recprompt.analysis.wording import percent, signed
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.tables.table import Entry, Table
 from pytest_recprompt.text import count, usd, without_middle
+
+_SAME = "none"
 
 
 class Compared(NamedTuple):
@@ -27,7 +29,7 @@ class Compared(NamedTuple):
     def is_news(self) -> bool:
         """A new price changes the cost of the same calls."""
         costs = (one for one in self.change.figures if one.kind == "cost")
-        is_same = self.change.unchanged and all(_difference(one) in ("0", "") for one in costs)
+        is_same = self.change.unchanged and all(_difference(one) in (_SAME, "") for one in costs)
         return not is_same or any(gate.verdict != "pass" for gate in self.gates)
 
 
@@ -59,6 +61,20 @@ def comparisons(gates: Sequence[GateVerdict]) -> list[Compared]:
             limits = groups.get((name, scope, None, level), [])
             found.append(Compared(change, sentences.worst_first([*own, *limits])))
     return found
+
+
+def findings(gates: Sequence[GateVerdict]) -> Iterator[str]:
+    """Yield the segment in which the worst change moved most, or that there is no change."""
+    compared = comparisons(gates)
+    if changed := [one.change for one in compared if one.is_news]:
+        for one in changed[0].segments[:1]:
+            if (interval := one.figure.interval) is None or min(interval) > 0 or max(interval) < 0:
+                yield (
+                    f"{changed[0].name} moved most in {without_middle(one.name, 80)}: "
+                    f"{one.figure.label} {_difference(one.figure)} on {count(one.users, 'user')}."
+                )
+    elif compared and all(gate.outcome != "failed" for gate in gates):
+        yield "What the gates compare with ACCEPTED is unchanged."
 
 
 def rows_of(compared: Sequence[Compared]) -> list[Row]:
@@ -140,7 +156,7 @@ def _name(text: str) -> Entry:
 def _entries(figure: Figure) -> list[Entry]:
     change = _difference(figure)
     if figure.interval:
-        change += " ({} to {})".format(*map(_signed, figure.interval))
+        change += " ({} to {})".format(*map(signed, figure.interval))
     return [*(Entry(_value(figure, one)) for one in (figure.before, figure.now)), Entry(change)]
 
 
@@ -154,25 +170,15 @@ def _value(figure: Figure, value: float | None) -> str:
 def _difference(figure: Figure) -> str:
     if figure.before is None or figure.now is None:
         return ""
-    change = figure.now - figure.before
-    if figure.kind == "score":
-        return _signed(change)
+    if not (change := round(figure.now - figure.before, 9)):
+        return _SAME
     if figure.kind == "failure_rate":
-        return _signed(100 * change, "+.1f", " points")
+        return f"{signed(100 * change, 1)} points"
     if figure.kind == "latency":
-        return _signed(change, "+,.2f", " s")
-    return (
-        _signed(change / figure.before, "+.1%")
-        if figure.before
-        else f"+{usd(change)}"
-        if change
-        else "0"
-    )
-
-
-def _signed(change: float, spec: str = "+.3f", unit: str = "") -> str:
-    text = format(change, spec)
-    return text + unit if text.strip("+-0.%") else "0"
+        return f"{signed(change, 2)} s"
+    if figure.kind == "cost":
+        return f"{signed(100 * change / figure.before, 1)}%" if figure.before else f"+{usd(change)}"
+    return signed(change)
 
 
 def _verdict(row: Row) -> Entry:

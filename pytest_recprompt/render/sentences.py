@@ -8,7 +8,7 @@ from pytest_recprompt.analysis.comparisons import PairedRow
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.warnings import ReportWarning
-from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, p_value
+from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, p_value, signed
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, usd, without_middle
@@ -44,10 +44,12 @@ def picks(report: Report) -> Iterator[tuple[str, str]]:
 
 def _pick(report: Report, pick: Pick) -> str:
     if not (option := pick.option):
-        return f"cannot tell. {pick.reason}"
+        return f"{'no winner' if pick.tied else 'cannot tell'}. {pick.reason}"
     cost = option.cost_per_1000
     price = "unknown cost" if cost is None else f"{usd(cost)} {cost_unit(report)}"
-    return f"{option.name} ({report.label(report.lead)} {option.score:.3f}, {price}). {pick.reason}"
+    score = f"{report.label(report.lead)} {option.score:.3f}"
+    score += ", 95% interval {:.3f} to {:.3f}".format(*option.interval) if option.interval else ""
+    return f"{option.name} ({score}, {price}). {pick.reason}"
 
 
 def warning(warning: ReportWarning) -> str:
@@ -62,7 +64,7 @@ def segment_findings(report: Report) -> Iterator[str]:
     for sign, word in ((-1, "Worse"), (1, "Better")):
         found = sorted((t for t in tests if t.sign == sign), key=lambda t: -abs(t.difference))
         named = [
-            f"{test.prompt} in {without_middle(test.slice, 80)} ({test.difference:+.3f})"
+            f"{test.prompt} in {without_middle(test.slice, 80)} ({signed(test.difference)})"
             for test in found[:_MOST_SEGMENTS]
         ]
         more = [f"{len(found) - len(named):,} more"] if found[len(named) :] else []
@@ -161,9 +163,9 @@ def gates_tally(report: Report) -> str:
 def paired_cells(row: PairedRow) -> list[str]:
     """Return the change, its 95% interval and Holm's p."""
     if row.p_holm is None or row.ties == row.users:
-        return [f"{row.difference:+z.3f}", "cannot tell", "-"]
-    interval = "-" if row.low is None else f"{row.low:+z.3f} to {row.high:+z.3f}"
-    return [f"{row.difference:+z.3f}", interval, p_value(row.p_holm)]
+        return [signed(row.difference), "cannot tell", "-"]
+    interval = "-" if row.low is None else f"{signed(row.low)} to {signed(row.high)}"
+    return [signed(row.difference), interval, p_value(row.p_holm)]
 
 
 def marks_legend(report: Report) -> str:

@@ -11,6 +11,7 @@ from pytest_recprompt.render.changes import (
     change_table,
     comparisons,
     detail_tables,
+    findings,
     rows_of,
 )
 from pytest_recprompt.render.grid import Grid
@@ -52,12 +53,11 @@ def summary(grid: Grid) -> str:
     after = [*counts, *(warned if report.warnings else [])]
     spare = len(" ".join(after).split())
     is_whole = _add_change_table(lead, changed, spare)
-    if compared and not changed:
-        lead.add(["Nothing has changed: the calls and the scores are the accepted ones."])
     lead.add(counts, repeated=True)
     spare -= len(" ".join(counts).split())
     failed = (_gate(gate) for gate in gates[:_MOST_EXPLAINED] if gate.outcome == "failed")
     lead.add(failed, spare=spare, repeated=True)
+    lead.add(map(_text, findings(report.gates)), spare=spare, repeated=True)
     lead.add(map(_text, report.notes), spare=spare)
     answer, leaders = list(_answer(report)), list(map(_table, leaders_table(grid, _MOST_OPTIONS)))
     # A pick must not stand without its caveats.
@@ -73,7 +73,7 @@ def summary(grid: Grid) -> str:
     folded.append(("The edit, and where the scores moved", reasons))
     warnings = [f"- {_text(sentences.warning(one))}" for one in report.warnings]
     folded += [
-        (count(len(gates), "gate"), ["\n".join(_gates(gates))] if gates else []),
+        (count(len(gates), "gate"), ["\n".join(_gates(gates, lead.shown))] if gates else []),
         (count(len(warnings), "warning"), ["\n".join(warnings)] if warnings else []),
         (
             "Unchanged",
@@ -128,9 +128,10 @@ def _gate(gate: GateVerdict, *more: str) -> str:
     )
 
 
-def _gates(gates: Sequence[GateVerdict]) -> Iterator[str]:
+def _gates(gates: Sequence[GateVerdict], said: Sequence[str]) -> Iterator[str]:
     for place, gate in enumerate(gates[:_MOST_GATES]):
-        yield f"- {_gate(gate, *sentences.gate_sentences(gate)[1:])}"
+        counts = (one for one in sentences.gate_sentences(gate)[1:] if one not in said)
+        yield f"- {_gate(gate, *counts)}"
         if gate.outcome == "failed" and place < _MOST_EXPLAINED:
             evidence = sentences.gate_evidence(gate)[:8]
             yield from (f"  - {_text(line)}" for line in evidence if line.strip())

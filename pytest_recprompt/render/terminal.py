@@ -8,14 +8,20 @@ from typing import NamedTuple
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.wording import RANKERS, percent
 from pytest_recprompt.render import sentences
-from pytest_recprompt.render.changes import change_table, comparisons, detail_tables, rows_of
+from pytest_recprompt.render.changes import (
+    change_table,
+    comparisons,
+    detail_tables,
+    findings,
+    rows_of,
+)
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.race import race_lines
 from pytest_recprompt.render.tables.table import Table
 from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.text import printable, usd
 
-_MOST_CHANGES, _MOST_DATASETS = 2, 4
+_FEW_GATES, _MOST_CHANGES, _MOST_DATASETS = 2, 2, 4
 _GAP = "   "
 # Keeps the digits in line. It stands in for a space, which rich would strip.
 _NO_MARK = "\N{BRAILLE PATTERN BLANK}"
@@ -42,27 +48,22 @@ def terminal_lines(report: Report, width: int, *, verbose: bool = False) -> Iter
         yield from (line.rstrip() for line in _drawn(_Block("", rows), left=table.labels)[1:])
         yield from wrapped(table.caption)
 
-    compared = comparisons(report.gates)
-    changed = [one for one in compared if one.is_news]
-    if report.gates:
-        same = " Nothing has changed since the scores were accepted." * bool(
-            compared and not changed
-        )
-        yield from wrapped(f"{sentences.gates_tally(report)}.{same}")
-    for one in changed if verbose else changed[:_MOST_CHANGES]:
+    changed = [one for one in comparisons(report.gates) if one.is_news]
+    is_brief = bool(changed) and not verbose
+    yield from wrapped(f"{sentences.gates_tally(report)}.") if report.gates else ()
+    for one in changed[:_MOST_CHANGES] if is_brief else changed:
         yield from titled(change_table(rows_of([one])))
+    for sentence in findings(report.gates):
+        yield from wrapped(sentence)
     for gate in sentences.worst_first(report.gates):
-        if (
-            verbose
-            or gate.problems
-            or (gate.outcome != "xfailed"
-            and sentences.gate_verdict(gate) != "pass")
-        ):
+        is_as_expected = gate.outcome == "xfailed" or sentences.gate_verdict(gate) == "pass"
+        if verbose or len(report.gates) <= _FEW_GATES or gate.problems or not is_as_expected:
             yield f"{sentences.gate_verdict(gate)}: {printable(sentences.gate_name(gate))}"
             for sentence in sentences.gate_sentences(gate):
                 yield from wrapped(sentence, "  ", "  ")
-    if changed and not verbose:
-        yield from wrapped("Run with -v for the edit, and the segments and problems that moved.")
+    if is_brief:
+        more = f"{len(changed) - _MOST_CHANGES:,} more changes, " * bool(changed[_MOST_CHANGES:])
+        yield from wrapped(f"-v adds {more}the edit, the problems that lost most, and the answer.")
     for one in changed if verbose else ():
         yield from ["", *wrapped(f"{one.title}:")] if changed[1:] else []
         yield from ["", *map(printable, one.change.edit)] if one.change.edit else []
@@ -70,13 +71,14 @@ def terminal_lines(report: Report, width: int, *, verbose: bool = False) -> Iter
             yield from ["", *titled(table)]
 
     grid = Grid(report)
-    has_table = len(report.cells) > (1 if changed and not verbose else 0)
+    has_table = len(report.cells) > int(is_brief)
     if has_table:
         yield from [""] * bool(report.gates)
         yield from race_lines(grid, width) if report.race else _tables(grid, width)
     for sentence in (*(_legend(grid, verbose) if has_table else ()), *report.notes):
         yield from wrapped(sentence)
-    for sentence in _advice(report):
+    warnings = (f"warning: {sentences.warning(warning)}" for warning in report.warnings)
+    for sentence in (*(() if is_brief else _answer(report)), *warnings):
         yield from wrapped(sentence, rest="  ")
 
 
@@ -186,10 +188,9 @@ def _legend(grid: Grid, verbose: bool) -> Iterator[str]:
     yield from sentences.shared_costs(report, "USD/1k")
 
 
-def _advice(report: Report) -> Iterator[str]:
+def _answer(report: Report) -> Iterator[str]:
     if (answer := report.answer) and (len(answer.options) > 1 or report.race):
         yield from sentences.no_pick(report)
         yield from (f"{title}: {text}" for title, text in sentences.picks(report))
         yield from answer.caveats
     yield from sentences.segment_findings(report)
-    yield from (f"warning: {sentences.warning(warning)}" for warning in report.warnings)

@@ -121,7 +121,7 @@ class AcceptedRow(NamedTuple):
         return same and self.grades == other.grades and not self.rescored(other)
 
 
-class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True):
+class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt: str
     model: str | None
     dataset: str

@@ -13,7 +13,7 @@ from pytest_recprompt.engine.job import CellOutput
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.scores.accepted import ACCEPTED_FILE, accept, read_accepted
-from pytest_recprompt.scores.results import CellId, Held, Result
+from pytest_recprompt.scores.results import CellId, Result
 from pytest_recprompt.scores.titles import Titles
 from pytest_recprompt.text import count
 
@@ -43,7 +43,7 @@ def accepted_path(cassettes: Path, study: str) -> Path:
     return cassettes / path_name(study) / ACCEPTED_FILE
 
 
-def load_accepted(path: Path, run: Run, outputs: Outputs, held: Held = "sample") -> None:
+def load_accepted(path: Path, run: Run, outputs: Outputs) -> None:
     """Hand each gate its accepted scores, or why there are none, and each cell its edit."""
     if not (gates := [gate for gate in run.gates if gate.claim.accepted]):
         return
@@ -60,7 +60,7 @@ def load_accepted(path: Path, run: Run, outputs: Outputs, held: Held = "sample")
     for cell in run.cells:
         if cell.id in outputs and others.get(cell.id) in accepted:
             old, new = accepted[others[cell.id]].header, outputs[cell.id].header
-            cell.edit = edit(old, new, with_text=held != "none")
+            cell.edit = edit(old, new, with_text=run.held != "none")
 
 
 def accept_cells(

@@ -71,7 +71,11 @@ def test_what_pytest_prints_and_writes(grid):
 
 def check_the_table(grid):
     start = next(n for n, line in enumerate(grid.result.outlines) if "recprompt: s" in line)
-    assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 18]] == [
+    assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 19]] == [
+        "The gate passed.",
+        "pass: test_wins",
+        "right beats baseline on a (d).",
+        "",
         "a (n=20) b (n=20) nDCG@3 against baseline",
         "prompt nDCG@3 Hit@3 USD/1k failed nDCG@3 Hit@3 USD/1k failed change 95% interval p (Holm)",
         "baseline 0.213 0.300 1.02 0.0% 0.213 0.300 0.00100 0.0%",
@@ -80,19 +84,16 @@ def check_the_table(grid):
         "",
         "* better, ▽ worse than baseline on that model "
         "(one-sided Wilcoxon, p < 0.05, uncorrected).",
-        "A random ranking scores nDCG@3 0.213 and Hit@3 0.300.",
-        "USD/1k is the cost of 1,000 users. The total for these cells is 0.0613 USD.",
-        "Highest score: right on b (nDCG@3 1.000, 0.00100 USD per 1,000 users). "
-        "The data cannot tell it from right on a (1.000).",
-        "Cheapest within 0.05 of it: the same. Nothing costs less.",
+        "A random ranking scores nDCG@3 0.213 and Hit@3 0.300. USD/1k is the cost of 1,000 users.",
+        "Highest score: no winner. right on b and right on a tie, at 1.000.",
+        "Cheapest within 0.05 of it: right on b (nDCG@3 1.000, 0.00100 USD per 1,000 users). "
+        "Nothing costs less.",
         "warning: wrong on a is no better than chance: nDCG@3 0.000 on 20 users, "
         "where a random ranking scores 0.213. (1 more like it.) [chance]",
         "warning: baseline on a gives nearly every user the same answer: [1,2,3,...], "
         "20 times in 20. (1 more like it.) [same_answer]",
         "warning: wrong on a favours a position: it puts candidate 1 first in 90% of its answers, "
         "and that is the positive in 10%. (1 more like it.) [position]",
-        "pass: test_wins",
-        "right beats baseline on a (d).",
         "Reports are in reports/s",
     ]
 

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from project import problem
+from project import matches, problem
 
 MINE = """
 @prompt
@@ -168,16 +168,25 @@ def test_a_file_that_cannot_be_read_is_refused_and_left_alone(project, edit, tex
         assert (result.ret, accepted_file(project).read_text()) == (1, text)
 
 
-def test_accepted_scores_of_format_1_are_read_and_written_as_they_were(project):
+def test_accepted_scores_of_format_1_are_read_and_left_as_they_were(project):
     project.dataset("d", [problem(1)])
     project.study(HOLDS.replace("mine", "rephrase"), prompts="[rephrase]")
     project.record()
     accepted_file(project).write_text(FORMAT_1)
     project.run().stdout.fnmatch_lines(["*rephrase is unchanged*"])
-    project.dataset("d", [problem(1) | {"user_type": None}])  # format 1 has no column for it
-    accepted_file(project).unlink()
-    project.run("--recprompt-accept").assert_outcomes(passed=2)
     assert accepted_file(project).read_text() == FORMAT_1
+
+
+def test_the_comment_shows_the_edit_unless_conversations_are_kept_out(project, edit):
+    edit()
+    project.record("--recprompt-accept")
+    edit(RIGHT.replace("right", "wrong"))
+    summary = project.path / "reports/s/summary.md"
+    project.record("-n2")
+    matches(summary.read_text(), "```diff", "- *Be right.", "+ *Be wrong.", "```")
+    project.run("--recprompt-conversations=none")
+    assert "Be wrong" not in summary.read_text()
+    matches(summary.read_text(), "| nDCG@3 | 1.000 | 0.000 | * | **fail** |")
 
 
 FORMAT_1 = """\

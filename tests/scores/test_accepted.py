@@ -16,7 +16,6 @@ from pytest_recprompt.study.storage import read_results, read_run
 
 CELL = CellId("new", "m", "d")
 FORMAT_1 = Path(__file__).with_name("format_1")
-SHOP = Path(__file__).parents[2] / "cassettes/shop/accepted.json"
 
 
 @pytest.fixture
@@ -62,19 +61,16 @@ def test_format_2_keeps_all_that_gates_need(path):
     assert msgspec.convert(json.loads(json.dumps(msgspec.to_builtins(cell))), AcceptedCell) == cell
 
 
-@pytest.mark.parametrize(
-    ("fields", "version"),
-    [({}, 1), ({"scores": {"mrr": 1}}, 1), ({"user_type": "heavy"}, 2), ({"rank": None}, 2)],
-)
-def test_format_1_is_written_where_it_says_everything(path, fields, version):
-    store(path, [row(1, **fields)])
-    assert json.loads(path.read_bytes())["format"] == version
+def test_scores_of_format_1_accepted_again_are_the_same_scores(path):
+    before = read_accepted(FORMAT_1 / "accepted.json")
+    accept(path, {name: (cell.result(3), ()) for name, cell in before.items()}, 3)
+    assert read_accepted(path) == before
 
 
-def test_the_shop_accepted_again_is_the_same_file(path):
-    results = {name: (cell.result(3), ()) for name, cell in read_accepted(SHOP).items()}
-    accept(path, results, 3)
-    assert path.read_bytes() == SHOP.read_bytes()
+def test_the_latency_and_the_top_of_the_ranking_are_kept(path):
+    store(path, [row(1, latency=1.5, ranking=list(range(30, 0, -1)))])
+    (kept,) = read_accepted(path)[CELL].users
+    assert (kept.latency, kept.top) == (1.5, tuple(range(30, 20, -1)))
 
 
 def test_a_run_of_format_1_has_the_verdicts_that_it_had():

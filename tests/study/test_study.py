@@ -70,7 +70,8 @@ def test_the_public_names():
     assert all(getattr(pytest_recprompt, name).__name__ == name for name in names)
     assert repr(pytest_recprompt.ACCEPTED) == "ACCEPTED"
     extras = set(prompts.__all__) - {prompt.name for prompt in prompts.PAPER}
-    assert extras == {"PAPER", "COMBINED", "self_refine", "self_consistency"}
+    strategies = {"sliding_window", "shuffled", "pointwise", "pairwise"}
+    assert extras == {"PAPER", "COMBINED", "self_refine", "self_consistency", *strategies}
 
 
 def judged(lab, study, *gates):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Scored
 from pytest_recprompt.analysis.stats.bounds import bounds, users_to_decide
+from pytest_recprompt.analysis.wording import signed
 from pytest_recprompt.scores.results import Result, score_of
 from pytest_recprompt.text import count
 
@@ -18,8 +19,8 @@ def judge(comparison: Comparison) -> Judgement:
         return Judgement("pass", [sentence, *scored.evidence()])
     low, high = (span * bound for bound in bounds(scored.changes / span))
     evidence = scored.evidence(
-        f"difference {scored.paired.difference:+.3f}, one-sided 95% bounds {low:+.3f} and "
-        f"{high:+.3f}, against a limit of {-margin:+g}"
+        f"difference {signed(scored.paired.difference)}, one-sided 95% bounds {signed(low)} and "
+        f"{signed(high)}, against a limit of {-margin:+g}"
     )
     if low > -margin:
         sentence = f"{name} is no worse than {reference} {scope}, within a margin of {margin:g}."

@@ -8,6 +8,7 @@ from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Sc
 from pytest_recprompt.analysis.stats.bounds import users_to_show
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, wilcoxon
+from pytest_recprompt.analysis.wording import signed
 from pytest_recprompt.scores.metrics import PAPER_METRICS, built_in
 from pytest_recprompt.text import count
 
@@ -24,9 +25,9 @@ def judge(comparison: Comparison) -> Judgement:
     paired, findings = scored.paired, _findings(comparison, scored)
     interval = "no interval, as the differences do not vary"
     if paired.interval:
-        interval = "95% interval {:+.3f} to {:+.3f}".format(*paired.interval)
+        interval = "95% interval {} to {}".format(*map(signed, paired.interval))
     evidence = scored.evidence(
-        f"difference {paired.difference:+.3f}, {interval}", *(one.text for one in findings)
+        f"difference {signed(paired.difference)}, {interval}", *(one.text for one in findings)
     )
 
     verb = ("beats", "beat") if claim.relation == "beats" else ("loses to", "lose to")
@@ -73,7 +74,7 @@ def _findings(comparison: Comparison, scored: Scored) -> list[_Finding]:
             coef, _, p = effects[prompt]
             agrees = p < claim.alpha and (coef > 0, coef < 0)[side]
             findings.append(
-                _Finding(agrees, f"mixed model p = {p:.3g} (two-sided, effect {coef:+.3f})")
+                _Finding(agrees, f"mixed model p = {p:.3g} (two-sided, effect {signed(coef)})")
             )
         else:
             # A prompt that is always right against one always wrong still deserves its verdict.
