@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from pytest_recprompt.analysis.run import Run
 from pytest_recprompt.analysis.stats.scores import Floats
@@ -27,7 +28,7 @@ class Compared(NamedTuple):
     """A row of this run, which names the problem."""
     titles: list[str]
     rows: list[Result | None]
-    """Of the first repeat."""
+    """Of the first repeat. An accepted row has only the top of its ranking, if that."""
     scores: list[float]
     """In the first metric, over the repeats. NaN where there is none."""
     conversations: dict[int, Conversation]
@@ -110,8 +111,11 @@ class Lookup(NamedTuple):
         for place, side in enumerate(sides):
             rows = self.results.get(cell := CellId(side.prompt, side.model, dataset), ())
             if side.accepted:
-                then = accepted[cell].result(k).rows if cell in accepted else ()
-                rows = [row for row in then if row.id in ids]
+                rows = [
+                    replace(row.result(cell, k), ranking=list(row.top))
+                    for row in (accepted[cell].users if cell in accepted else ())
+                    if row.key[0] in ids
+                ]
             rows = sorted(rows, key=attrgetter("repeat"), reverse=True)
             firsts.append({row.id: row for row in rows})
             which = np.array([ids[row.id] for row in rows], dtype=int)

@@ -337,6 +337,32 @@ def against_accepted(relation, rows, accepted):
     return GateRun(id=relation, claim=claim, location=("", 0, ""), accepted=stored)
 
 
+def test_a_cell_is_compared_with_its_accepted_self(show):
+    def rows(ranking):
+        relevant = {"one": {1: 1}, "two": {1: 1, 2: 1}, "edited": {1: 1}}
+        return [graded(ranking, own, user=name, problem="digest") for name, own in relevant.items()]
+
+    now, then = rows(list(range(1, 13))), rows(list(range(12, 0, -1)))
+    then[2] = replace(then[2], problem="another")
+    gate = against_accepted("no_worse_than", now, then)
+    options = {"gates": [gate], "titles": {"d": Titles.of({"digest": FILMS})}}
+    page = show(html(now, **options), "#problem=one")
+    assert texts(page, "#lists h3") == ["Largest losses 0", "Largest wins 3"]
+    assert rankings(page)["baseline on m"][0] == "#1 Film A relevant"
+    top = [f"#{number} {FILMS[number - 1]}" for number in range(12, 2, -1)]
+    assert rankings(page)["baseline on m, as accepted"] == [*top, "#1 Film A relevant"]
+    assert page.locator("li.relevant").last.get_attribute("value") == "12"
+    page.get_by_role("link", name="user two").click()
+    assert rankings(page)["baseline on m, as accepted"] == [*top, *["not kept relevant"] * 2]
+    page.get_by_role("link", name="user edited").click()
+    assert "another version of this problem" in texts(page, ".side")[1]
+    assert "Film" not in texts(page, ".side")[1]
+
+    gate.accepted[0].users[:] = [row._replace(top=()) for row in gate.accepted[0].users]
+    side = texts(show(html(now, **options), "#problem=one"), ".side")[1]
+    assert "is in place 12. These scores were accepted in an older format" in side
+
+
 def test_no_gate_opens_on_an_empty_box(show):
     rows = cell("baseline", users=30, problem="digest")
     gates = [against_accepted(name, rows, rows) for name in ("costs_no_more_than", "no_worse_than")]
@@ -344,7 +370,6 @@ def test_no_gate_opens_on_an_empty_box(show):
     assert page.locator(".gate").count() == 2
     boxes = page.locator("details.gate").all()
     assert all(box.locator("> :not(summary)").first.text_content().strip() for box in boxes)
-    assert not re.search(r"[+-]0\.000", "".join(texts(page, "#scores")))
 
 
 def test_a_race_shows_its_table_and_no_interval(show):

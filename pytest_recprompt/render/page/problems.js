@@ -24,8 +24,8 @@ for (const section of all("#problems")) {
   function resultOf(problem, side) {
     if (!problem.results[side]) return null;
     const [outcome, ...numbers] = problem.results[side];
-    const [score, ranked, size, grades, ending, edited] = shared[outcome];
-    return { score, ranked, size, grades, ending, edited, numbers };
+    const [score, ranked, size, top, grades, ending, edited] = shared[outcome];
+    return { score, ranked, size, top, grades, ending, edited, numbers };
   }
   const scoreOf = (problem, side) => resultOf(problem, side)?.score ?? NaN;
   const gap = (problem, a, b) => scoreOf(problem, a) - scoreOf(problem, b) || 0;
@@ -102,13 +102,13 @@ for (const section of all("#problems")) {
     return element("div", "", element("h3", "", title, count), found.length ? list : element("p", "small", "There are none."), more);
   }
 
-  function drawRanking(problem, { ranked, size, grades, edited, numbers }) {
+  function drawRanking(problem, { ranked, top, grades, edited, numbers }) {
     const gradeAt = new Map(grades.filter(([place]) => place));
-    const deep = [...gradeAt.keys()].filter((place) => place > data.top);
+    const deep = [...gradeAt.keys()].filter((place) => place > top);
     const items = numbers.map((number, at) => {
-      const place = at < data.top ? at + 1 : deep[at - data.top];
-      const item = Object.assign(element("li", place <= (ranked ?? size) ? "" : "fallback"), { value: place });
-      item.append(element("code", "", `#${number}`), " ", (!edited && shared[problem.titles[number]]) || "");
+      const place = at < top ? at + 1 : deep[at - top];
+      const item = Object.assign(element("li", place <= (ranked ?? place) ? "" : "fallback"), { value: place });
+      item.append(element("code", "", number ? `#${number}` : "not kept"), " ", (!edited && shared[problem.titles[number]]) || "");
       if (gradeAt.has(place)) {
         const isPlain = grades.every(([, grade]) => grade === 1);
         item.classList.add("relevant");
@@ -119,7 +119,7 @@ for (const section of all("#problems")) {
     return Object.assign(element("ol", "", ...items), items.length > 12 ? { tabIndex: 0 } : {});
   }
 
-  function notesOn(problem, side, { score, ranked, size, grades, ending, edited, numbers }) {
+  function notesOn(problem, side, { score, ranked, size, top, grades, ending, edited }) {
     const [[rank]] = grades;
     const missing = grades.filter(([place]) => !place).length;
     const order = data.givenOrder.includes(problem.dataset) ? "the fallback's" : "random";
@@ -129,10 +129,10 @@ for (const section of all("#problems")) {
       missing && `Relevant items that were not candidates: ${missing}.`,
       ranked === 0 && `Nothing was ranked, so the order is ${order}.`,
       ranked && ranked < size && `After place ${ranked} the order is ${order}.`,
-      numbers.length < size && `Of ${size} candidates, the top and the relevant ones are listed.`,
-      !size && (sides[side].accepted ? "These scores were accepted without their rankings." : "Its ranking is not known."),
+      top && top < size && `Of ${size} candidates, the top ${top} and the relevant ones are listed.`,
+      !top && (sides[side].accepted ? "These scores were accepted in an older format, which kept no ranking." : "Its ranking is not known."),
       edited && "It ranked another version of this problem, whose titles are not shown.",
-      size && !Object.keys(problem.titles).length && "The titles are not in these results: a replay with pytest adds them.",
+      top && !Object.keys(problem.titles).length && "The titles are not in these results: a replay with pytest adds them.",
       ending,
     ].filter(Boolean);
   }

@@ -1,6 +1,6 @@
 """The problems and conversations as JSON for the page's script, within the room that is left."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -8,7 +8,7 @@ import msgspec
 
 from pytest_recprompt.analysis.lookup import Compared, Lookup
 from pytest_recprompt.analysis.wording import arm_name
-from pytest_recprompt.scores.results import Conversation
+from pytest_recprompt.scores.results import Conversation, Result
 from pytest_recprompt.text import printable, printable_lines, without_middle
 
 _Item = TypeVar("_Item")
@@ -48,7 +48,6 @@ def pack(lookup: Lookup, room: int) -> str:
             for side, references in zip(sides, lookup.references(), strict=True)
         ],
         "givenOrder": sorted({printable(c.dataset) for c in run.cells if c.given_order}),
-        "top": _TOP,
     }
     room -= len(_json(head)) + 200  # for the keys and counts that are added below
     texts = {text for one in run.conversations for _, text in one.turns}
@@ -102,13 +101,13 @@ def _problem(problem: Compared, shared: _Shared) -> dict[str, object]:
         if row is None:
             results.append(None)
             continue
-        numbers = row.ranking or []
-        if (size := len(numbers)) > _TOP:
-            deep = [place for place, _ in row.grades if place and place > _TOP]
-            numbers = [*numbers[:_TOP], *(numbers[place - 1] for place in deep)]
         is_edited = bool(row.problem != first.problem and row.problem and first.problem)
+        whole = row if is_edited or not first.ranking else first
+        size, numbers = len(whole.ranking or ()), (row.ranking or [])[:_TOP]
         ending = _ENDINGS.get(row.finish_reason or "", "")
-        results.append([shared[score, row.ranked, size, row.grades, ending, is_edited], *numbers])
+        outcome = score, row.ranked, size, len(numbers), row.grades, ending, is_edited
+        below = _relevant_below(row, len(numbers), whole) if numbers else ()
+        results.append([shared[outcome], *numbers, *below])
     numbered: Iterable[tuple[int, str]] = enumerate(titles, 1)
     if len(titles) > _TOP:
         listed = {number for result in results if result for number in result[1:]}
@@ -122,6 +121,19 @@ def _problem(problem: Compared, shared: _Shared) -> dict[str, object]:
         "titles": {number: shared[title] for number, title in numbered},
         "results": results,
     }
+
+
+def _relevant_below(row: Result, top: int, whole: Result) -> Iterator[int]:
+    """Yield the numbers of the relevant items below the top, with 0 for one that is not known."""
+    ranking = row.ranking or []
+    for place, grade in row.grades:
+        if place and top < place <= len(ranking):
+            yield ranking[place - 1]
+        elif place and top < place:  # the ranking is cut, but only one item may have this grade
+            known = dict(enumerate(whole.ranking or (), 1))
+            alike = {known.get(at or 0) for at, its in whole.grades if its == grade}
+            left = alike - {None, *ranking}
+            yield (left.pop() or 0) if len(left) == 1 else 0
 
 
 def _conversation(entry: tuple[int, int, Conversation], shared: _Shared) -> object:
