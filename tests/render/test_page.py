@@ -446,8 +446,10 @@ def test_on_a_phone_the_first_column_stays_and_plots_are_legible(show, crowded):
     assert min(sizes) >= 12
 
 
-def test_print_cuts_no_table(show, crowded):
-    page = show(crowded, size=A4, media="print")
+@pytest.mark.parametrize("length", [None, 150], ids=["many cells", "very long names"])
+def test_print_cuts_no_table(show, crowded, length):
+    named = (cell(p, m * (length or 1), users=4) for p in ("baseline", "new") for m in "abcd")
+    page = show(html(*named) if length else crowded, size=A4, media="print")
     cut = page.locator(".sheet").evaluate_all(
         """sheets => sheets.map(sheet => {
             const [own, table] = [sheet, sheet.firstChild].map(one => one.getBoundingClientRect());
@@ -455,7 +457,7 @@ def test_print_cuts_no_table(show, crowded):
             return !(fits && sheet.checkVisibility()) && sheet.ariaLabel;
         })"""
     )
-    assert len(cut) > 20
+    assert len(cut) > 15
     assert not list(filter(None, cut))
 
 
@@ -496,6 +498,11 @@ def test_a_full_page_keeps_the_largest_changes_and_says_how_to_see_the_rest(show
     assert texts(page, "#lists a") == ["user u0999", "user u0998"]
     assert re.search(r"leaves out \d+ of the problems", page.locator("#left-out").inner_text())
     assert texts(page, "#problem code") == ["pytest --recprompt-show=u0990"]
+
+    monkeypatch.setattr(page_module, "_MOST_BYTES", 70_000)
+    page = show(html(*cells))
+    assert "leaves out the slices and the other tables" in page.locator("#scores").inner_text()
+    assert not page.locator(".bar select").count()
 
 
 def test_untrusted_text_stays_text(show):

@@ -40,7 +40,6 @@ def slice_tables(grid: Grid) -> Iterator[Table]:
                 score_caption(grid, columns),
                 ["prompt", *grid.slices],
                 [row for row in by_rows(grid.prompts, columns) if set(row[1:]) != {MISSING}],
-                model=model,
             )
 
 

@@ -31,9 +31,8 @@ class Table(NamedTuple):
     labels: int = 1
     """How many columns, from the left, hold words and not numbers."""
     footer: Sequence[Entry] = ()
-    model: str | None = None
     segment: str | None = None
-    """For a table that is about one model, or one segment."""
+    """For a table that is about one."""
 
 
 def signed(change: float, digits: int = 3) -> str:
