@@ -1,16 +1,18 @@
 """`recprompt race`: race the study of an eval file."""
 
 import math
+import os
+import re
 import shutil
 import sys
 import traceback
 from importlib.util import module_from_spec, spec_from_file_location
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from pytest_recprompt.cli.init import _CONFIGURATIONS
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.text import listed, printable, shell_command
@@ -18,6 +20,14 @@ from pytest_recprompt.text import listed, printable, shell_command
 if TYPE_CHECKING:
     from pytest_recprompt.engine.job import Mode
     from pytest_recprompt.study.design import Design
+
+# The files that configure pytest, with the section that each needs.
+_CONFIGURATIONS = {
+    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
+    "pyproject.toml": rb"\[\s*tool\.pytest[.\]\s]",
+    "tox.ini": rb"\[pytest\]",
+    "setup.cfg": rb"\[tool:pytest\]",
+}
 
 
 @click.command()
@@ -43,6 +53,7 @@ def race(
     """Find the best prompt and model, and stop paying for those that fall behind.
 
     FILE is an eval file. Without --record or --batch, the race is replayed from its cassettes.
+    With both, what cannot go in a batch is bought at the ordinary price.
     """
     # Imported here so that --help and the other commands do not wait for scipy.
     from pytest_recprompt.render.terminal import terminal_lines
@@ -51,10 +62,13 @@ def race(
     if budget is not None and not math.isfinite(budget):
         raise click.BadParameter("it is an amount in USD, such as 5.", param_hint="--budget")
     design = _find_study(file, root := _root(file), name)
-    words = ["recprompt", "race", str(file), "--batch" if batch else "--record"]
+    words = ["recprompt", "race", str(file)]
+    words += ["--record"] if record or not batch else []
+    words += ["--batch"] if batch else []
     words += [] if name is None else ["--study", name]
     words += [] if budget is None else ["--budget", f"{budget:g}"]
-    mode: Mode = "new_episodes" if record or batch else "none"
+    words += [] if output is None else ["-o", str(output)]
+    mode: Mode = "new_episodes" if record else "none"
     result = race_study(design, mode, budget, batch, root, None, shell_command(words))
     folder = output or root / "reports" / path_name(design.name)
     report = result._write(folder)
@@ -66,15 +80,20 @@ def race(
 
 def _root(file: Path) -> Path:
     """Return pytest's rootdir, so that a race and the tests share their cassettes."""
-    folders = file.resolve().parents
-    configured = (one for one in folders if any(any(one.glob(name)) for name in _CONFIGURATIONS))
-    return next(configured, Path.cwd())
+    folders = Path(os.path.abspath(file)).parents
+    for files in (_CONFIGURATIONS, {"pyproject.toml": b""}, {"setup.py": b""}):
+        for folder, (name, section) in product(folders, files.items()):
+            path = folder / name
+            if path.is_file() and re.search(rb"(?m)^\s*" + section, path.read_bytes()):
+                return folder
+    common = (one for one in folders[:-1] if Path.cwd().is_relative_to(one))
+    return next(common, folders[0])
 
 
 def _find_study(file: Path, root: Path, name: str | None) -> "Design":
     from pytest_recprompt.study.study import Study
 
-    values = _import(file.absolute(), root).values()
+    values = _import(Path(os.path.abspath(file)), root).values()
     studies = {one.name: one._design for one in values if isinstance(one, Study)}
     if not studies:
         raise RecpromptError(f"{file}: it has no study. Give one a name: study = Study(...).")

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from pytest_recprompt.analysis.race.record import Race
 from pytest_recprompt.analysis.stats.scores import Arm
 from pytest_recprompt.analysis.wording import arm_name
 from pytest_recprompt.cassettes.cassette import DiskError
+from pytest_recprompt.engine.batching import buy_in_batches
 from pytest_recprompt.engine.coordinator import Coordinator
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass
@@ -27,11 +29,11 @@ from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.render.progress import Progress
 from pytest_recprompt.render.spending import spending_lines
-from pytest_recprompt.scores.results import CellId, total_cost
+from pytest_recprompt.scores.results import CellId, Result, total_cost
 from pytest_recprompt.study.design import Design
 from pytest_recprompt.study.result import StudyResult
 from pytest_recprompt.study.running import Only, failure, select
-from pytest_recprompt.text import count, printable
+from pytest_recprompt.text import count, listed, printable
 
 _Done = Mapping[Job, CellPass | RecpromptError]
 
@@ -43,39 +45,76 @@ def race_study(
     batch: bool,
     root: Path,
     only: Only,
-    how: str = 'study.race(record="new_episodes")',
+    command: str | None = None,
 ) -> StudyResult:
-    """`how` is the command that records the race, for errors to name."""
+    """`command` is the one that records the race, for errors to name. None stands for Python's."""
     jobs, cassettes = select(design, mode, only), root.absolute() / "cassettes"
     if mode == "rewrite":
         raise design.error('a race only adds to cassettes: record= is "none" or "new_episodes"')
     if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
         raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
-    coordinator = None if mode == "none" else Coordinator.start(cassettes, budget)
+    coordinator = Coordinator.start(cassettes, budget) if batch or mode != "none" else None
+    if coordinator and budget is not None:
+        check_prices(jobs, "--budget" if command else "budget=")
     runner = Runner(cassettes, coordinator)
-    rounds = _Rounds(design, runner, coordinator, jobs, how)
+    rounds = _Rounds(design, runner, jobs, command or _python_call(mode, budget, batch))
     if not coordinator:
-        race = rounds.run(lambda part: run_cells(runner, part, mode, None))
+        race = rounds.run(lambda part, _: run_cells(runner, part, mode, None))
     else:
-        if budget is not None:
-            check_prices(jobs, "A budget")
-        progress = Progress(coordinator, sys.stderr)
-
-        def record(part: Sequence[Job]) -> _Done:
-            runner.expect(dict.fromkeys(part, mode))
-            return run_cells(runner, part, mode, coordinator)
-
         try:
-            with progress.shown():
-                race = rounds.run(record)
+            race = rounds.run(_Recorder(runner, coordinator, mode, batch).record)
         finally:
             print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
     return rounds.result(race, cassettes)
 
 
+def _python_call(mode: Mode, budget: float | None, batch: bool) -> str:
+    arguments = ['record="new_episodes"'] if mode != "none" or not batch else []
+    arguments += ["batch=True"] if batch else []
+    arguments += [] if budget is None else [f"budget={budget:g}"]
+    return f"study.race({', '.join(arguments)})"
+
+
+class _Recorder:
+    """Buys a round's calls: in batches where that is asked for and possible, or else one by one."""
+
+    def __init__(self, runner: Runner, coordinator: Coordinator, mode: Mode, batch: bool) -> None:
+        self._runner, self._coordinator, self._mode, self._batch = runner, coordinator, mode, batch
+        self._progress = Progress(coordinator, sys.stderr)
+        self._say_once = cache(self._progress.say)
+
+    def record(self, jobs: Sequence[Job], title: str) -> _Done:
+        self._progress.say(title)
+        if not self._batch:
+            return self._one_by_one(jobs)
+        errors, left = buy_in_batches(self._runner, jobs, self._say_once)
+        replayed = [j for j in jobs if j not in errors and (self._mode == "none" or j not in left)]
+        done = run_cells(self._runner, replayed, "none", None)
+        for job, error in errors.items():
+            if not isinstance(error, RecpromptError):
+                raise error
+            done[job] = error
+        if self._mode != "none":
+            return {**done, **self._one_by_one(list(left))}
+        for job, reason in left.items():
+            if isinstance(done[job], NotRecordedError):
+                done[job] = RecpromptError(
+                    f"It cannot be bought in a batch, as {reason}. To buy it at the ordinary "
+                    'price, add --record, or record="new_episodes" in Python.'
+                )
+        return done
+
+    def _one_by_one(self, jobs: Sequence[Job]) -> _Done:
+        self._runner.expect(dict.fromkeys(jobs, self._mode))
+        expected = self._coordinator.expected
+        expected.set({}, expected.notices)  # nobody knows how many calls the later rounds need
+        with self._progress.shown():
+            return run_cells(self._runner, jobs, self._mode, self._coordinator)
+
+
 class _Rounds:
-    def __init__(self, design: Design, runner: Runner, coordinator: Coordinator | None, jobs: Iterable[Job], how: str) -> None:
-        self._design, self._runner, self._coordinator, self._how = design, runner, coordinator, how
+    def __init__(self, design: Design, runner: Runner, jobs: Iterable[Job], command: str) -> None:
+        self._design, self._runner, self._command = design, runner, command
         self._jobs = [
             job if job.solver.is_pure else dataclasses.replace(job, solver=Remembering(job.solver))
             for job in jobs
@@ -91,31 +130,41 @@ class _Rounds:
         self._cause = ""
         """Why the race is unfinished."""
 
-    def run(self, run_round: Callable[[Sequence[Job]], _Done]) -> Race:
+    def run(self, run_round: Callable[[Sequence[Job], str], _Done]) -> Race:
+        """`run_round` takes a round's jobs and its title."""
         problems = self._runner.datasets.problems
         one_option = next(iter(self._options.values()))
         order = rule.user_order(task.case for job in one_option for task in problems(job).tasks)
         looks, race = rule.plan_looks(len(order)), None
-        for size in looks:
+        for number, size in enumerate(looks, 1):
             users, arms = frozenset(order[:size]), race.still_in if race else self._options
             jobs = [dataclasses.replace(j, users=users) for j in self._jobs if j.id[:2] in arms]
+            title = (
+                f"round {number} of at most {len(looks)}: {count(len(arms), 'option')} on "
+                f"{count(size, 'user')}."
+            )
             # A small dataset may have no new user in this round.
-            done = run_round([j for j in jobs if len(problems(j).tasks) > self._size(j.id)])
+            done = run_round([j for j in jobs if len(problems(j).tasks) > self._size(j.id)], title)
             if errors := {job: e for job, e in done.items() if isinstance(e, RecpromptError)}:
                 if race and all(map(self._has_run_out, errors.values())):
-                    job, error = next(iter(errors.items()))
-                    self._cause = f"{job.id}: {str(error).splitlines()[0]}"
+                    self._cause = self._why_unfinished(errors)
                     break
                 raise self._failure(errors, len(done), size)
             self._keep([one for one in done.values() if isinstance(one, CellPass)])
-            rows = [row for job in jobs if self._size(job.id) for row in self._passes[job.id].rows]
-            arrays = Arrays(self._design.new_run(), rows)
+            arrays = Arrays(self._design.new_run(), self._rows(jobs))
             race = race or Race(looks=looks, margin=arrays.margin, still_in=arrays.arms)
             if (race := rule.after_round(race, arrays)).finished:
                 break
         assert race
-        spared = [stop.arm for stop in race.stops] + race.still_in * race.finished
-        return replace(race, saved=total_cost(map(self._cost_of_the_rest, spared)))
+        ended = [stop.arm for stop in race.stops] + (race.still_in if race.finished else [])
+        whole = sum(len(problems(job).tasks) for job in one_option)
+        ran = [self._rows(self._options[arm]) for arm in ended]
+        return replace(
+            race,
+            rankings=whole * race.options,
+            spared=sum(whole - len(rows) for rows in ran),
+            saved=total_cost(_cost_of_the_rest(rows, whole) for rows in ran),
+        )
 
     def result(self, race: Race, cassettes: Path) -> StudyResult:
         outputs = {
@@ -125,7 +174,8 @@ class _Rounds:
         notes = [note.removeprefix("warning: ") for one in outputs.values() for note in one.notes]
         if not race.finished:
             notes.append(
-                f"The race is unfinished, after {race.users:,} users. {self._cause} To go on: {self._how}"
+                f"The race is unfinished after {count(race.users, 'user')}, as {self._cause}. "
+                f"To go on: {self._command}"
             )
         for note in notes:
             warnings.warn(printable(note), RecpromptWarning, stacklevel=4)
@@ -149,8 +199,14 @@ class _Rounds:
 
     def _has_run_out(self, error: RecpromptError) -> bool:
         if isinstance(error, StoppedError):
-            return bool(self._coordinator and self._coordinator.limiter.over_budget)
+            coordinator = self._runner.coordinator
+            return bool(coordinator and coordinator.limiter.over_budget)
         return isinstance(error, NotRecordedError)
+
+    def _why_unfinished(self, errors: Mapping[Job, RecpromptError]) -> str:
+        if any(isinstance(error, StoppedError) for error in errors.values()):
+            return "the budget does not cover the next round"
+        return f"the next round is not recorded for {listed([job.id for job in errors], 3)}"
 
     def _size(self, cell: CellId) -> int:
         return len(self._passes[cell].tasks) if cell in self._passes else 0
@@ -163,12 +219,8 @@ class _Rounds:
             if (baseline := self._design.baseline_of(cell)) and baseline.id in jobs:
                 self._baselines[cell] = jobs[baseline.id]
 
-    def _cost_of_the_rest(self, arm: Arm) -> float | None:
-        jobs = self._options[arm]
-        rows = [row for job in jobs if self._size(job.id) for row in self._passes[job.id].rows]
-        rest = sum(len(self._runner.datasets.problems(job).tasks) for job in jobs) - len(rows)
-        cost = total_cost(row.cost for row in rows)
-        return cost and cost * rest / len(rows)
+    def _rows(self, jobs: Iterable[Job]) -> list[Result]:
+        return [row for job in jobs if self._size(job.id) for row in self._passes[job.id].rows]
 
     def _failure(self, errors: Mapping[Job, RecpromptError], cells: int, users: int) -> Exception:
         # The usual advice is to record the whole grid, which a race is there to avoid.
@@ -176,7 +228,12 @@ class _Rounds:
         lines = [str(failure(self._design, causes, cells, "none"))]
         if any(isinstance(e, NotRecordedError | ModelError | DiskError) for e in errors.values()):
             lines.append(
-                f"The round of {count(users, 'user')} is not whole, so all its options are still in. "
-                f"Every reply so far is kept. To record the race: {printable(self._how)}"
+                f"The round of {count(users, 'user')} is not whole, so all its options are still "
+                f"in. Every reply so far is kept. To go on: {printable(self._command)}"
             )
         return RecpromptError("\n".join(lines))
+
+
+def _cost_of_the_rest(rows: Sequence[Result], whole: int) -> float | None:
+    cost = total_cost(row.cost for row in rows) if len(rows) < whole else 0.0
+    return cost and cost * (whole - len(rows)) / len(rows)

@@ -89,6 +89,7 @@ class Study:
         `record="new_episodes"` buys the calls that are missing and `"rewrite"` buys all anew, for
         at most `budget` USD. `root` is the folder that holds `cassettes/`. `only` picks the cells
         for which it is true. If a cell fails, RecpromptError is raised once the others are done.
+        `batch=True` buys the missing calls through the providers' batch APIs, and waits for them.
         """
         from pytest_recprompt.study.running import run_study
 
@@ -107,8 +108,9 @@ class Study:
 
         An option is a prompt on a model, or a ranker. It stops once it can be neither the most
         accurate nor the cheapest within the margin. The arguments are those of `run`, less
-        "rewrite". If the budget or the recordings run out, the result is that of the last whole
-        round, with a warning.
+        "rewrite". With both `record` and `batch`, what cannot go in a batch is recorded in the
+        ordinary way. If the budget or the recordings run out after the first round, the result
+        is that of the last whole round, with a warning.
         """
         from pytest_recprompt.study.racing import race_study
 

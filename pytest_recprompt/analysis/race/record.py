@@ -37,8 +37,12 @@ class Race(msgspec.Struct, frozen=True, kw_only=True):
     """False if a cost was unknown, so that only the most accurate option was sought."""
     still_in: list[tuple[str, str | None]]
     stops: list[Stop] = []
+    rankings: int = 0
+    """How many the whole grid has: one for each option, problem and repeat."""
+    spared: int = 0
+    """How many of those the race has found no need for."""
     saved: float | None = None
-    """An estimate of the USD that the problems that were not run would cost."""
+    """An estimate of what they would cost, in USD. None if a cost is unknown."""
 
     @property
     def options(self) -> int:

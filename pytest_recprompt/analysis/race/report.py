@@ -48,23 +48,24 @@ def _notes(race: Race, answer: Answer | None) -> Iterator[str]:
     names = ", ".join(map(arm_name, best_first[:_MOST_NAMED]))
     more = f" and {len(rest):,} more" if (rest := race.still_in[_MOST_NAMED:]) else ""
     users = f"{race.users:,} of {count(race.looks[-1], 'user')}"
-    left = "Not stopped" if race.finished else "Still in"
-    state = "ended" if race.finished else "is unfinished: the budget or the recordings ran out"
-    yield (
-        f"The race {state} after {users}, and has stopped {len(race.stops):,} of "
-        f"{count(race.options, 'option')}. {left}: {names}{more}."
-    )
-    if not race.priced:
-        yield "A cost is unknown, so the race looks only for the most accurate option."
-    if race.saved:
+    stopped = f"{len(race.stops):,} of {count(race.options, 'option')}"
+    if not race.finished:
         yield (
-            f"Stopping early saved an estimated {usd(race.saved)} USD, if the problems that were "
-            "not run cost the same as those that were."
+            f"The race is unfinished after {users}, and has stopped {stopped}. "
+            f"Still in: {names}{more}."
         )
+    elif race.looks[1:]:
+        yield f"The race ended after {users}, and stopped {stopped}."
+    else:
+        yield f"With only {count(race.users, 'user')}, the race had one round and stopped nothing."
+    if race.spared:
+        cost = f", or about {usd(race.saved)} USD" if race.saved else ""
+        yield f"It saved {race.spared:,} of the grid's {race.rankings:,} rankings{cost}."
+    if not race.priced:
+        yield "A cost is unknown, so it looks only for the most accurate option."
     yield (
-        "A winner picked from many is flattered by luck: expect a lower score on fresh users. A "
-        "race looks at the scores again and again, so this report has no p-values, and judges no "
-        "gate."
+        "A winner picked from many is flattered by luck: expect a lower score on fresh users. "
+        "A race decides on the scores as they come, so it gives no p-values."
     )
 
 
