@@ -20,5 +20,10 @@ def skilled(percent):
 def answer(messages):
     text = "\n".join(message["content"] for message in messages)
     user, skill = re.search(r"Seen (\d+)", text)[1], re.search(r"Skill (\d+)", text)[1]
-    is_right = 100 * random.Random(f"{user} {skill}").random() < int(skill)
+    # A user who is hard for one prompt is hard for all, so close prompts seldom differ.
+    is_right = 100 * random.Random(user).random() < int(skill)
     return reply_to([{"content": text + ("Be right." if is_right else "Be wrong.")}])
+
+
+# With a margin of 0.05, the first two stop early and the last two run on all of 200 users.
+p10, p50, p80, p81 = PROMPTS = [skilled(percent) for percent in (10, 50, 80, 81)]

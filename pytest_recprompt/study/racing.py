@@ -205,7 +205,7 @@ class _Rounds:
 
     def _why_unfinished(self, errors: Mapping[Job, RecpromptError]) -> str:
         if any(isinstance(error, StoppedError) for error in errors.values()):
-            return "the budget does not cover the next round"
+            return "the budget ran out in the next round"
         return f"the next round is not recorded for {listed([job.id for job in errors], 3)}"
 
     def _size(self, cell: CellId) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from pytest_recprompt.analysis.race.record import Stop, Why
 from pytest_recprompt.analysis.wording import arm_name
-from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import Entry, Table
 from pytest_recprompt.text import printable, usd
@@ -45,7 +44,7 @@ def race_table(grid: Grid) -> Iterator[Table]:
     yield Table(
         "race",
         "The race: when and why each option stopped",
-        f"{_LEGEND} The margin is {race.margin:g}, and USD/1k is {sentences.cost_unit(report)}.",
+        f"{_LEGEND} The margin is {race.margin:g}. USD/1k is the cost of 1,000 {report.unit}s.",
         ["option", "outcome", "users", report.label(report.lead), "USD/1k"],
         rows,
         labels=2,
