@@ -61,7 +61,8 @@ def race(
 
     if budget is not None and not math.isfinite(budget):
         raise click.BadParameter("it is an amount in USD, such as 5.", param_hint="--budget")
-    design = _find_study(file, root := _root(file), name)
+    whole = Path(os.path.normpath(file.absolute()))  # pytest follows no symlink either
+    design = _find_study(whole, root := _root(whole), name)
     words = ["recprompt", "race", str(file)]
     words += ["--record"] if record or not batch else []
     words += ["--batch"] if batch else []
@@ -80,7 +81,7 @@ def race(
 
 def _root(file: Path) -> Path:
     """Return pytest's rootdir, so that a race and the tests share their cassettes."""
-    folders = Path(os.path.abspath(file)).parents
+    folders = file.parents
     for files in (_CONFIGURATIONS, {"pyproject.toml": b""}, {"setup.py": b""}):
         for folder, (name, section) in product(folders, files.items()):
             path = folder / name
@@ -93,7 +94,7 @@ def _root(file: Path) -> Path:
 def _find_study(file: Path, root: Path, name: str | None) -> "Design":
     from pytest_recprompt.study.study import Study
 
-    values = _import(Path(os.path.abspath(file)), root).values()
+    values = _import(file, root).values()
     studies = {one.name: one._design for one in values if isinstance(one, Study)}
     if not studies:
         raise RecpromptError(f"{file}: it has no study. Give one a name: study = Study(...).")

@@ -51,7 +51,10 @@ def test_every_start_of_the_order_has_its_share_of_each_group():
 
 
 def test_one_id_in_two_datasets_is_one_user():
-    assert sorted(user_order([case("a", "u"), case("b", "u"), case("b", "\ud800")])) == ["u", "\ud800"]
+    assert sorted(user_order([case("a", "u"), case("b", "u"), case("b", "\ud800")])) == [
+        "u",
+        "\ud800",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -117,11 +120,15 @@ def test_the_last_look_stops_nothing():
 def test_the_grids_own_winner_is_seldom_stopped():
     lost = 0
     for seed in range(100):
-        scores = (np.random.default_rng(seed).random((8, 400)) < np.linspace(0.4, 0.5, 8)[:, None]) * 1.0
+        scores = (
+            np.random.default_rng(seed).random((8, 400)) < np.linspace(0.4, 0.5, 8)[:, None]
+        ) * 1.0
         race = Race(looks=plan_looks(400), margin=0.05, still_in=[(n, None) for n in range(8)])
         for users in race.looks:
             kept = [n for n, _ in race.still_in]
-            race = advance(race, Standings(race.still_in, scores[kept, :users], np.ones(len(kept)), 1))
+            race = advance(
+                race, Standings(race.still_in, scores[kept, :users], np.ones(len(kept)), 1)
+            )
         assert race.stops
         lost += (scores.mean(axis=1).argmax(), None) not in race.still_in
     assert lost <= 10

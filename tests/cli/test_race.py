@@ -80,7 +80,9 @@ def test_what_batches_bought_replays_with_no_key_and_no_server(racing):
 
     with BatchServer("openai") as api:
         api.answer = lambda body: answer([{"content": text_of(body)}]).text
-        racing.write("[p10, p81]", f"[Model('gpt-4.1-mini', api_base='{api.url}/v1', price=(1, 2))]")
+        racing.write(
+            "[p10, p81]", f"[Model('gpt-4.1-mini', api_base='{api.url}/v1', price=(1, 2))]"
+        )
         bought = run("--batch", "-o", "out", OPENAI_API_KEY="sk-not-a-real-key")
     assert (api.sizes, api.requests) == ([100], [])
     first, replayed = files(racing.path / "out"), run("-o", "out")

@@ -104,7 +104,11 @@ def _answer(race: Race, arrays: Arrays, last: Arrays) -> Answer:
         reason = f"It is {best.score - pick.score:z.3f} behind, and shown to be within the margin."
         reason = "Nothing cheaper is shown to be that close." if pick is best else reason
         reason += f" Cannot tell for {count(cheaper, 'cheaper option')} still in." * bool(cheaper)
-        same = [one for one in options if (one.score, one.cost_per_1000) == (pick.score, pick.cost_per_1000)]
+        same = [
+            one
+            for one in options
+            if (one.score, one.cost_per_1000) == (pick.score, pick.cost_per_1000)
+        ]
         if tied := bool(same[1:]):
             reason = f"{same[0].name} and {len(same) - 1:,} more have the same score and cost."
         second = Pick(title, pick, race.finished and not (cheaper or tied), reason, tied=tied)

@@ -15,7 +15,10 @@ def change_table(grid: Grid) -> Iterator[Table]:
             Entry(slice),
             Entry(prompt),
             *change_entries(grid, test),
-            *(Entry(f"{users:,}", users) for users in (test.users, test.wins, test.ties, test.losses)),
+            *(
+                Entry(f"{users:,}", users)
+                for users in (test.users, test.wins, test.ties, test.losses)
+            ),
         ]
         for slice in sorted(grid.slices, key=lambda name: name != "all")
         for prompt in grid.prompts

@@ -28,7 +28,9 @@ def race_table(grid: Grid) -> Iterator[Table]:
     stops = {stop.arm: stop for stop in race.stops}
     ran = [row for arm in (*race.still_in, *stops) if (row := grid.row(*arm))]
     rows = []
-    ran.sort(key=lambda row: ((row.prompt, row.model) in stops, -row.users, -row.scores[report.lead]))
+    ran.sort(
+        key=lambda row: ((row.prompt, row.model) in stops, -row.users, -row.scores[report.lead])
+    )
     for row in ran:
         stop, score = stops.get(arm := (row.prompt, row.model)), row.scores[report.lead]
         users = stop.users if stop else race.users
