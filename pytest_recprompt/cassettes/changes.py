@@ -78,7 +78,7 @@ def edit(accepted: Header, current: Header, *, with_text: bool) -> list[str]:
         requests = header.requests if with_text and accepted.user == current.user else []
         own = [[turn for turn in turns if turn["role"] != "assistant"] for turns in requests]
         sides.append(replace(header, requests=own))
-    return changes(*sides, since="accepted")
+    return changes(sides[0], sides[1], since="accepted")
 
 
 def _changed(whose: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:

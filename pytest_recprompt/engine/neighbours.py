@@ -44,7 +44,7 @@ class Neighbours:
             raise RecpromptError(f"{self._path} has none of this problem's items. {_REMEDY}")
         # A sampled user has met no negative. A logged request may well repeat an earlier item.
         if problem.id == problem.user and problem.user in self._users:
-            own = met[[self._users.get_loc(problem.user)]].nonzero()[1]
+            own = met[self._users.get_indexer(pd.Index([problem.user])).tolist()].nonzero()[1]
             if seen := sorted({ids[place] for place in own} - set(history)):
                 raise RecpromptError(
                     f"{self._path} says that this user met the candidate {seen[0]!r}, so it gives "

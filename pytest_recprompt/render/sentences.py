@@ -10,6 +10,7 @@ from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, p_value, signed
 from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.table import interval
 from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, usd, without_middle
 
@@ -164,8 +165,7 @@ def paired_cells(row: PairedRow) -> list[str]:
     """Return the change, its 95% interval and Holm's p."""
     if row.p_holm is None or row.ties == row.users:
         return [signed(row.difference), "cannot tell", "-"]
-    interval = "-" if row.low is None else f"{signed(row.low)} to {signed(row.high)}"
-    return [signed(row.difference), interval, p_value(row.p_holm)]
+    return [signed(row.difference), interval(row.low, row.high), p_value(row.p_holm)]
 
 
 def marks_legend(report: Report) -> str:

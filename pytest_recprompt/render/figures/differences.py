@@ -3,18 +3,19 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pytest_recprompt.analysis.wording import ALPHA
+from pytest_recprompt.analysis.wording import ALPHA, signed
 from pytest_recprompt.render.figures.plots import DifferencePlot
 from pytest_recprompt.render.figures.style import (
     GREY,
     WIDTH,
+    Mark,
     fitted,
     model_mark,
     new_axes,
     width_of,
 )
 
-_MEANS = {
+_MEANS: dict[bool, tuple[str, Mark]] = {
     True: (f"p < {ALPHA} (Holm)", {"color": "black", "marker": "o"}),
     False: ("not significant", {"color": GREY, "marker": "o", "markerfacecolor": "white"}),
 }
@@ -23,8 +24,7 @@ _MEANS = {
 def draw(plot: DifferencePlot) -> Axes:
     rows = plot.rows
     names = [fitted(row.prompt, 100) for row in rows]
-    means = [f"{row.mean:+.3f}" if round(row.mean, 3) else "0.000" for row in rows]
-    means = [mean.replace("-", "\N{MINUS SIGN}") for mean in means]
+    means = [signed(row.mean).replace("-", "\N{MINUS SIGN}") for row in rows]
     models = {n: model_mark(n) | {"markersize": 2.2} for row in rows for n in row.by_model}
     keys = [(plot.models[number], models[number]) for number in sorted(models)]
     keys += [key for kind, key in _MEANS.items() if any(r.is_significant == kind for r in rows)]

@@ -21,9 +21,10 @@ from pytest_recprompt.render.figures.style import (
 
 _HEIGHT, _LABEL_SIZE = 150, 7
 _FEW = 12  # up to so many points, each has its name and its interval
-_HOLLOW = {"markerfacecolor": "white"}
+_HOLLOW: Mark = {"markerfacecolor": "white"}
 _STEPS: Mark = {"color": "#aaaaaa", "drawstyle": "steps-post", "zorder": 1}
 _CHANCE: Mark = {"color": GREY, "linestyle": ":", "zorder": 1}
+_CUT: Mark = {"marker": [(-1, -2), (1, 2)], "markersize": 6, "color": "black", "linestyle": "none"}
 
 
 def draw(plot: CostPlot) -> Axes:
@@ -57,7 +58,7 @@ def draw(plot: CostPlot) -> Axes:
         axes.axhline(chance, **_CHANCE)
     steps = [*(across(one.cost) for one in edge), axes.get_xlim()[1]]
     axes.plot(steps, [one.score for one in (*edge, edge[-1])], **_STEPS)
-    size = {"markersize": 4 if len(points) <= 3 * _FEW else 3}
+    size: Mark = {"markersize": 4 if len(points) <= 3 * _FEW else 3}
     for hollow, model in sorted({(one.prompt == plot.baseline, one.model) for one in points}):
         own = [p for p in points if (p.prompt == plot.baseline, p.model) == (hollow, model)]
         mark = model_mark(model) | size | (_HOLLOW if hollow else {})
@@ -91,9 +92,8 @@ def _cost_axis(axes: Axes, costs: Sequence[float]) -> Callable[[float], float]:
     free = low - 0.12 * span
     if 0 in costs:
         ticks[free] = "0"
-        cut = {"marker": [(-1, -2), (1, 2)], "markersize": 6, "color": "black", "linestyle": "none"}
         gap = [low - 0.06 * span, low - 0.045 * span]
-        axes.plot(gap, [0, 0], transform=axes.get_xaxis_transform(), clip_on=False, **cut)
+        axes.plot(gap, [0, 0], transform=axes.get_xaxis_transform(), clip_on=False, **_CUT)
         low = free - 0.06 * span
     axes.set_xticks(list(ticks), ticks.values())
     axes.set_xlim(low, high)
@@ -119,8 +119,7 @@ def _add_label(
     taken.append(box.padded(0.5))
     back = axes.transData.inverted().transform
     end = back((x + shift, y + rise))
-    axes.text(
-        *end, text, size=_LABEL_SIZE, ha="right" if shift < 0 else "left", va="center_baseline"
-    )
+    aligned = "right" if shift < 0 else "left"
+    axes.text(end[0], end[1], text, size=_LABEL_SIZE, ha=aligned, va="center_baseline")
     if math.hypot(shift, rise) > 7:
         axes.plot([at[0], end[0]], [at[1], end[1]], color=GREY, linewidth=0.3)

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from pytest_recprompt.analysis.answer import Pick
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
+from pytest_recprompt.render.changes import change_table, comparisons, rows_of
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import plots
 from pytest_recprompt.render.page.glossary import metric_meanings
@@ -22,7 +23,7 @@ from pytest_recprompt.render.tables.table import Entry, Table, interval
 from pytest_recprompt.text import count, printable, usd
 
 _HERE = Path(__file__).parent
-_MOST_BYTES = 9_500_000
+_MOST_BYTES, _MOST_CHANGES = 9_500_000, 3
 _PLACE = "<!-- problems -->"  # no one else's text can look like this, once it is escaped
 _SCRIPTS = ("state.js", "tables.js", "plot.js", "problems.js")
 
@@ -30,11 +31,13 @@ _SCRIPTS = ("state.js", "tables.js", "plot.js", "problems.js")
 def page(grid: Grid, tables: Sequence[Table]) -> str:
     report = grid.report
     script = "".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    changed = [one for one in comparisons(report.gates) if one.is_news][:_MOST_CHANGES]
     render = partial(
         _template().render,
         report=report,
         grid=grid,
         header=score_header(report),
+        changed=[(change_table(rows_of([one])), one.change.edit) for one in changed],
         race=[table for table in tables if table.name == "race"],
         style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),

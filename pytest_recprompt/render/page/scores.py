@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from pytest_recprompt.analysis.breakdown import Change, ScoreRow
 from pytest_recprompt.analysis.report import Report
-from pytest_recprompt.analysis.wording import percent
+from pytest_recprompt.analysis.wording import percent, signed
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, interval, signed
+from pytest_recprompt.render.tables.table import MISSING, Entry, interval
 from pytest_recprompt.text import usd
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from pytest_recprompt.analysis.comparisons import PairedRow
-from pytest_recprompt.analysis.wording import ALPHA, p_value
+from pytest_recprompt.analysis.wording import ALPHA, p_value, signed
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval, signed
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
 
 
 def change_table(grid: Grid) -> Iterator[Table]:

@@ -31,21 +31,21 @@ def published_tables(grid: Grid) -> Iterator[Table]:
     models = [model for model in grid.models if model]
     for metric in PAPER_METRICS:
         label = f"{metric_label(metric, 3)} as measured (and as published)"
-        layouts: list[tuple[str, str, str | None, dict[str, tuple[str, str]]]]
-        layouts = [(f"published-{metric}", label, None, {m: (m, "all") for m in models})]
+        layouts: list[tuple[str, str, dict[str, tuple[str, str]]]]
+        layouts = [(f"published-{metric}", label, {m: (m, "all") for m in models})]
         layouts += [
-            (f"published-{metric}-on-{m}", f"{label}: {m}", m, {s: (m, s) for s in grid.slices})
+            (f"published-{metric}-on-{m}", f"{label}: {m}", {s: (m, s) for s in grid.slices})
             for m in models
             if published.get((metric, m, "baseline"), {}).get("light")
         ]
-        for name, title, model, places in layouts:
+        for name, title, places in layouts:
             columns = [
                 [_entry(grid, published, metric, prompt, *place) for prompt in grid.prompts]
                 for place in places.values()
             ]
             if any(entry.after for column in columns for entry in column):
                 entries = by_rows(grid.prompts, columns)
-                yield Table(name, title, _CREDIT, ["prompt", *places], entries, model=model)
+                yield Table(name, title, _CREDIT, ["prompt", *places], entries)
 
 
 def _entry(

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_recprompt.analysis.wording import signed
+
 
 class Entry(NamedTuple):
     text: str
@@ -33,11 +35,6 @@ class Table(NamedTuple):
     footer: Sequence[Entry] = ()
     segment: str | None = None
     """For a table that is about one."""
-
-
-def signed(change: float, digits: int = 3) -> str:
-    """Return a change with its sign, unless it rounds to nothing."""
-    return f"{change:+.{digits}f}" if round(change, digits) else f"{0:.{digits}f}"
 
 
 def interval(low: float | None, high: float | None) -> str:
