@@ -30,12 +30,13 @@ def yes_no_without_history(chat):
     return by_yes_or_no(chat, "A user watches movies.")
 
 
+model = large.replace(id="openai/SmolLM2-1.7B-Instruct", concurrency=40)  # not quantized
 knn = item_knn("datasets/films/train.csv", no_future=True)
 
 study = Study(
     "films",
     prompts=[baseline, yes_no, yes_no_without_history, popularity, knn],
-    models=[large],
+    models=[model],
     datasets=["datasets/films/uniform.jsonl", "datasets/films/matched.jsonl"],
 )
 

@@ -1,6 +1,6 @@
 """The four strategies on a real model. They run, but four users cannot tell them apart."""
 
-from smollm2 import large
+from smollm2 import small
 
 from pytest_recprompt import Study
 from pytest_recprompt.prompts import baseline, pairwise, pointwise, shuffled, sliding_window
@@ -14,7 +14,7 @@ study = Study(
         pointwise,
         pairwise,
     ],
-    models=[large],
+    models=[small.replace(id="openai/SmolLM2-360M-Instruct", concurrency=40)],
     datasets=["datasets/films/uniform.jsonl"],
     users=2,
 )
