@@ -14,13 +14,16 @@ from pathlib import Path
 import click
 from harness.process import BenchmarkError
 from harness.table import HEADER
-from parts import grid, peers, recording, scaling, side_by_side, startup
+from parts import grid, logged, peers, recording, scaling, side_by_side, startup
 
 PARTS = {
-    "peers": peers.measure,
+    "peer": peers.against_pytest_recording,
+    "eval-tools": peers.against_eval_tools,
     "scaling": scaling.measure,
     "grid": grid.replay,
     "statistics": grid.statistics,
+    "logged": logged.measure,
+    "metrics": logged.metrics,
     "evals": startup.shipped_evals,
     "startup": startup.no_study,
     "recording": recording.measure,

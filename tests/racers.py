@@ -1,6 +1,5 @@
 """Simulated options of known accuracy, for the tests of races. No real model is involved."""
 
-import random
 import re
 
 from simulated import reply_to
@@ -21,7 +20,7 @@ def answer(messages):
     text = "\n".join(message["content"] for message in messages)
     user, skill = re.search(r"Seen (\d+)", text)[1], re.search(r"Skill (\d+)", text)[1]
     # A user who is hard for one prompt is hard for all, so close prompts seldom differ.
-    is_right = 100 * random.Random(user).random() < int(skill)
+    is_right = 37 * int(user) % 100 < int(skill)
     return reply_to([{"content": text + ("Be right." if is_right else "Be wrong.")}])
 
 

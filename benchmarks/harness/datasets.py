@@ -43,16 +43,43 @@ def write_8kb_dataset(path: Path, users: int) -> None:
     _write(path, users, histories, candidate=280, seen=430)
 
 
+def write_logged_dataset(path: Path, problems: int) -> None:
+    """Five requests a user, from a catalogue of 50,000 items."""
+    if not path.exists():
+        _write_lines(path, _requests(random.Random(0), problems))
+
+
+def _requests(draw: random.Random, problems: int) -> Iterator[dict[str, Any]]:
+    catalogue = [
+        {"id": f"i{number}", "title": words(draw, 30), "price": draw.randint(100, 9999) / 100}
+        for number in range(50_000)
+    ]
+    for number in range(problems):
+        items = draw.sample(catalogue, 110)
+        chosen = draw.sample(items[: draw.choice((10, 30, 100))], draw.randint(1, 4))
+        yield {
+            "id": f"r{number}",
+            "user": f"u{number // 5}",
+            "segments": {"country": f"c{number // 5 % 20}"},
+            "history": items[100:],
+            "candidates": items[:100],
+            "relevant": {item["id"]: draw.randint(1, 3) for item in chosen},
+        }
+
+
+def _write_lines(path: Path, problems: Iterator[dict[str, Any]]) -> None:
+    with (partial := path.with_suffix(".partial")).open("w") as file:
+        file.writelines(json.dumps(problem) + "\n" for problem in problems)
+    partial.replace(path)
+
+
 def _write(
     path: Path, users: int, histories: dict[str, range], candidate: float, seen: float
 ) -> None:
     """`candidate` and `seen` are the mean printed sizes of an item, the latter with its review."""
     if not path.exists():
         sizes = candidate - _PER_ITEM, max(seen - candidate - _PER_REVIEW, 0)
-        problems = _problems(random.Random(path.stem), users, histories, *sizes)
-        partial = path.with_suffix(".partial")
-        partial.write_text("".join(json.dumps(problem) + "\n" for problem in problems))
-        partial.replace(path)
+        _write_lines(path, _problems(random.Random(path.stem), users, histories, *sizes))
 
 
 def _problems(

@@ -54,7 +54,8 @@ RECORD = "--recprompt-record=new_episodes"
 
 def pytest(folder: Path, *arguments: object, **env: str) -> Usage:
     command = [sys.executable, "-m", "pytest", "-q", *arguments]
-    return run(command, folder, os.environ | _OFFLINE | env)
+    # The tests' own plugins are not users', and a peer's environment does not have them.
+    return run([*command, "-p", "no:hypothesispytest"], folder, os.environ | _OFFLINE | env)
 
 
 class Project:
@@ -82,12 +83,17 @@ class Project:
     def forget_recordings(self) -> None:
         shutil.rmtree(self.cassettes, ignore_errors=True)
 
-    def run(self, *arguments: str, rankings: int) -> Usage:
+    def run(self, *arguments: str, rankings: int, **env: str) -> Usage:
         shutil.rmtree(self.reports, ignore_errors=True)
-        usage = pytest(self.folder, *arguments)
+        usage = pytest(self.folder, *arguments, **env)
         if (scored := sum(1 for _ in self.results())) != rankings:
             raise BenchmarkError(f"{self.reports} has {scored:,} rankings, not {rankings:,}.")
         return usage
+
+    def run_from_python(self) -> Usage:
+        """With no reports. The mean nDCG@3 of its one cell is left in last.log."""
+        code = "from test_bench import study; print(study.run().cells[0].ndcg)"
+        return run([sys.executable, "-c", code], self.folder)
 
     def results(self) -> Iterator[dict[str, Any]]:
         return read_lines(self.reports / "results.jsonl")

@@ -1,6 +1,6 @@
 """Print the seconds that the statistics of a report folder take, and how many tests they are.
 
-No command computes them alone, so this is the one benchmark that imports internals.
+No command computes them alone, so this imports internals.
 """
 
 import sys

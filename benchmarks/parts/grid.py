@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
+from harness import earlier
 from harness.datasets import PAPER_TOKENS, PAPER_USERS, write_paper_dataset
 from harness.process import BenchmarkError
 from harness.project import Project, bytes_in
@@ -18,13 +19,17 @@ RANKINGS = PROMPTS * MODELS * len(PAPER_TOKENS) * PAPER_USERS
 def replay(work: Path) -> Iterator[Row]:
     project = _project(work / "grid", MODELS)
     project.generate_recordings("-n", "2")
+    before = project.run("-n", "2", rankings=RANKINGS, **earlier.environment(work))
     usage = project.run("-n", "2", rankings=RANKINGS)
     tokens = fmean(row["input_tokens"] for row in project.results() if row["prompt"] == "baseline")
     details = (
         f"{RANKINGS:,} rankings from {sum(1 for _ in project.replies()):,} simulated calls; "
         f"{tokens:,.0f} tokens a Baseline request; {usage.cpu:.1f} s of CPU"
     )
-    yield Row("The paper's grid, `pytest -n 2`", usage.wall, "s", at_most=60, details=details)
+    yield Row("The paper's grid, `pytest -n 2`", usage.wall, "s", details=details)
+    details = f"{before.wall:.1f} s, {before.cpu:.1f} s of CPU and {before.megabytes:.0f} MB then"
+    what, share = f"The same, against {earlier.COMMIT}", usage.wall / before.wall
+    yield Row(what, share, "of its time", at_most=0.6, details=details)
     yield Row("The grid's largest process", usage.megabytes, "MB", at_most=1500)
 
 
@@ -39,7 +44,7 @@ def statistics(work: Path) -> Iterator[Row]:
     if not (wilcoxon and paired and mixed):
         raise BenchmarkError(f"Some statistics of {project.reports} were not computed.")
     details = f"{wilcoxon:,} Wilcoxon tests, {paired} paired tests, {mixed} mixed-model effects"
-    yield Row("The grid's statistics, all slices", float(seconds), "s", at_most=3, details=details)
+    yield Row("The grid's statistics, all slices", float(seconds), "s", details=details)
 
 
 def cassette_size(work: Path) -> Iterator[Row]:

@@ -28,29 +28,51 @@ class Tool(NamedTuple):
     logs: Path
 
 
-def measure(work: Path) -> Iterator[Row]:
-    cpu = {}
+def against_pytest_recording(work: Path) -> Iterator[Row]:
+    (ours, peer), rows = _compare(work, [_recording])
+    yield from rows
+    project = Project(work / "peers-recprompt")
+    alone = median(project.run_from_python().cpu for _ in range(REPEATS))
+    if abs(float((project.folder / "last.log").read_text()) - _mean_ndcg(project)) > 1e-6:
+        raise BenchmarkError("study.run() got another nDCG@3.")
+    yield Row(f"{PROBLEMS:,} problems: `study.run()`, with no reports", alone, "s of CPU")
+    yield Row("pytest against pytest-recording", 100 * ours / peer, "% of its CPU", at_most=20)
+    yield Row("`study.run()` against it", 100 * alone / peer, "% of its CPU", at_most=10)
+
+
+def against_eval_tools(work: Path) -> Iterator[Row]:
+    yield from _compare(work, [_promptfoo, _inspect])[1]
+
+
+def _compare(
+    work: Path, peers: list[Callable[[Path, Server], Tool]]
+) -> tuple[list[float], list[Row]]:
+    """Each tool's CPU seconds and row, ours first. They take turns, as a machine's speed varies."""
     with Server() as server:
         ours, cases = _ours(work / "peers-recprompt", server)
-        peers = [
-            warm(_folder(work / f"peers-{warm.__name__[1:]}", cases), server)
-            for warm in (_promptfoo, _inspect, _recording)
-        ]
-        for tool in (ours, *peers):
-            server.calls.clear()
-            runs = [tool.replay() for _ in range(REPEATS)]
-            if server.calls or abs(tool.ndcg() - ours.ndcg()) > 1e-6:
-                raise BenchmarkError(f"{tool.name} called the model, or got another nDCG@3.")
-            cpu[tool], wall, peak = map(median, zip(*runs, strict=True))
+        tools = [ours]
+        tools += [warm(_folder(work / f"peers{warm.__name__}", cases), server) for warm in peers]
+        server.calls.clear()
+        turns = [[tool.replay() for tool in tools] for _ in range(REPEATS)]
+        seconds, rows = [], []
+        for tool, runs in zip(tools, zip(*turns, strict=True), strict=True):
             cache, logs = bytes_in(tool.cache) / 1e6, bytes_in(tool.logs) / 1e6
+            if abs(tool.ndcg() - ours.ndcg()) > 1e-6 or server.calls:
+                raise BenchmarkError(f"{tool.name} called the model, or got another nDCG@3.")
+            cpu, wall, peak = map(median, zip(*runs, strict=True))
             details = (
                 f"{wall:.1f} s of wall time; {peak:,.0f} MB at peak; {cache:.1f} MB of cache; "
                 f"{logs:.1f} MB of logs and reports a run"
             )
-            yield Row(f"{PROBLEMS:,} problems: {tool.name}", cpu[tool], "s of CPU", details=details)
-    share = 100 * cpu[ours] / min(cpu[peer] for peer in peers)
-    details = f"medians of {REPEATS} runs"
-    yield Row("Against the fastest peer", share, "% of its CPU", at_most=20, details=details)
+            seconds.append(cpu)
+            rows.append(
+                Row(f"{PROBLEMS:,} problems: {tool.name}", cpu, "s of CPU", details=details)
+            )
+    return seconds, rows
+
+
+def _mean_ndcg(project: Project) -> float:
+    return fmean(row["ndcg"] for row in project.results())
 
 
 def _ours(folder: Path, server: Server) -> tuple[Tool, list[dict[str, object]]]:
@@ -69,7 +91,7 @@ def _ours(folder: Path, server: Server) -> tuple[Tool, list[dict[str, object]]]:
     return Tool(
         "pytest-recprompt",
         lambda: project.run(rankings=PROBLEMS),
-        lambda: fmean(row["ndcg"] for row in project.results()),
+        lambda: _mean_ndcg(project),
         project.cassettes,
         project.reports,
     ), cases

@@ -1,5 +1,8 @@
 """Ten one-call prompts on one dataset, at two sizes. Their difference leaves out fixed costs."""
 
+import hashlib
+import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -17,9 +20,23 @@ def measure(work: Path) -> Iterator[Row]:
     few, many = (_cpu(work / f"scaling-{users}", users) for users in (FEW, MANY))
     further = 1000 * (many - few) / (CELLS * (MANY - FEW))
     details = f"{CELLS} cells sharing a dataset; 8 KB a Baseline request"
-    yield Row("Each further one-call problem", further, "ms of CPU", at_most=0.15, details=details)
+    yield Row("Each further one-call problem", further, "ms of CPU", details=details)
+    floor = median(_floor(Project(work / f"scaling-{MANY}")) for _ in range(5 * REPEATS))
+    details = f"{floor:.4f} ms to hash the request, decode the call and parse the reply"
+    yield Row("The same, over the floor", further / floor, "times", at_most=6, details=details)
     details = f"{few:.2f} s for {FEW} users, {many:.2f} s for {MANY:,}; medians of {REPEATS} runs"
     yield Row("Ten times the users", many / few, "times the CPU", at_most=11, details=details)
+
+
+def _floor(project: Project) -> float:
+    """The milliseconds of the least that a replayed call needs, with the standard library."""
+    header, *lines = next(project.cassettes.rglob("baseline.jsonl")).read_bytes().splitlines()
+    texts = [message["content"] for message in json.loads(header)["requests"][0]]
+    started = time.process_time()
+    for line in lines:
+        hashlib.sha256("".join(texts).encode()).hexdigest()
+        json.loads(json.loads(line)["reply"])
+    return 1000 * (time.process_time() - started) / len(lines)
 
 
 def _cpu(folder: Path, users: int) -> float:

@@ -1,25 +1,34 @@
 """Runs that are mostly start-up: the shipped evals on many workers, and a project with no study."""
 
+import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median, quantiles
 
+from harness import earlier
 from harness.process import BenchmarkError
 from harness.project import pytest
 from harness.table import Row
 
-EVALS = Path(__file__).parents[2] / "evals"
 EVALS_REPEATS, PAIRS = 3, 30
 
 
 def shipped_evals(work: Path) -> Iterator[Row]:
-    folder = work / "evals"
-    folder.mkdir(exist_ok=True)
-    arguments = [EVALS, "-k", "rephrase", "-n", "8", f"--recprompt-out={folder}"]
-    runs = [pytest(folder, *arguments) for _ in range(EVALS_REPEATS)]
-    cpu, wall, _ = map(median, zip(*runs, strict=True))
-    details = f"{cpu:.1f} s of CPU; median of {EVALS_REPEATS} runs"
-    yield Row("`pytest evals -k rephrase -n 8`", wall, "s", at_most=10, details=details)
+    """Both releases run the earlier one's evals, so that they have the same cells."""
+    folder, releases = earlier.checkout(work), {"now": {}, "then": earlier.environment(work)}
+    seconds = defaultdict(list)
+    for _ in range(EVALS_REPEATS):
+        for release, env in releases.items():
+            shutil.rmtree(folder / "reports", ignore_errors=True)
+            for start in ("with no reports yet", "again"):  # unchanged figures are not drawn again
+                usage = pytest(folder, "evals", "-k", "rephrase", "-n", "8", **env)
+                seconds[start, release].append(usage.wall)
+    for start in dict.fromkeys(start for start, _ in seconds):
+        now, then = (median(seconds[start, release]) for release in releases)
+        what = f"`pytest evals -k rephrase -n 8`, {start}, against {earlier.COMMIT}"
+        details = f"{now:.1f} s against {then:.1f} s; medians of {EVALS_REPEATS} runs"
+        yield Row(what, now / then, "of its time", at_most=0.7, details=details)
 
 
 def no_study(work: Path) -> Iterator[Row]:

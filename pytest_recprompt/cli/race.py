@@ -61,8 +61,7 @@ def race(
 
     if budget is not None and not math.isfinite(budget):
         raise click.BadParameter("it is an amount in USD, such as 5.", param_hint="--budget")
-    whole = Path(os.path.normpath(file.absolute()))  # pytest follows no symlink either
-    design = _find_study(whole, root := _root(whole), name)
+    design = _find_study(file, root := _root(file), name)
     words = ["recprompt", "race", str(file)]
     words += ["--record"] if record or not batch else []
     words += ["--batch"] if batch else []
@@ -79,9 +78,13 @@ def race(
     click.echo(f"Reports are in {printable(folder)}")
 
 
+def _absolute(file: Path) -> Path:
+    return Path(os.path.normpath(file.absolute()))  # pytest follows no symlink either
+
+
 def _root(file: Path) -> Path:
     """Return pytest's rootdir, so that a race and the tests share their cassettes."""
-    folders = file.parents
+    folders = _absolute(file).parents
     for files in (_CONFIGURATIONS, {"pyproject.toml": b""}, {"setup.py": b""}):
         for folder, (name, section) in product(folders, files.items()):
             path = folder / name
@@ -94,7 +97,7 @@ def _root(file: Path) -> Path:
 def _find_study(file: Path, root: Path, name: str | None) -> "Design":
     from pytest_recprompt.study.study import Study
 
-    values = _import(file, root).values()
+    values = _import(_absolute(file), root).values()
     studies = {one.name: one._design for one in values if isinstance(one, Study)}
     if not studies:
         raise RecpromptError(f"{file}: it has no study. Give one a name: study = Study(...).")

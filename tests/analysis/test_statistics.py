@@ -208,3 +208,16 @@ def test_the_users_that_would_decide_a_margin_do_so_four_times_in_five(mean):
     samples = np.random.default_rng(0).normal(mean, 0.3, (1000, users))
     decided = [low > -0.05 or high < -0.05 for low, high in map(bounds, samples)]
     assert np.mean(decided) == pytest.approx(0.8, abs=0.04)
+
+
+def test_mixed_model_leaves_out_a_prompt_that_it_cannot_tell_from_its_model():
+    [(_, rows)] = load_studies([ORACLES / "unbalanced.csv"], None, None)
+    one, other, *_ = sorted({row.prompt for row in rows} - {"baseline"})
+
+    def fit(*arms):
+        scores = Scores([row for row in rows if (row.prompt, row.model) in arms])
+        return mixed_model(scores, "baseline", scores.everyone)
+
+    assert fit(("baseline", "m0"), (other, "m1")) is None
+    together = fit(("baseline", "m0"), (one, "m0"), (other, "m1"))
+    assert together == {one: pytest.approx(fit(("baseline", "m0"), (one, "m0"))[one])}

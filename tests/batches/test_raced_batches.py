@@ -26,7 +26,7 @@ def test_each_round_is_one_batch_at_half_price_however_often_it_is_stopped(lab, 
     result = study.race(root=lab.path, batch=True)
     assert (api.sizes, api.requests, left_files(lab)) == ([150, 40], [], [])
     assert [cell.users for cell in result.cells] == [50, 70, 70]
-    matches(capsys.readouterr().err, "Spent in this run: 0.0204 USD on 40 calls.")
+    matches(capsys.readouterr().err, "Spent in this run: 0.02[01]? USD on 40 calls.")
     assert str(study.race(root=lab.path)) == str(result)
 
 

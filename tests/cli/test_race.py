@@ -65,7 +65,10 @@ def test_from_a_budget_to_the_winners_gates(racing):
     racing.run()
     assert set(racing.outcomes().values()) == {"failure"}
     racing.record("-k", "p81 or holds")
-    assert (racing.outcomes()["test_holds"], racing.calls()) == ("passed", 20)
+    assert (racing.outcomes()["test_holds"], racing.calls()) == (
+        "passed",
+        2 * 20,
+    )  # with the baseline
     merged = CliRunner().invoke(main, ["report", "again", "reports/s", "-o", "merged"])
     assert "The race of 's' cannot be merged" in merged.output
 

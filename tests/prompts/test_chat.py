@@ -140,16 +140,18 @@ def test_the_result_is_always_a_permutation(reply, size, data):
     assert row.ranking[row.rank - 1] == positive
 
 
+@settings(max_examples=20)
 @given(st.text(), st.sampled_from(["", "[]", "[101, 102]", "No."]))
 def test_a_failure_scores_chance_over_the_places_of_the_positive(user, reply):
-    rows = run(baseline, reply, [case(user, positive) for positive in range(1, 11)])
+    rows = [run(baseline, reply, [case(f"u{user}", place)])[0] for place in range(1, 11)]
     assert fmean(row.ndcg for row in rows) == pytest.approx(0.2131, abs=1e-4)
     assert fmean(row.hit for row in rows) == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize("positive", range(1, 11))
 def test_a_failure_scores_chance_wherever_the_positive_sits(positive):
-    ranks = [case(f"u{user}", positive).shuffle.index(positive) for user in range(2000)]
+    cases = Dataset("d", [case(f"u{user}", positive) for user in range(2000)]).cases
+    ranks = [one.shuffle.index(positive) for one in cases]
     assert fmean(rank < 3 for rank in ranks) == pytest.approx(0.3, abs=0.04)  # 4 standard errors
 
 

@@ -232,7 +232,7 @@ def test_a_study_too_small_to_race_says_so(lab):
         ({"budget": -1}, "budget= is an amount in USD"),
         ({"budget": 1}, "budget= cannot hold for 'sim'"),
         ({"only": lambda cell: cell.prompt is p10}, "two options or more"),
-        ({"only": lambda cell: cell.prompt is p10 or cell.dataset == "d"}, "left out of 'e'"),
+        ({"only": lambda cell: cell.prompt is p10 or cell.dataset.name == "d"}, "left out of 'e'"),
     ],
 )
 def test_a_race_that_cannot_run_buys_nothing(lab, options, message):

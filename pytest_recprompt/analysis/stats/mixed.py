@@ -33,6 +33,9 @@ def mixed_model(scores: Scores, reference: str, users: Mask) -> dict[str, Effect
     """Each prompt's effect against the reference. None when the scores allow no fit."""
     arms = [arm for arm in scores.arms if not np.isnan(scores.of(arm, "ndcg")[users]).all()]
     arms = [arm for arm in arms if arm[1] is not None]  # a ranker has no model
+    if len(model_of := dict(arms)) == len(arms):
+        # No prompt ran on two models, so another model's effect cannot be told from its prompts'.
+        arms = [arm for arm in arms if arm[1] == model_of.get(reference)]
     prompts = sorted({prompt for prompt, _ in arms})
     if reference not in prompts or len(prompts) < 2:
         return None
