@@ -1,13 +1,16 @@
 """Reading and writing files, and naming them safely."""
 
+import codecs
 import hashlib
 import json
 import os
 import re
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,18 +41,37 @@ def path_name(name: str) -> str:
 
 def read_text(path: Path) -> str:
     """Return the text of a file in any usual encoding, with its line ends as newlines."""
+    return _open_text(path).read()
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    return (line.removesuffix("\n") for line in _open_text(path))
+
+
+def _open_text(path: Path) -> TextIOWrapper:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
         content = path.read_bytes()
         refuse_lfs_pointer(path, content)
-        text = content.decode(detect_encoding(content, path, "If that is wrong, save it as UTF-8."))
+        encoding = detect_encoding(content, path, "If that is wrong, save it as UTF-8.")
+        if not _is_in(encoding, content):
+            content.decode(encoding)  # for the place of the error
     except OSError as error:
         raise RecpromptError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
         raise RecpromptError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return TextIOWrapper(BytesIO(content), encoding)
+
+
+def _is_in(encoding: str, content: bytes) -> bool:
+    """It is decoded in parts, as the text of a large file can take four times its size."""
+    with suppress(UnicodeError):
+        parts = (content[start : start + 2**20] for start in range(0, len(content), 2**20))
+        deque(codecs.iterdecode(parts, encoding), 0)
+        return True
+    return False
 
 
 def detect_encoding(content: bytes, where: object, remedy: str) -> str:
@@ -57,9 +79,7 @@ def detect_encoding(content: bytes, where: object, remedy: str) -> str:
 
     chardet would call UTF-8 with one bad line Windows-1252, and takes 0.2 s to load.
     """
-    form = json.detect_encoding(content)
-    with suppress(UnicodeDecodeError):
-        content.decode(form)
+    if _is_in(form := json.detect_encoding(content), content):
         return form
     lines = [line for line in content.splitlines() if not line.isascii()]
     bad = [line for line in lines if line.decode(errors="ignore").encode() != line]
@@ -82,11 +102,6 @@ def refuse_lfs_pointer(path: Path, content: bytes) -> None:
             f"{path} is a git-LFS pointer, not the file itself. Run `git lfs pull`; on GitHub "
             "Actions, give actions/checkout `lfs: true`."
         )
-
-
-def read_lines(path: Path) -> list[str]:
-    # Not splitlines(): JSON strings may hold U+2028 and its like.
-    return read_text(path).split("\n")
 
 
 def read_record(text: str, kind: type[_Record], known_format: int, where: str) -> _Record:

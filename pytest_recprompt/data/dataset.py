@@ -1,11 +1,12 @@
 """Datasets: JSON Lines files, with an optional header and then a problem a line, or in memory."""
 
 import json
+import marshal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pytest_recprompt.data.lines import (
     FORMAT_1_KEYS,
@@ -15,13 +16,14 @@ from pytest_recprompt.data.lines import (
     read_case,
     read_header,
 )
-from pytest_recprompt.data.problem import HIDDEN_KEYS, Case, Problem
+from pytest_recprompt.data.problem import HIDDEN_KEYS, Case, Item, Problem
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import MAX_FILE_BYTES, json_line, read_lines, write_whole
 
 FORMAT = 2
 
 _ENOUGH_TO_TELL = 5  # problems; in fewer, a key may be the positive's alone by chance
+_MOST_SHARED = 200_000  # items
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ def _read(
             words = words or read_header({})
             cases.append(case := read_case(row, name, words))
             earlier.check(case.problem, number)
+            earlier.share_items(case.problem)
         except BadLineError as cause:
             raise RecpromptError(f"{where}: {cause}.") from None
     if not cases:
@@ -141,12 +144,21 @@ def _read(
 
 
 class _EarlierLines:
-    """Checks that each problem's id, user type and spellings agree with the earlier lines."""
+    """What a problem must agree with, and the items that it may share."""
 
     def __init__(self) -> None:
         self._lines: dict[str, int] = {}
         self._types: dict[str, str | None] = {}
         self._spellings: dict[tuple[str, str], str] = {}
+        self._items: dict[bytes, Item] = {}
+
+    def share_items(self, problem: Problem) -> None:
+        """Keep each item in memory once: a log shows the same ones over and over."""
+        if len(self._items) > _MOST_SHARED:
+            self._items.clear()
+        for items in cast("list[list[Any]]", [problem.history, problem.candidates]):
+            # Unlike ==, these bytes tell 1 from 1.0, and one order of keys from another.
+            items[:] = [self._items.setdefault(marshal.dumps(one, 2), one) for one in items]
 
     def check(self, problem: Problem, line: int) -> None:
         user, user_type = problem.user, problem.user_type

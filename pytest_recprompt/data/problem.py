@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import pickle
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -13,6 +13,7 @@ ItemId = str | int
 
 HIDDEN_KEYS = frozenset({"id", "popularity", "meta"})
 FEEDBACK_KEYS = frozenset({"rating", "review"})
+_UNCHANGING = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +40,18 @@ class Problem:
 
     def copy(self) -> Self:
         """Return a deep copy: cells share a dataset, so users' code only ever gets copies."""
-        # Our own bytes, and twenty times as fast as copy.deepcopy.
-        copy: Self = pickle.loads(pickle.dumps(self))
-        return copy
+        return type(self)(**_copied(vars(self)))
+
+
+def _copied(value: Any) -> Any:
+    """Return a deep copy in which no two parts are one object, as equal items of a dataset are."""
+    if type(value) is dict:
+        if _UNCHANGING.issuperset(map(type, value.values())):
+            return value.copy()
+        return {key: _copied(part) for key, part in value.items()}
+    if type(value) is list:
+        return list(map(_copied, value))
+    return value if type(value) in _UNCHANGING else deepcopy(value)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """A cell's problems. A process reads each dataset, and prints its items, once for all cells."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from pytest_recprompt.data.dataset import first_users, read_cases
@@ -13,6 +14,7 @@ from pytest_recprompt.engine.solver import Task
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.titles import packed_titles
 
 
 class Problems(NamedTuple):
@@ -26,6 +28,8 @@ class Problems(NamedTuple):
     """They are not in the paper's form of one positive for each user."""
     chance: dict[Metric, float]
     """What random rankings score on users' own metrics."""
+    titles: Callable[[], str]
+    """Returns the candidates' titles, packed once for all cells."""
 
 
 class Datasets:
@@ -76,4 +80,5 @@ def _load(job: Job) -> Problems:
         nothing_relevant=sum(not one.relevant and one.problem.user not in others for one in cases),
         are_logged=any(not case.positive or case.problem.id != case.problem.user for case in cases),
         chance=chance_scores(chosen, settings),
+        titles=cache(partial(packed_titles, chosen)),
     )

@@ -1,8 +1,9 @@
 """A cell as the engine takes it, and what the engine gives back."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
@@ -77,6 +78,20 @@ class CellOutput(msgspec.Struct, kw_only=True):
 
     def result(self) -> CellResult:
         return CellResult(list(self.rows), self.shared_cost)
+
+    def packed(self) -> str:
+        """JSON with no lone surrogate, for which xdist would lose the whole report."""
+        try:
+            return msgspec.json.encode(self).decode()
+        except UnicodeEncodeError:
+            return json.dumps(msgspec.to_builtins(self))
+
+    @classmethod
+    def unpacked(cls, text: str) -> Self:
+        try:
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError:  # only the slower reader takes a surrogate's escape
+            return msgspec.convert(json.loads(text), cls)
 
 
 def solver_for(prompt: Prompt | Ranker, model: Model | None) -> Solver:

@@ -42,7 +42,7 @@ class CellPass:
 
     def header(self) -> Header:
         """The cassette's header, which keeps the first problem with a call in full."""
-        outcomes = (self.outcome(task) for task in self.tasks)
+        outcomes = (self.outcome(task) for task in self.tasks if self.job.solver.makes_calls)
         return next((one.header() for one in outcomes if one.calls or one.shared_calls), Header())
 
     def _run(self) -> None:

@@ -5,7 +5,6 @@ from pytest_recprompt.engine.datasets import Problems
 from pytest_recprompt.engine.job import CellOutput
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.scores.results import Held as Held
-from pytest_recprompt.scores.titles import packed_titles
 
 
 def cell_output(
@@ -23,6 +22,6 @@ def cell_output(
         header=done.header(),
         conversations=list(conversations.held_by(done, baseline, held)),
         held=held,
-        titles=packed_titles(task.case for task in problems.tasks if task.repeat == 1),
+        titles=problems.titles(),
         notes=notes,
     )

@@ -26,7 +26,7 @@ from pytest_recprompt.llm.logprobs import ONE_TOKEN, probabilities
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
 from pytest_recprompt.llm.prices import budget_price, retirement_notice
 from pytest_recprompt.parsing.answers import parse_numbers
-from pytest_recprompt.parsing.readings import Reading, collect_readings
+from pytest_recprompt.parsing.readings import Reading, Readings
 from pytest_recprompt.prompts.chat import Chat, Message, closing_request
 from pytest_recprompt.prompts.phrases import problem_in
 from pytest_recprompt.prompts.prompt import ATTEMPTS, Prompt
@@ -219,7 +219,7 @@ class _PromptOutcome(Outcome):
         )
 
     def _conduct(self, chat: Chat) -> list[int]:
-        with collect_readings() as readings:
+        with Readings() as readings:
             ids = self._prompt(chat)
             if ids is None:
                 return self._ask_for_ranking(closing_request(chat), problem_in(chat.phrases))
@@ -265,13 +265,14 @@ class _PromptOutcome(Outcome):
         """Draw the next sample of a request. Returns the function that gives its nth attempt."""
         self.sent.append((messages, settings))
         # Only the options' logprobs are stored, so other options make another call.
-        keyed = [*messages, *({"role": "option", "content": option} for option in options)]
+        keyed = messages + [{"role": "option", "content": option} for option in options]
         digest, model = self._model_calls.digest(keyed, settings), self._model_calls.model
         sample = 1 if shared else self._samples.get(digest, 0) + 1
         if not shared:
             self._samples[digest] = sample
         # Each branch counts its own samples, so that none depends on which branch came first.
-        name, whole = 1 if shared else f"{self._path}{sample}", {**model.settings, **settings}
+        name = 1 if shared else f"{self._path}{sample}"
+        whole = {**model.settings, **settings} if settings else model.settings
         return lambda attempt: Request(
             call_key(digest, name, attempt), model, messages, whole, sample, is_ranking, options
         )
@@ -297,7 +298,7 @@ class _PromptOutcome(Outcome):
             return self.numbers_of([item["id"] for item in shown.candidates], "The plan")
         if call.key not in done and call.finish_reason not in _TURNED_DOWN:
             parse = self._prompt.parse
-            with collect_readings() as readings:
+            with Readings() as readings:
                 ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
                 done[call.key] = [] if ids is None else self.numbers_of(ids, "The parser")
             self.unknown_ids += max([reading.unknown for reading in readings], default=0)

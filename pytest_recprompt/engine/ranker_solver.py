@@ -21,7 +21,7 @@ from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained, problem_name
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import ModelError, Price
-from pytest_recprompt.parsing.readings import collect_readings
+from pytest_recprompt.parsing.readings import Readings
 from pytest_recprompt.prompts.phrases import problem_in
 
 _SIGN_IN = re.compile(r'token"\s*:|token=[^&]*&token_type|SecretAccessKey', re.IGNORECASE)
@@ -104,13 +104,14 @@ class _RankerOutcome(Outcome):
         super().__init__(task.case)
         self.task = task
         # `as_given` stands for the dataset's order, however a repeat is shuffled.
-        shown = task.case.problem if isinstance(ranker, BuiltInRanker) else problem_in(task.phrases)
+        is_ours = isinstance(ranker, BuiltInRanker)
+        shown = task.case.problem if is_ours else problem_in(task.phrases).copy()
         self._ranker, self._who = ranker, f"Ranker {ranker.name!r}"
         raised: BaseException | None = None
-        with collect_readings() as readings:
+        with Readings() as readings:
             try:
                 with http.problem(task.samples) as self.requests:
-                    ids: Any = ranker(shown.copy())
+                    ids: Any = ranker(shown)
                     ids = wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
                     self.ranked = self.numbers_of(ids, "It")
             except BaseException as error:

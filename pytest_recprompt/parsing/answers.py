@@ -30,8 +30,8 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
     Repeated and out-of-range numbers are dropped. An empty result is a failure to rank.
     """
     if plain := _JUST_A_LIST.fullmatch(reply):
-        written = dict.fromkeys(map(int, plain[1].split(",")))
-        numbers = [number for number in written if 1 <= number <= len(problem.candidates)]
+        written, size = dict.fromkeys(map(int, plain[1].split(","))), len(problem.candidates)
+        numbers = [number for number in written if 1 <= number <= size]
         return _report(reply, problem, numbers, len(written) - len(numbers))
     text = plain_symbols(unescape(without_thoughts(reply)))
     if "3" in text or "1" in text:  # the pattern is slow, and needs one of them

@@ -1,9 +1,7 @@
 """What the built-in parsers made of each reply, so that a prompt's own use of them is counted."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class Reading(NamedTuple):
@@ -22,11 +20,12 @@ def note_reading(reading: Reading) -> None:
         readings.append(reading)
 
 
-@contextmanager
-def collect_readings() -> Iterator[list[Reading]]:
-    """Yields the list to which every built-in parser adds, until the block ends."""
-    token = _readings.set(readings := list[Reading]())
-    try:
-        yield readings
-    finally:
-        _readings.reset(token)
+class Readings(list[Reading]):
+    """Every built-in parser adds to this list, from the start of its `with` block to the end."""
+
+    def __enter__(self) -> Self:
+        self._token = _readings.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _readings.reset(self._token)

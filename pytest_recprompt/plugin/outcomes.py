@@ -33,7 +33,7 @@ class Outcomes:
             seen.add("finished")
         if output := vars(report).pop(OUTPUT, None):
             if isinstance(output, str):
-                output = msgspec.convert(json.loads(output), CellOutput)
+                output = CellOutput.unpacked(output)
             self._outputs[report.nodeid] = output
 
     def lost_tests(self) -> list[str]:

@@ -1,6 +1,5 @@
 """Running a cell's test, in whichever process pytest puts it."""
 
-import json
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
@@ -51,13 +50,8 @@ class Running:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if self._output and report.when == "teardown":
-            from msgspec import to_builtins
-
-            # ASCII only: xdist loses a whole report that holds a lone surrogate.
             travels = hasattr(item.config, "workerinput")
-            setattr(
-                report, OUTPUT, json.dumps(to_builtins(self._output)) if travels else self._output
-            )
+            setattr(report, OUTPUT, self._output.packed() if travels else self._output)
         return report
 
 

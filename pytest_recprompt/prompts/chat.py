@@ -39,27 +39,28 @@ class Chat:
     `system`, `opening` and `closing` start as the paper's text. Every later call sees a rewrite.
     """
 
+    system: str | None = Phrases.default_sys_inst
+    _phrases: Phrases
+    _caller: Callable[[], Caller]
+    _opening: str | None = None
+    _closing: str | None = None
+    _turns: tuple[tuple[str, str], ...] = ()
+    _answer: str | None = None
     _is_mapping = False
 
     def __init__(self, phrases: Phrases, caller: Callable[[], Caller]) -> None:
-        self.system: str | None = phrases.default_sys_inst
-        self._phrases = phrases
-        self._caller = caller
-        self._opening: str | None = None
-        self._closing: str | None = None
-        self._turns: tuple[tuple[str, str], ...] = ()
-        self._answer: str | None = None
+        vars(self).update(_phrases=phrases, _caller=caller)  # these need no check
 
     def __setattr__(self, name: str, value: object) -> None:
-        # `chat.sytem = ...` would otherwise score the Baseline under another name.
-        if not name.startswith("_") and name not in ("system", "opening", "closing"):
+        if name in ("system", "opening", "closing"):
+            if name != "system" or value is not None:
+                _check_text(value, f"chat.{name}")
+            self._check_may_change()
+        elif not name.startswith("_"):
+            # `chat.sytem = ...` would otherwise score the Baseline under another name.
             raise RecpromptError(
                 f"chat.{name} cannot be set; chat.system, chat.opening and chat.closing can."
             )
-        if name in ("opening", "closing") or (name == "system" and value is not None):
-            _check_text(value, f"chat.{name}")
-        if not name.startswith("_"):
-            self._check_may_change()
         super().__setattr__(name, value)
 
     @cached_property
@@ -192,12 +193,12 @@ class Chat:
 
     def _messages(self, text: str) -> list[Message]:
         """The conversation so far, and `text` as its next turn."""
-        contents = [*(said for turn in self._turns for said in turn), text]
-        contents[0] = "\n\n".join(filter(None, (self.opening, contents[0])))
-        return _system_turn(self.system) + [
-            {"role": "assistant" if place % 2 else "user", "content": content}
-            for place, content in enumerate(contents)
-        ]
+        messages = []
+        for asked, said in self._turns:
+            messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
+        messages.append({"role": "user", "content": text})
+        messages[0]["content"] = "\n\n".join(filter(None, (self.opening, messages[0]["content"])))
+        return _system_turn(self.system) + messages
 
 
 def closing_request(chat: Chat) -> list[Message]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -197,12 +197,8 @@ def mean_over_users(rows: Sequence[Result], values: Sequence[float]) -> float:
 
 def all_known(values: Iterable[_Number | None]) -> list[_Number] | None:
     """Return the values as a list, or None if any of them is unknown."""
-    known = []
-    for value in values:
-        if value is None:
-            return None
-        known.append(value)
-    return known
+    known: list[Any] = list(values)
+    return None if None in known else known
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:

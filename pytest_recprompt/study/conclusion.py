@@ -25,7 +25,7 @@ def add_outputs(run: Run, outputs: Outputs) -> list[Result]:
     rows = []
     for cell in run.cells:
         if output := outputs.get(cell.id):
-            cell.users, cell.problems = output.result().users, output.result().problems
+            cell.users, cell.problems = (result := output.result()).users, result.problems
             cell.shared_cost, cell.nothing_relevant = output.shared_cost, output.nothing_relevant
             cell.given_order, cell.chance = output.given_order, output.chance
             cell.shows_example = output.shows_example

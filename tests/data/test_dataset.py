@@ -233,3 +233,12 @@ def test_what_could_not_be_read_is_not_written(tmp_path):
     with pytest.raises(RecpromptError, match="not written: line 3: user 'u001' is repeated"):
         write_dataset(tmp_path / "d.jsonl", {}, [problem(1)] * 2)
     assert not any(tmp_path.iterdir())
+
+
+def test_equal_items_are_kept_once_and_those_that_print_otherwise_are_not():
+    items = [{"n": 1, "m": 2}, {"n": 1.0, "m": 2}, {"n": True, "m": 2}, {"m": 2, "n": 1}] * 2
+    line = {"user": "u", "history": items, "candidates": [{"id": "a", "t": 1}], "positive": "a"}
+    problem = Dataset("d", [line]).cases[0].problem
+    assert repr(problem.history) == repr(items)
+    assert len(set(map(id, problem.history))) == 4
+    assert len(set(map(id, problem.copy().history))) == 8

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from pytest_recprompt import Problem, parse_ids, parse_numbers, parse_titles
-from pytest_recprompt.parsing.readings import Reading, collect_readings
+from pytest_recprompt.parsing.readings import Reading, Readings
 
 
 def problem_of(ids):
@@ -16,7 +16,7 @@ def problem_of(ids):
 
 
 def read(reply, ids):
-    with collect_readings() as readings:
+    with Readings() as readings:
         ranking = parse_ids(reply, problem_of(ids))
     [reading] = readings
     assert reading[:2] == (reply, len(ranking))
@@ -82,7 +82,7 @@ def test_a_thousand_candidates(form, name):
     ],
 )
 def test_each_call_is_reported_once_with_the_reply_as_given(parse, reply, found, unknown):
-    with collect_readings() as readings:
+    with Readings() as readings:
         parse(reply, problem_of(["b1", "b2"]))
     assert readings == [Reading(reply, found, unknown)]
 

@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 from threadpoolctl import ThreadpoolController
 
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask, Scores
@@ -124,7 +124,8 @@ class _Model:
         scale[: self.random] = np.sqrt(ratios[1:][self.factor_of])
         system = products * np.outer(scale, scale) + np.diag(np.arange(len(scale)) < self.random)
         lower = np.linalg.cholesky(system[:-1, :-1])
-        inverse = linalg.cho_solve((lower, True), np.eye(len(lower)))
+        half = np.linalg.inv(lower)
+        inverse = half.T @ half
         solution = np.append(-inverse @ system[:-1, -1], 1)
         residual = float(solution @ system @ solution)
         return products, scale, inverse, solution, residual, 2 * np.log(np.diag(lower)).sum()

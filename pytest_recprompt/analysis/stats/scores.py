@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ class Scores:
             by_arm[row.prompt, row.model].append(row)
         self._values: dict[Arm, dict[Metric, Floats]] = {}
         for arm, own in by_arm.items():
-            own.sort(key=lambda row: (row.id, row.repeat))
+            own.sort(key=attrgetter("id", "repeat"))
             whose = np.array([places[row.dataset, row.user] for row in own])
             self._values[arm] = {
                 metric: _means(whose, [score_of(row, metric, k) for row in own], len(users))
@@ -36,6 +37,7 @@ class Scores:
             }
         ids = {name: place for place, name in enumerate(sorted({name for _, name in users}))}
         self._ids = np.array([ids[name] for _, name in users], dtype=int)
+        self._share_ids = len(ids) < len(users)
         self.arms = sorted(self._values, key=in_order)
         self.everyone: Mask = np.ones(len(users), dtype=bool)
         self.slices = {"all": self.everyone}
@@ -57,6 +59,10 @@ class Scores:
 
         With `by_id`, as in the paired test, one id in several datasets is one user.
         """
+        if len(pairs) == 1 and not (by_id and self._share_ids):  # nothing to average
+            new, old = (self.of(arm, metric) for arm in pairs[0])
+            kept = users & ~np.isnan(new + old)
+            return new[kept], old[kept]
         sides = np.array(
             [[self.of(arm, metric)[users] for arm in pair] for pair in pairs], dtype=float
         ).reshape(len(pairs), 2, users.sum())
