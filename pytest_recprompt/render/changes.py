@@ -49,7 +49,10 @@ class Row(NamedTuple):
 
 
 def comparisons(gates: Sequence[GateVerdict]) -> list[Compared]:
-    """Return those against ACCEPTED, and others in which a gate failed; the worst first."""
+    """Return those against ACCEPTED, and others in which a gate failed.
+
+    The failed come first, and among equals those against ACCEPTED, which show the user's own edit.
+    """
     groups: dict[tuple[str, str, str | None, int], list[GateVerdict]] = defaultdict(list)
     for gate in sentences.worst_first(gates):
         if one := gate.change:
@@ -60,7 +63,9 @@ def comparisons(gates: Sequence[GateVerdict]) -> list[Compared]:
         if change and reference and (change.accepted or own[0].outcome == "failed"):
             limits = groups.get((name, scope, None, level), [])
             found.append(Compared(change, sentences.worst_first([*own, *limits])))
-    return found
+    return sorted(
+        found, key=lambda one: (one.gates[0].outcome != "failed", not one.change.accepted)
+    )
 
 
 def findings(gates: Sequence[GateVerdict]) -> Iterator[str]:

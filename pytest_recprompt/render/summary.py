@@ -52,7 +52,8 @@ def summary(grid: Grid) -> str:
     warned = [f"**Warnings:** {_text(', '.join(one.kind for one in report.warnings))}; see below."]
     after = [*counts, *(warned if report.warnings else [])]
     spare = len(" ".join(after).split())
-    is_whole = _add_change_table(lead, changed, spare)
+    alike = [one for one in changed if one.change.accepted == changed[0].change.accepted]
+    in_lead = alike if _add_change_table(lead, alike, spare) else []
     lead.add(counts, repeated=True)
     spare -= len(" ".join(counts).split())
     failed = (_gate(gate) for gate in gates[:_MOST_EXPLAINED] if gate.outcome == "failed")
@@ -69,7 +70,7 @@ def summary(grid: Grid) -> str:
 
     folded = [("Notes", lead.left_over)]
     explained = changed[:_MOST_EXPLAINED]
-    reasons = [text for one in explained for text in _reasons(one, is_whole, len(changed) > 1)]
+    reasons = [t for one in explained for t in _reasons(one, one in in_lead, len(changed) > 1)]
     folded.append(("The edit, and where the scores moved", reasons))
     warnings = [f"- {_text(sentences.warning(one))}" for one in report.warnings]
     folded += [
