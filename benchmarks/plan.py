@@ -1,6 +1,7 @@
 """How far the plan is from what the shipped recordings really took, and how often its range holds.
 
 Some of a study's recorded calls are kept, the rest are planned, and the plan is compared with them.
+Name eval files to plan only those.
 """
 
 import importlib
@@ -95,7 +96,7 @@ if __name__ == "__main__":
     sys.path.insert(0, str(ROOT / "evals"))
     print("| Study | Recorded | Median error | All errors | Within 15% | In the range | High/low |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for file in sorted(ROOT.glob("evals/test_*.py")):
+    for file in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(ROOT.glob("evals/test_*.py")):
         study = importlib.import_module(file.stem).study
         for row in rows(study):
             print("|", " | ".join([study._design.name, *row]), "|", flush=True)

@@ -114,6 +114,13 @@ def test_from_python(folder, shell):
     assert (folder / "out/report.html").exists()
 
 
+def test_racing(folder, shell):
+    init(folder)
+    command, shown = dict(blocks("racing.md"))["console"].removeprefix("$ ").split("\n", 1)
+    output = shell(command)
+    assert all(part in output for part in shown.split("...\n"))
+
+
 def test_rankers(folder, follow, server):
     init(folder)
     follow("rankers.md")
@@ -153,10 +160,12 @@ def test_the_loop_prints_what_the_page_shows(folder, shell):
 
 def test_the_snippets_run(project):
     (project.path / "prod.yaml").write_text(dict(blocks("prompts.md"))["yaml"])
-    pages = "prompts.md", "studies.md", "models.md"
-    made, gates, models = (
+    pages = "prompts.md", "studies.md", "gates.md", "models.md"
+    made, studies, gates, models = (
         "".join(text for kind, text in blocks(page) if kind == "python") for page in pages
     )
+    exec(studies, names := {})
+    assert len(names["study"]._design.cells) == 4
     project.study(
         gates,
         before=f"from collections import Counter\n{made}{models}",

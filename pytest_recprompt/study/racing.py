@@ -1,7 +1,6 @@
 """Racing a study: its rounds, each of which runs the options that are still in on more users."""
 
 import dataclasses
-import math
 import sys
 import warnings
 from collections import defaultdict
@@ -32,7 +31,7 @@ from pytest_recprompt.render.spending import spending_lines
 from pytest_recprompt.scores.results import CellId, Result, total_cost
 from pytest_recprompt.study.design import Design
 from pytest_recprompt.study.result import StudyResult
-from pytest_recprompt.study.running import Only, failure, select
+from pytest_recprompt.study.running import Only, after_batches, check_budget, failure, select
 from pytest_recprompt.text import count, listed, printable
 
 _Done = Mapping[Job, CellPass | RecpromptError]
@@ -51,8 +50,7 @@ def race_study(
     jobs, cassettes = select(design, mode, only), root.absolute() / "cassettes"
     if mode == "rewrite":
         raise design.error('a race only adds to cassettes: record= is "none" or "new_episodes"')
-    if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
-        raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
+    check_budget(design, budget)
     coordinator = Coordinator.start(cassettes, budget) if batch or mode != "none" else None
     if coordinator and budget is not None:
         check_prices(jobs, "--budget" if command else "budget=")
@@ -88,12 +86,8 @@ class _Recorder:
         if not self._batch:
             return self._one_by_one(jobs)
         errors, left = buy_in_batches(self._runner, jobs, self._say_once)
-        replayed = [j for j in jobs if j not in errors and (self._mode == "none" or j not in left)]
-        done = run_cells(self._runner, replayed, "none", None)
-        for job, error in errors.items():
-            if not isinstance(error, RecpromptError):
-                raise error
-            done[job] = error
+        replayed = [job for job in jobs if self._mode == "none" or job not in left]
+        done = after_batches(self._runner, replayed, errors)
         if self._mode != "none":
             return {**done, **self._one_by_one(list(left))}
         for job, reason in left.items():

@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -34,8 +34,7 @@ def run_study(
     design: Design, mode: Mode, budget: float | None, batch: bool, root: Path, only: Only
 ) -> StudyResult:
     jobs, cassettes = select(design, mode, only), root.absolute() / "cassettes"
-    if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
-        raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
+    check_budget(design, budget)
     if batch and mode == "rewrite":
         raise design.error(NO_REWRITE)
     if budget is not None and (batch or mode != "none"):
@@ -62,6 +61,11 @@ def run_study(
         for job in jobs
     }
     return StudyResult(design, cassettes, outputs, cases)
+
+
+def check_budget(design: Design, budget: float | None) -> None:
+    if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
+        raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
 
 
 def select(design: Design, mode: Mode, only: Only) -> dict[Job, Mode]:
@@ -95,6 +99,13 @@ def _record_in_batches(
         errors = buy_in_batches(runner, jobs, Progress(coordinator, sys.stderr).say).errors
     finally:
         print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+    return after_batches(runner, jobs, errors)
+
+
+def after_batches(
+    runner: Runner, jobs: Iterable[Job], errors: Mapping[Job, BaseException]
+) -> dict[Job, CellPass | RecpromptError]:
+    """Replay the cells that the batches gave no error."""
     done = run_cells(runner, [job for job in jobs if job not in errors], "none", None)
     for job, error in errors.items():
         if not isinstance(error, RecpromptError):

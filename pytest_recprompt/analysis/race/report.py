@@ -81,10 +81,9 @@ def _answer(race: Race, arrays: Arrays, last: Arrays) -> Answer:
         return tails is not None and 2 * tails.better < look_alpha(race, len(lead))
 
     if unbeaten := [arm for arm in arrays.arms if arm != best.arm and not is_beaten(arm)]:
-        reason = (
-            f"It leads the race, but is not shown to beat {len(unbeaten):,} of the "
-            f"{count(race.options - 1, 'other option')}."
-        )
+        others = f"{len(unbeaten):,} of the {race.options - 1:,} other options"
+        rivals = others if unbeaten[1:] else arm_name(unbeaten[0])
+        reason = f"It leads the race, but is not shown to beat {rivals}."
         first = Pick("Highest score", best, False, reason)
     else:
         reason = "It is shown to beat every other option, on the users that both have."
