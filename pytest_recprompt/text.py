@@ -14,7 +14,9 @@ _CI_COMMAND = re.compile(r"#(?=#[a-z]{0,9}\[)|(?<!\S):(?=:)")
 
 def printable(text: object) -> str:
     """One line that cannot steer a terminal or a CI runner, whoever wrote the text."""
-    return without_ci_commands(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text)))
+    if (line := str(text)).isprintable() and "##" not in line and "::" not in line:
+        return line
+    return without_ci_commands(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], line))
 
 
 def without_ci_commands(text: str) -> str:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 from statistics import fmean
 
 import msgspec
@@ -22,7 +24,7 @@ from pytest_recprompt.scores.results import (
     CellId,
     Result,
     all_known,
-    score_of,
+    scores_of,
     total_cost,
     total_tokens,
 )
@@ -103,8 +105,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 def make_report(run: Run, rows: Sequence[Result]) -> Report:
     results: dict[CellId, list[Result]] = defaultdict(list)
-    for row in rows:
-        results[CellId(row.prompt, row.model, row.dataset)].append(row)
+    for name, own in groupby(rows, attrgetter(*CellId._fields)):
+        results[CellId(*name)] += own
     arrays = Arrays(run, rows)
     scores, segmented = arrays.scores, analyse_segments(arrays)
     cells = [_cell_row(arrays, cell, results[cell.id]) for cell in run.cells if results[cell.id]]
@@ -145,7 +147,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
 
 def _cell_row(arrays: Arrays, cell: CellRun, rows: Sequence[Result]) -> CellRow:
     arm, users, run = (cell.prompt, cell.model), arrays.datasets[cell.dataset], arrays.run
-    own, ranked = arrays.columns(arm, users), all_known(row.ranked for row in rows)
+    own, ranked = arrays.columns(arm, users), all_known([row.ranked for row in rows])
     ndcg, hit = arrays.means(arm, users, PAPER_METRICS).values()
     return CellRow(
         **cell.id._asdict(),
@@ -156,14 +158,13 @@ def _cell_row(arrays: Arrays, cell: CellRun, rows: Sequence[Result]) -> CellRow:
         hit=hit,
         scores=arrays.means(arm, users, run.metrics),
         scores_by_problem={
-            metric: fmean(all_known(score_of(row, metric, run.k) for row in rows) or ())
-            for metric in run.metrics
+            metric: fmean(all_known(scores_of(rows, metric, run.k)) or ()) for metric in run.metrics
         },
         cost=own.total_cost,
         failure_rate=ranked.count(0) / len(ranked) if ranked else None,
         shared_cost=cell.shared_cost,
-        input_tokens=total_tokens(row.input_tokens for row in rows),
-        output_tokens=total_tokens(row.output_tokens for row in rows),
+        input_tokens=total_tokens([row.input_tokens for row in rows]),
+        output_tokens=total_tokens([row.output_tokens for row in rows]),
         unreadable=int(own.unreadable.sum()),
         cut_off=int(own.cut_off.sum()),
         unknown_ids=int(own.unknown_ids.sum()),

@@ -12,7 +12,7 @@ from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.stats.columns import Columns, Places, group_means, mean
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
 from pytest_recprompt.scores.metrics import Metric
-from pytest_recprompt.scores.results import score_of
+from pytest_recprompt.scores.results import scores_of
 
 MOST_VALUES = 30
 
@@ -129,6 +129,6 @@ def _problems_by_value(arrays: Arrays) -> dict[str, dict[str, list[int]]]:
 
 def _row_scores(arrays: Arrays, own: Columns) -> dict[Metric, Floats]:
     return {
-        metric: np.array([score_of(row, metric, arrays.run.k) for row in own.rows], dtype=float)
+        metric: np.array(scores_of(own.rows.tolist(), metric, arrays.run.k), dtype=float)
         for metric in arrays.run.metrics
     }

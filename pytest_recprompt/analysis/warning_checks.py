@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -143,10 +143,10 @@ def inverted(subject: Subject, alpha: float) -> Evidence | None:
         return None
     k = arrays.run.k
     name = arrays.lead if built_in(arrays.lead, k) else "ndcg"
-    metric = built_in(name, k) or BuiltIn("ndcg", k)
+    score = cache((built_in(name, k) or BuiltIn("ndcg", k)).score)
 
     def by_user(grades: Iterable[Grades]) -> Floats:
-        return group_means(arrays.ids[own.user], np.array([metric.score(one) for one in grades]))
+        return group_means(arrays.ids[own.user], np.array(list(map(score, grades))))
 
     as_read = by_user(row.grades for row in own.rows)
     inverse = by_user(_looked_up(row, twice=True) for row in own.rows)

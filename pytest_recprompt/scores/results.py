@@ -98,6 +98,13 @@ def score_of(row: Result, metric: Metric, k: int) -> float | None:
     return score
 
 
+def scores_of(rows: Sequence[Result], metric: Metric, k: int) -> list[float | None]:
+    try:
+        return [row.scores[metric] for row in rows]
+    except KeyError:
+        return [score_of(row, metric, k) for row in rows]
+
+
 class Conversation(msgspec.Struct, frozen=True, kw_only=True):
     """The turns of one problem's chat in one cell. Long texts are shortened in the middle."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
-from pytest_recprompt.scores.results import Result, in_order, score_of
+from pytest_recprompt.scores.results import Result, in_order, scores_of
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -32,7 +32,7 @@ class Scores:
             own.sort(key=attrgetter("id", "repeat"))
             whose = np.array([places[row.dataset, row.user] for row in own])
             self._values[arm] = {
-                metric: _means(whose, [score_of(row, metric, k) for row in own], len(users))
+                metric: _means(whose, scores_of(own, metric, k), len(users))
                 for metric in dict.fromkeys([*PAPER_METRICS, *metrics])
             }
         ids = {name: place for place, name in enumerate(sorted({name for _, name in users}))}

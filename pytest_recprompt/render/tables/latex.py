@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from pylatexenc import latexencode
 
@@ -35,6 +36,7 @@ _ENCODER = latexencode.UnicodeToLatexEncoder(
 )
 
 
+@lru_cache(2**12)
 def escape(text: str) -> str:
     return re.sub(r"([-,])(?=\1)", r"\1{}", _ENCODER.unicode_to_latex(printable(text)))
 
