@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harness.datasets import write_8kb_dataset
 from harness.process import BenchmarkError, Usage, run
-from harness.project import RECORD, Project, bytes_in, read_lines
+from harness.project import RECORD, Project, bytes_in, pytest, read_lines
 from harness.server import Server
 from harness.table import Row
 
@@ -32,11 +32,14 @@ def against_pytest_recording(work: Path) -> Iterator[Row]:
     (ours, peer), rows = _compare(work, [_recording])
     yield from rows
     project = Project(work / "peers-recprompt")
+    again = median(pytest(project.folder).cpu for _ in range(REPEATS))
     alone = median(project.run_from_python().cpu for _ in range(REPEATS))
     if abs(float((project.folder / "last.log").read_text()) - _mean_ndcg(project)) > 1e-6:
         raise BenchmarkError("study.run() got another nDCG@3.")
     yield Row(f"{PROBLEMS:,} problems: `study.run()`, with no reports", alone, "s of CPU")
     yield Row("pytest against pytest-recording", 100 * ours / peer, "% of its CPU", at_most=20)
+    what, details = "The same, with the figures of the last run in place", f"{again:.2f} s of CPU"
+    yield Row(what, 100 * again / peer, "% of its CPU", at_most=20, details=details)
     yield Row("`study.run()` against it", 100 * alone / peer, "% of its CPU", at_most=10)
 
 
