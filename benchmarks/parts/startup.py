@@ -16,7 +16,10 @@ EVALS_REPEATS, PAIRS = 3, 30
 
 def shipped_evals(work: Path) -> Iterator[Row]:
     """Both releases run the earlier one's evals, so that they have the same cells."""
-    folder, releases = earlier.checkout(work), {"now": {}, "then": earlier.environment(work)}
+    folder, releases = work / "evals", {"now": {}, "then": earlier.environment(work)}
+    for part in ("evals", "cassettes"):
+        shutil.copytree(earlier.checkout(work) / part, folder / part, dirs_exist_ok=True)
+    (folder / "pytest.ini").write_text("[pytest]\n")
     seconds = defaultdict(list)
     for _ in range(EVALS_REPEATS):
         for release, env in releases.items():

@@ -21,7 +21,7 @@ from pytest_recprompt.engine.threads import run_with_spare_threads
 from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.key import call_key, model_digest, request_digest
+from pytest_recprompt.llm.key import RequestDigests, call_key, model_digest
 from pytest_recprompt.llm.logprobs import ONE_TOKEN, probabilities
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
 from pytest_recprompt.llm.prices import budget_price, retirement_notice
@@ -79,8 +79,8 @@ class _ModelCalls:
         self._digest = self._model_digest({})
         self._supplying: dict[str, threading.Lock] = {}
 
-    def digest(self, messages: list[Message], settings: _Settings) -> bytes:
-        return request_digest(self._model_digest(settings) if settings else self._digest, messages)
+    def digest(self, settings: _Settings) -> bytes:
+        return self._model_digest(settings) if settings else self._digest
 
     def supply(self, request: Request, is_last: Callable[[Call], bool] | None) -> Call:
         def store(call: Call) -> None:
@@ -112,6 +112,7 @@ class _PromptOutcome(Outcome):
         self.replies: list[str] = []
         """Those that the prompt got as text."""
         self._samples: dict[bytes, int] = {}
+        self._digests = RequestDigests()
         self._maps = 0
 
     def solve(self, task: Task) -> Outcome:
@@ -265,8 +266,10 @@ class _PromptOutcome(Outcome):
         """Draw the next sample of a request. Returns the function that gives its nth attempt."""
         self.sent.append((messages, settings))
         # Only the options' logprobs are stored, so other options make another call.
-        keyed = messages + [{"role": "option", "content": option} for option in options]
-        digest, model = self._model_calls.digest(keyed, settings), self._model_calls.model
+        # A model's own function could change the messages that it is given, so these are copies.
+        keyed = [*map(dict.copy, messages), *({"role": "option", "content": o} for o in options)]
+        digest = self._digests.of(self._model_calls.digest(settings), keyed)
+        model = self._model_calls.model
         sample = 1 if shared else self._samples.get(digest, 0) + 1
         if not shared:
             self._samples[digest] = sample

@@ -71,13 +71,27 @@ def model_digest(name: str, id: str, revision: str | None, settings: Mapping[str
 
 def request_digest(model: bytes, messages: Sequence[Message]) -> bytes:
     """Return the digest of a model's digest and the messages sent to it."""
-    digest = hashlib.sha256(model)
-    # Lengths keep the texts apart, at a fraction of the cost of JSON's escaping.
-    for message in messages:
-        content = message["content"].encode("utf-8", "surrogatepass")
-        digest.update(f"{message['role']} {len(content)}\n".encode())
-        digest.update(content)
-    return digest.digest()
+    return RequestDigests().of(model, messages)
+
+
+class RequestDigests:
+    """As `request_digest`. A chat's next request repeats its last, which is not hashed again."""
+
+    _last: tuple[bytes, Sequence[Message], Any] = b"", (), None
+
+    def of(self, model: bytes, messages: Sequence[Message]) -> bytes:
+        last_model, start, state = self._last
+        if model == last_model and messages[: len(start)] == start:
+            digest, rest = state.copy(), messages[len(start) :]
+        else:
+            digest, rest = hashlib.sha256(model), messages
+        # Lengths keep the texts apart, at a fraction of the cost of JSON's escaping.
+        for message in rest:
+            content = message["content"].encode("utf-8", "surrogatepass")
+            digest.update(f"{message['role']} {len(content)}\n".encode())
+            digest.update(content)
+        self._last = model, messages, digest
+        return bytes(digest.digest())
 
 
 def call_key(request: bytes, sample: int | str, attempt: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from pytest_recprompt.data.problem import Item, ItemId, Problem
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prompts.phrases import THANKS, Phrases, problem_in
+from pytest_recprompt.prompts.phrases import THANKS, Phrases, default_opening, problem_in
 
 Message = dict[str, str]
 
@@ -81,9 +81,7 @@ class Chat:
     @property
     def opening(self) -> str:
         """The text before the first turn: the history and the candidates."""
-        if self._opening is None:
-            return f"{self._phrases.user_info}\n\n{self._phrases.candidates_info}"
-        return self._opening
+        return self._opened("")
 
     @opening.setter
     def opening(self, text: str) -> None:
@@ -197,8 +195,13 @@ class Chat:
         for asked, said in self._turns:
             messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
         messages.append({"role": "user", "content": text})
-        messages[0]["content"] = "\n\n".join(filter(None, (self.opening, messages[0]["content"])))
+        messages[0]["content"] = self._opened(messages[0]["content"])
         return _system_turn(self.system) + messages
+
+    def _opened(self, turn: str) -> str:
+        if self._opening is None:
+            return default_opening(self._phrases, turn)
+        return "\n\n".join(filter(None, (self._opening, turn)))
 
 
 def closing_request(chat: Chat) -> list[Message]:

@@ -48,21 +48,29 @@ class Phrases:
 
     @property
     def user_info(self) -> str:
-        return (
-            f"# Requirements:\nyou must rank candidate {self._problem.item}s that will be provided "
-            "below to the target user for recommendation.\n"
-            f"# Observation:\n{self.user_item_history}"
-        )
+        return self._before_history + self.user_item_history
 
     @property
     def candidates_info(self) -> str:
+        return self._before_candidates + self.candidate_items
+
+    @property
+    def _before_history(self) -> str:
+        return (
+            f"# Requirements:\nyou must rank candidate {self._problem.item}s that will be provided "
+            "below to the target user for recommendation.\n"
+            "# Observation:\n"
+        )
+
+    @property
+    def _before_candidates(self) -> str:
         items, count = f"{self._problem.item}s", len(self._problem.candidates)
         return (
             f"Based on the above user information, please rank the candidate {items} that align "
             f"closely with the user's preferences. If item {EXAMPLE} In this example, the number "
             f"of candidate {items} was 3, but next, {count} {items} will be provided, so you "
             f"SHOULD sort {count} {items}.\n"
-            f"# Candidates {items}:\n{self.candidate_items}"
+            f"# Candidates {items}:\n"
         )
 
     @cached_property
@@ -75,6 +83,13 @@ class Phrases:
             f"- You ONLY rank the given Candidate {item} IDs.\n"
             "- Do not explain the reason and include any other words."
         )
+
+
+def default_opening(phrases: Phrases, turn: str = "") -> str:
+    """`user_info`, `candidates_info` and any turn, as paragraphs. Long texts are copied once."""
+    user = phrases._before_history, phrases.user_item_history
+    candidates = phrases._before_candidates, phrases.candidate_items
+    return "".join((*user, "\n\n", *candidates, "\n\n" if turn else "", turn))
 
 
 def problem_in(phrases: Phrases) -> Problem:

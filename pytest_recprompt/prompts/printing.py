@@ -33,7 +33,8 @@ def _without(item: Item, keys: frozenset[str]) -> Item:
 
 
 def _literal(value: object) -> str:
-    if (fast := repr(value)).isascii() and "\\u" not in fast and "\\U" not in fast:
+    # Below U+0100, every version escapes what the list does. Above it, an escape starts like this.
+    if "\\u" not in (fast := repr(value)) and "\\U" not in fast:
         return fast
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"

@@ -7,6 +7,7 @@ import pytest
 from scripted import requests_of
 
 from pytest_recprompt import prompts
+from pytest_recprompt.prompts.printing import print_item
 
 SYSTEM = "You are an AI assistant that helps people find information"
 DUNE = """{'title': 'Dune', 'rating': 5.0, 'review': "it's {great}"}"""
@@ -179,3 +180,12 @@ def test_whole_conversation(prompt):
         [{"role": role, "content": text} for role, text in zip(roles, request, strict=False)]
         for request in EXPECTED[prompt.name]
     ]
+
+
+def test_a_character_prints_the_same_beside_one_that_needs_an_escape():
+    # The escape sends the text down the path that does not rely on this Python's repr().
+    for start in range(0, 0x10000, 0x40):
+        signs = map(chr, range(start, start + 0x40))
+        text = "".join(sign for sign in signs if "\\u" not in repr(sign))
+        alone, beside = (print_item({"t": text + more}) for more in ("", "\u2028"))
+        assert beside.replace("\\u2028", "") == alone
