@@ -15,6 +15,7 @@ from pytest_recprompt.render.figures.style import (
     width_of,
 )
 
+_SMALL: Mark = {"markersize": 2.2}
 _MEANS: dict[bool, tuple[str, Mark]] = {
     True: (f"p < {ALPHA} (Holm)", {"color": "black", "marker": "o"}),
     False: ("not significant", {"color": GREY, "marker": "o", "markerfacecolor": "white"}),
@@ -25,7 +26,7 @@ def draw(plot: DifferencePlot) -> Axes:
     rows = plot.rows
     names = [fitted(row.prompt, 100) for row in rows]
     means = [signed(row.mean).replace("-", "\N{MINUS SIGN}") for row in rows]
-    models = {n: model_mark(n) | {"markersize": 2.2} for row in rows for n in row.by_model}
+    models = {n: model_mark(n) | _SMALL for row in rows for n in row.by_model}
     keys = [(plot.models[number], models[number]) for number in sorted(models)]
     keys += [key for kind, key in _MEANS.items() if any(r.is_significant == kind for r in rows)]
     step = max(14 if models else 10, min(20, 80 / len(rows)))
