@@ -1,9 +1,9 @@
 """Does a small model rank films by the user's taste, or only by how famous they are?"""
 
+import pytest
 from smollm2 import large
 
 from pytest_recprompt import Study, prompt
-from pytest_recprompt.prompts import baseline
 from pytest_recprompt.rankers import item_knn, popularity
 
 
@@ -35,7 +35,8 @@ knn = item_knn("datasets/films/train.csv", no_future=True)
 
 study = Study(
     "films",
-    prompts=[baseline, yes_no, yes_no_without_history, popularity, knn],
+    prompts=[yes_no, yes_no_without_history, popularity, knn],
+    baseline=yes_no_without_history,
     models=[model],
     datasets=["datasets/films/uniform.jsonl", "datasets/films/matched.jsonl"],
 )
@@ -48,13 +49,14 @@ def test_ranking(cell):
 
 uniform, matched = (study.expect(yes_no, dataset=name) for name in ("uniform", "matched"))
 
-test_uniform_beats_baseline = uniform.beats(baseline)
-test_uniform_history_helps = uniform.beats(yes_no_without_history)
-test_uniform_loses_to_popularity = uniform.loses_to(popularity)
-test_uniform_loses_to_item_knn = uniform.loses_to(knn)
+# These claims were stated before the study was recorded. The marks say which did not hold.
+not_shown = pytest.mark.xfail(reason="150 users do not show it", strict=True)
+
+test_uniform_history_helps = not_shown(uniform.beats(yes_no_without_history))
+test_uniform_loses_to_popularity = not_shown(uniform.loses_to(popularity))
+test_uniform_loses_to_item_knn = not_shown(uniform.loses_to(knn))
 
 # Here the negatives are about as popular as the positive, so fame should not help.
-test_matched_beats_baseline = matched.beats(baseline)
 test_matched_history_helps = matched.beats(yes_no_without_history)
 test_matched_beats_popularity = matched.beats(popularity)
-test_matched_loses_to_item_knn = matched.loses_to(knn)
+test_matched_loses_to_item_knn = not_shown(matched.loses_to(knn))
