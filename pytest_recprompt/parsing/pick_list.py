@@ -1,8 +1,8 @@
 """Deciding which of a reply's lists is its answer, by their form and the words before each."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from pytest_recprompt.parsing.find_lists import Form, FoundList
@@ -109,9 +109,11 @@ class _Merits(NamedTuple):
 
 def pick_list(lists: Iterable[FoundList], text: str, size: int) -> tuple[list[int], int]:
     """Return the answer's candidate numbers, and how many of its entries are no candidate."""
-    judged = [merits for one in lists if one.numbers and (merits := _judge(one, text, size))]
+    letter_in = cache(partial(_LETTER.search, text))  # many lists can share one long line
+    found = (_judge(one, text, size, letter_in) for one in lists if one.numbers)
+    judged = list(filter(None, found))
     # A final answer, even an empty one, withdraws the lists before it.
-    empty = max((found.start() for found in _NO_ANSWER.finditer(text)), default=0)
+    empty = max((match.start() for match in _NO_ANSWER.finditer(text)), default=0)
     since = max([empty, *(one.start for one in judged if one.is_final and one.numbers)])
     if not (best := max((one for one in judged if one.start >= since and one.size), default=None)):
         return [], max((one.unknown for one in judged if not one.numbers), default=0)
@@ -127,7 +129,9 @@ def _extends(one: _Merits, best: _Merits) -> bool:
     return one.numbers[: best.size] == best.numbers and one.is_reordered and not is_aside
 
 
-def _judge(found: FoundList, text: str, size: int) -> _Merits | None:
+def _judge(
+    found: FoundList, text: str, size: int, letter_in: Callable[[int, int], object]
+) -> _Merits | None:
     """Return a list's merits, or None if it cannot be the answer."""
     numbers = [number for number in dict.fromkeys(found.numbers) if 1 <= number <= size]
     lead = _read_lead(text[max(0, found.start - _REACH) : found.start], found.form)
@@ -141,7 +145,7 @@ def _judge(found: FoundList, text: str, size: int) -> _Merits | None:
         return None
     # Remarks on 1, 2, 3... are most often a walk through the candidates on the way to the answer.
     in_lines = found.form is Form.LINES
-    has_words = in_lines and bool(_LETTER.search(text, found.start, found.end))
+    has_words = in_lines and bool(letter_in(found.start, found.end))
     is_walk = has_words and not (is_reordered or lead.is_final or lead.names_a_ranking)
     return _Merits(
         is_trusted=not lead.is_doubtful and not is_walk,
