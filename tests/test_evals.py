@@ -31,10 +31,16 @@ def test_eight_workers_write_what_one_process_writes(replay):
     assert parallel == serial
 
 
-def test_the_readme_shows_the_shop_study_and_its_output(replay):
+def test_the_readme_shows_the_shop_study_and_the_result_on_films(replay):
     blocks = dict(re.findall(r"```(python|text)\n(.*?)```", README, re.DOTALL))
     assert blocks["python"] in (ROOT / "evals/test_shop.py").read_text(encoding="utf-8")
-    assert blocks["text"] in replay(ROOT / "evals/test_shop.py")[0]
+    output, files = replay(ROOT / "evals/test_films.py")
+    assert blocks["text"] in output
+    claims = re.findall(
+        r"\| ([-+][\d.]+) \| (.*?) \|", (ROOT / "evals/README.md").read_text("utf-8")
+    )
+    report = files[Path("films/report.json")].decode()
+    assert re.findall(r"difference (\S+), 95% interval (\S+ to [-+.\d]+)", report) == claims
 
 
 def test_the_shipped_studies_page_shows_the_movielens_table(replay):
