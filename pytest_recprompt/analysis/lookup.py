@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis.run import Run
-from pytest_recprompt.analysis.stats.scores import Floats
+from pytest_recprompt.analysis.stats.scores import Floats, means_at
 from pytest_recprompt.scores.results import CellId, Conversation, Result, scores_of
 
 
@@ -119,9 +119,7 @@ class Lookup(NamedTuple):
             rows = sorted(rows, key=attrgetter("repeat"), reverse=True)
             firsts.append({row.id: row for row in rows})
             which = np.array([ids[row.id] for row in rows], dtype=int)
-            values = np.array(scores_of(rows, lead, k), dtype=float)
-            counts = np.bincount(which, minlength=len(ids))
-            scores[place] = np.bincount(which, values, len(ids)) / np.where(counts, counts, np.nan)
+            scores[place] = means_at(which, scores_of(rows, lead, k), len(ids))
         return firsts, scores
 
 

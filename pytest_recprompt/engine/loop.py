@@ -42,7 +42,9 @@ class CellPass:
 
     def header(self) -> Header:
         """The cassette's header, which keeps the first problem with a call in full."""
-        outcomes = (self.outcome(task) for task in self.tasks if self.job.solver.makes_calls)
+        if not self.job.solver.makes_calls:
+            return Header()
+        outcomes = (self.outcome(task) for task in self.tasks)
         return next((one.header() for one in outcomes if one.calls or one.shared_calls), Header())
 
     def _run(self) -> None:

@@ -4,7 +4,7 @@ from pytest_recprompt.engine import conversations
 from pytest_recprompt.engine.datasets import Problems
 from pytest_recprompt.engine.job import CellOutput
 from pytest_recprompt.engine.loop import CellPass
-from pytest_recprompt.scores.results import Held as Held
+from pytest_recprompt.scores.results import Held
 
 
 def cell_output(

@@ -21,7 +21,7 @@ from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.estimates import Cell
 from pytest_recprompt.engine.job import CellOutput, Job, Mode
 from pytest_recprompt.engine.loop import CellPass
-from pytest_recprompt.engine.outputs import Held, cell_output
+from pytest_recprompt.engine.outputs import cell_output
 from pytest_recprompt.engine.planning import CellPlan, HeaderSource, PlanSource
 from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.recording import RecordSource, StoppedError
@@ -30,6 +30,7 @@ from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.limiter import EVERY_MODEL
 from pytest_recprompt.llm.model import NoLogprobsError
+from pytest_recprompt.scores.results import Held
 from pytest_recprompt.text import count, listed
 
 

@@ -27,11 +27,17 @@ from pytest_recprompt.engine.side_by_side import run_cells
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.render.progress import Progress
-from pytest_recprompt.render.spending import spending_lines
 from pytest_recprompt.scores.results import CellId, Result, total_cost
 from pytest_recprompt.study.design import Design
 from pytest_recprompt.study.result import StudyResult
-from pytest_recprompt.study.running import Only, after_batches, check_budget, failure, select
+from pytest_recprompt.study.running import (
+    Only,
+    after_batches,
+    check_budget,
+    failure,
+    print_spending,
+    select,
+)
 from pytest_recprompt.text import count, listed, printable
 
 _Done = Mapping[Job, CellPass | RecpromptError]
@@ -62,7 +68,7 @@ def race_study(
         try:
             race = rounds.run(_Recorder(runner, coordinator, mode, batch).record)
         finally:
-            print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+            print_spending(coordinator)
     return rounds.result(race, cassettes)
 
 

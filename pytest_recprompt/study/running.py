@@ -79,6 +79,10 @@ def select(design: Design, mode: Mode, only: Only) -> dict[Job, Mode]:
     return dict.fromkeys(jobs, mode)
 
 
+def print_spending(coordinator: Coordinator) -> None:
+    print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+
+
 def _record(
     runner: Runner, jobs: dict[Job, Mode], mode: Mode, coordinator: Coordinator
 ) -> dict[Job, CellPass | RecpromptError]:
@@ -89,7 +93,7 @@ def _record(
         coordinator.journal.close()
         return done
     finally:
-        print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+        print_spending(coordinator)
 
 
 def _record_in_batches(
@@ -98,7 +102,7 @@ def _record_in_batches(
     try:
         errors = buy_in_batches(runner, jobs, Progress(coordinator, sys.stderr).say).errors
     finally:
-        print(*map(printable, spending_lines(coordinator)), sep="\n", file=sys.stderr)
+        print_spending(coordinator)
     return after_batches(runner, jobs, errors)
 
 

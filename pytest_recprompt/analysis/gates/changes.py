@@ -13,7 +13,6 @@ from pytest_recprompt.analysis.gates import evidence, limits
 from pytest_recprompt.analysis.gates.comparison import Comparison, Scored, segment_name
 from pytest_recprompt.analysis.gates.pairing import ROW_FIELDS, ProblemPair, segment_of
 from pytest_recprompt.analysis.gates.regression import has_same_calls_and_scores
-from pytest_recprompt.analysis.stats.bounds import bounds
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import Metric, metric_label
@@ -136,8 +135,7 @@ def _score(comparison: Comparison, scored: Scored, level: int | None) -> Figure:
     now, before = scored.sides(metric)
     changes, interval = differences(now, before), None
     if level == 90:
-        low, high = (comparison.span * bound for bound in bounds(changes / comparison.span))
-        interval = low, high
+        interval = comparison.bounds(changes)
     elif level:
         interval = paired_test(changes).interval
     label = metric_label(metric, comparison.k)

@@ -10,6 +10,7 @@ import msgspec
 
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts, ProblemPair, Segments
+from pytest_recprompt.analysis.stats.bounds import bounds
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Scores
 from pytest_recprompt.scores.metrics import Metric, built_in, metric_label
@@ -65,6 +66,11 @@ class Comparison:
             return 1.0
         scores = [0.0, *(row.scores.get(metric, 0) for rows in self.sides for row in rows)]
         return max(1.0, max(scores) - min(scores))
+
+    def bounds(self, changes: Floats) -> tuple[float, float]:
+        """Return the one-sided 95% bounds of the users' mean change, on the metric's scale."""
+        low, high = bounds(changes / self.span)
+        return self.span * low, self.span * high
 
     def split(self, name: str) -> dict[str | None, "Comparison"]:
         """Return a comparison for each value of a segment, in order, with None last."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Scored
-from pytest_recprompt.analysis.stats.bounds import bounds, users_to_decide
+from pytest_recprompt.analysis.stats.bounds import users_to_decide
 from pytest_recprompt.analysis.wording import signed
 from pytest_recprompt.scores.results import Result, score_of
 from pytest_recprompt.text import count
@@ -17,7 +17,7 @@ def judge(comparison: Comparison) -> Judgement:
         if any(problem.is_edited for problem in comparison.compared):
             sentence = f"{name} has the calls and scores of {reference} {scope}, despite edits."
         return Judgement("pass", [sentence, *scored.evidence()])
-    low, high = (span * bound for bound in bounds(scored.changes / span))
+    low, high = comparison.bounds(scored.changes)
     evidence = scored.evidence(
         f"difference {signed(scored.paired.difference)}, one-sided 95% bounds {signed(low)} and "
         f"{signed(high)}, against a limit of {-margin:+g}"

@@ -32,7 +32,7 @@ class Scores:
             own.sort(key=attrgetter("id", "repeat"))
             whose = np.array([places[row.dataset, row.user] for row in own])
             self._values[arm] = {
-                metric: _means(whose, scores_of(own, metric, k), len(users))
+                metric: means_at(whose, scores_of(own, metric, k), len(users))
                 for metric in dict.fromkeys([*PAPER_METRICS, *metrics])
             }
         ids = {name: place for place, name in enumerate(sorted({name for _, name in users}))}
@@ -76,7 +76,7 @@ class Scores:
         return scores, references
 
 
-def _means(places: NDArray[np.int_], values: Sequence[float | None], size: int) -> Floats:
+def means_at(places: NDArray[np.int_], values: Sequence[float | None], size: int) -> Floats:
     """The mean of the values at each place; NaN where there is none, or one is unknown."""
     counts = np.bincount(places, minlength=size)
     totals = np.bincount(places, np.array(values, dtype=float), minlength=size)
