@@ -125,7 +125,12 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
         partial=len(cells) < len(run.cells),
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
-        notes=[*_notes(run, cells, paired, lmem), *_unreachable(rows), *repeat_notes(run, repeats)],
+        notes=[
+            *_notes(run, cells, paired, lmem),
+            *_shared_users(arrays),
+            *_unreachable(rows),
+            *repeat_notes(run, repeats),
+        ],
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
         chance=_chance(arrays) if cells else None,
         answer=find_answer(arrays) if cells else None,
@@ -175,6 +180,15 @@ def _chance(arrays: Arrays) -> dict[Metric, float] | None:
     """Return what a random ranking scores, for each metric on which that is known."""
     means = {name: arrays.chance(name, arrays.everyone).overall() for name in arrays.run.metrics}
     return {name: mean for name, mean in means.items() if mean is not None} or None
+
+
+def _shared_users(arrays: Arrays) -> Iterator[str]:
+    if (counted := len(arrays.ids)) > (distinct := len(set(arrays.ids.tolist()))):
+        yield (
+            "The datasets share user ids. Intervals and paired tests count "
+            f"{count(distinct, 'user')}. Scores, marks and the mixed model count each dataset's "
+            f"anew, {counted:,} in all."
+        )
 
 
 def _unreachable(rows: Sequence[Result]) -> Iterator[str]:

@@ -59,7 +59,11 @@ class Grid:
         return frozenset((part.dataset or "", part.users) for part in parts if part)
 
     def mark(self, prompt: str, model: str | None, metric: Metric, slice: str = "all") -> str:
-        """Return the paper's mark, by the one-sided Wilcoxon test against the baseline."""
-        test = self._tests.get((prompt, model, slice, metric))
-        test = test or self._tests.get((prompt, None, slice, metric))
-        return MARKS[test.sign if test else 0]
+        """Return the paper's mark, by the one-sided Wilcoxon test against the baseline.
+
+        With no model, a ranker has the mark that it gets against the baseline on every model.
+        """
+        hosts = [None, *([model] if model else self.hosts)]
+        tests = (self._tests.get((prompt, host, slice, metric)) for host in hosts)
+        signs = {test.sign for test in tests if test}
+        return MARKS[signs.pop() if len(signs) == 1 else 0]

@@ -175,6 +175,13 @@ def marks_legend(report: Report) -> str:
     )
 
 
+def ranker_marks(report: Report) -> Iterator[str]:
+    """For a table in which a ranker has one score, and not one beside each model's."""
+    rankers = {cell.prompt for cell in report.cells if cell.model is None}
+    if len({test.model for test in report.wilcoxon if test.prompt in rankers}) > 1:
+        yield "A ranker is marked where that holds on every model."
+
+
 def uneven_coverage(report: Report) -> Iterator[str]:
     coverage: dict[tuple[str, str | None], set[tuple[str, int]]] = defaultdict(set)
     for cell in report.cells:

@@ -176,7 +176,7 @@ def _score(grid: Grid, prompt: str, model: str | None, metric: Metric, slice: st
 def _legend(grid: Grid, verbose: bool) -> Iterator[str]:
     report = grid.report
     if any(verbose or test.sign for test in report.wilcoxon):
-        yield sentences.marks_legend(report)
+        yield " ".join([sentences.marks_legend(report), *sentences.ranker_marks(report)])
     yield from sentences.means_over_users(report)
     yield from sentences.uneven_coverage(report)
     said = list(sentences.chance_scores(report))

@@ -24,7 +24,9 @@ def leaders_table(grid: Grid, most: int) -> Iterator[Table]:
     header = ["prompt", "model", *map(report.label, report.metrics), sentences.cost_unit(report)]
     shown = f"The top {most} of {len(answer.options):,}, on" if answer.options[most:] else "On"
     legend = [f"{shown} {count(answer.users, 'user')}.", *sentences.means_over_users(report)]
-    legend += [sentences.marks_legend(report)] if report.wilcoxon else []
+    legend += (
+        [sentences.marks_legend(report), *sentences.ranker_marks(report)] if report.wilcoxon else []
+    )
     legend += [*sentences.chance_scores(report), *sentences.shared_costs(report, "The cost")]
-    caption = " ".join(without_middle(sentence, 500) for sentence in legend[:6])
+    caption = " ".join(without_middle(sentence, 500) for sentence in legend[:7])
     yield Table("leaders", "", caption, header, rows, labels=2)
