@@ -3,7 +3,8 @@
 import pytest
 from smollm2 import large
 
-from pytest_recprompt import Study, prompt
+from pytest_recprompt import Study, prompt, ranker
+from pytest_recprompt.prompts import baseline
 from pytest_recprompt.rankers import item_knn, popularity
 
 
@@ -30,12 +31,21 @@ def yes_no_without_history(chat):
     return by_yes_or_no(chat, "A user watches movies.")
 
 
+# Added once the other results were known, so no gate names it.
+@ranker
+def newest_first(problem):
+    def year(film):
+        return int(film["title"][-5:-1])  # as in "Psycho (1960)"
+
+    return [film["id"] for film in sorted(problem.candidates, key=year, reverse=True)]
+
+
 model = large.replace(id="openai/SmolLM2-1.7B-Instruct", concurrency=40)  # not quantized
 knn = item_knn("datasets/films/train.csv", no_future=True)
 
 study = Study(
     "films",
-    prompts=[yes_no, yes_no_without_history, popularity, knn],
+    prompts=[yes_no_without_history, yes_no, baseline, popularity, knn, newest_first],
     baseline=yes_no_without_history,
     models=[model],
     datasets=["datasets/films/uniform.jsonl", "datasets/films/matched.jsonl"],
@@ -52,11 +62,13 @@ uniform, matched = (study.expect(yes_no, dataset=name) for name in ("uniform", "
 # These claims were stated before the study was recorded. The marks say which did not hold.
 not_shown = pytest.mark.xfail(reason="150 users do not show it", strict=True)
 
+test_uniform_beats_baseline = uniform.beats(baseline)
 test_uniform_history_helps = not_shown(uniform.beats(yes_no_without_history))
 test_uniform_loses_to_popularity = not_shown(uniform.loses_to(popularity))
 test_uniform_loses_to_item_knn = not_shown(uniform.loses_to(knn))
 
 # Here the negatives are about as popular as the positive, so fame should not help.
+test_matched_beats_baseline = matched.beats(baseline)
 test_matched_history_helps = matched.beats(yes_no_without_history)
 test_matched_beats_popularity = matched.beats(popularity)
 test_matched_loses_to_item_knn = not_shown(matched.loses_to(knn))
