@@ -7,7 +7,7 @@ from typing import TypeVar
 
 _Item = TypeVar("_Item")
 
-_WAKE = 0.5  # seconds; on Windows a wait with no end ignores Ctrl-C
+WAKE = 0.5  # seconds; a wait with no end can miss Ctrl-C, and on Windows always does
 
 
 def run_in_threads(
@@ -37,7 +37,7 @@ def run_in_threads(
 
     def wait() -> None:
         for event in started:
-            while not event.wait(_WAKE):
+            while not event.wait(WAKE):
                 pass
 
     started = []

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
+from pytest_recprompt.engine.threads import WAKE
 from pytest_recprompt.llm.limiter import EVERY_MODEL
 from pytest_recprompt.plugin.paths import cassettes_folder, shortened
 from pytest_recprompt.plugin.remote import Connection, serve
@@ -21,8 +22,11 @@ _CHANNEL = "recprompt_channel"
 
 def reach_coordinator(config: pytest.Config) -> Coordinator:
     if given := getattr(config, "workerinput", None):
-        proxy = Connection(given[_CHANNEL]).proxy
-        return Coordinator._make([*map(proxy, Coordinator._fields[:-1]), given["workerid"]])
+        connection = Connection(given[_CHANNEL])
+        # Or the controller, which can take two Ctrl-Cs for one, waits for calls that were given up.
+        config.add_cleanup(connection.close)
+        proxies = map(connection.proxy, Coordinator._fields[:-1])
+        return Coordinator._make([*proxies, given["workerid"]])
     recording = config.pluginmanager.get_plugin(RECORDING)
     assert isinstance(recording, Recording)
     return recording.coordinator
@@ -65,11 +69,11 @@ class Recording:
         """After Ctrl-C, xdist kills its workers within seconds, and with them paid calls."""
         limiter = self.coordinator.limiter
         limiter.stop(EVERY_MODEL, INTERRUPTED)
-        self.coordinator.abandon(
-            self.coordinator.worker
-        )  # this process's cell has done its waiting
+        # This process's cell has done its waiting.
+        self.coordinator.abandon(self.coordinator.worker)
         with suppress(KeyboardInterrupt), limiter.changed:
-            limiter.changed.wait_for(lambda: not limiter.in_flight)
+            while limiter.in_flight:
+                limiter.changed.wait(WAKE)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:

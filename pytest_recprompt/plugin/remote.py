@@ -44,6 +44,10 @@ class Connection:
         """Its methods take and return JSON data."""
         return _Proxy(partial(self._call, name))
 
+    def close(self) -> None:
+        with suppress(OSError):  # the controller may have gone first
+            self._channel.close()
+
     def _call(self, name: str, method: str, *arguments: object) -> Any:
         number = next(self._numbers)
         future = self._waiting[number] = Future()

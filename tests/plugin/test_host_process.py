@@ -102,11 +102,16 @@ def test_commands_are_quoted_for_windows(monkeypatch):
     assert command == f'pytest "{words[1]}" --recprompt-record=new_episodes'
 
 
-def test_two_presses_of_ctrl_c_end_a_run_whose_server_hangs(project, workers, ctrl_c):
+@pytest.mark.parametrize(
+    ("workers", "controller_misses_one"), [("-n0", False), ("-n2", False), ("-n2", True)]
+)
+def test_two_presses_of_ctrl_c_end_a_run_whose_server_hangs(
+    project, workers, controller_misses_one, ctrl_c
+):
     before = """
-    import sys, time
+    import os, time
     def call(messages):
-        open("hanging", "w").close()
+        open(f"{os.getpid()}.hanging", "w").close()
         time.sleep(600)
     """
     project.study(before=before, prompts="[baseline]", models="[model(call=call)]")
@@ -115,10 +120,13 @@ def test_two_presses_of_ctrl_c_end_a_run_whose_server_hangs(project, workers, ct
     # In a session of its own, so that the signal to its group reaches nothing else.
     with subprocess.Popen(command, start_new_session=True, **output) as run:
         try:
-            while not (project.path / "hanging").exists():
+            while not (hanging := next(project.path.glob("*.hanging"), None)):
                 with pytest.raises(subprocess.TimeoutExpired):
                     run.wait(0.1)
-            os.killpg(run.pid, signal.SIGINT)
+            if controller_misses_one:  # as when both arrive before it wakes
+                os.kill(int(hanging.stem), signal.SIGINT)
+            else:
+                os.killpg(run.pid, signal.SIGINT)
             assert any("Ctrl-C again gives them up" in line for line in run.stdout)
             os.killpg(run.pid, signal.SIGINT)
             rest = run.communicate(timeout=120)[0]
