@@ -20,7 +20,7 @@ from pytest_recprompt.data.dataset import write_dataset
 from pytest_recprompt.data.lines import MAX_CANDIDATES
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.impressions.problems import RequestSample, sample_requests
-from pytest_recprompt.prepare.raw.downloads import find_files
+from pytest_recprompt.prepare.raw.downloads import find_events, find_files
 from pytest_recprompt.prepare.raw.workspace import open_workspace
 from pytest_recprompt.prepare.readers import READERS
 from pytest_recprompt.prepare.readers.table import Names
@@ -103,7 +103,7 @@ def prepare(
     drawn: Sample | RequestSample
     with open_workspace(encoding, separator) as work, show_progress(work):
         files = find_files(work, paths, reader.inputs, without=[events] if events else [])
-        history = find_files(work, [events], reader.inputs[:1], without=paths) if events else []
+        history = [find_events(work, events, reader.inputs[0], files)] if events else []
         inputs = [part.path for file in files + history for part in file.parts or [file]]
         _check_outputs(output, train_out, inputs)
         if history:

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from pytest_recprompt.prepare.cleaning import flatten, value_of
 from pytest_recprompt.prepare.raw.table import Rows
 
+# A check on a log looks at shares, so that a stray row cannot switch it off.
+NEARLY_ALL = 0.9
+ENOUGH_TO_TELL = 10  # rows or requests; in fewer, a pattern may be chance
+
 
 @dataclass(frozen=True)
 class Field:
@@ -40,12 +44,14 @@ class Source:
 class Impressions(Source):
     """A log with a row for each item shown.
 
-    `log` has user, item and label, and perhaps request, time and position. It also has three lists
-    of text: segments, context, and cells, which are the fields if the log is its own catalogue.
+    `log` has user, item and label, and perhaps request, time, click_time and position. It also has
+    three lists of text: segments, context, and cells, which are the values of `request_fields`.
     """
 
     events: Rows | None = None
     """user, item and time, and perhaps label, rating and review. They make the histories."""
+    request_fields: Mapping[str, Field] = field(default_factory=dict)
+    """The log's columns that describe an item as one request showed it, such as its price."""
     grades: Mapping[str, int] = field(default_factory=dict)
     """By label, if the user gave them."""
     has_flags: bool = False

@@ -1,21 +1,52 @@
 """Checks that the sampled rows are whole requests, and that nothing shown gives the answer away."""
 
+import math
 import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.source import Impressions
+from pytest_recprompt.prepare.source import ENOUGH_TO_TELL, NEARLY_ALL, Impressions
 from pytest_recprompt.text import count
 
-_ENOUGH_TO_TELL = 10  # rows or requests; in fewer, a pattern may be chance
 
-
-def check_rows(work: Workspace, source: Impressions) -> None:
-    """Check `shown` and `candidates`."""
+def check_rows(work: Workspace, source: Impressions) -> set[str]:
+    """Check the tables `shown` and `candidates`. Return the request fields to leave out."""
     _refuse_varying(work, source)
-    if source.catalogue.table is source.log.table:
-        _refuse_telling_fields(work, source)
+    telling_fields = _telling_fields(work, source)
     _warn_of_order(work, source)
+    return telling_fields
+
+
+def check_problems(source: Impressions, problems: Sequence[Mapping[str, Any]]) -> None:
+    """Warn of problems that leave nothing to rank, or whose history holds their answer."""
+    file = source.log.table.file
+    single = sum(len(problem["candidates"]) == 1 for problem in problems)
+    if single > len(problems) / 2:
+        _warn(
+            f"{file}: {single:,} of {count(len(problems), 'problem')} have only one candidate, so "
+            "there is nothing to rank. Check that --request-column names the list that was shown, "
+            "and not the row."
+        )
+    scored = [problem for problem in problems if problem["relevant"]]
+    repeats, by_chance = 0, 0.0
+    for problem in scored:
+        if problem["history"]:
+            newest, relevant = problem["history"][-1]["id"], problem["relevant"]
+            candidates = [item["id"] for item in problem["candidates"]]
+            repeats += newest in relevant
+            if newest in candidates:
+                by_chance += len(relevant.keys() & candidates) / len(candidates)
+    # In a small catalogue the newest item is often the answer by chance, so only an excess counts.
+    is_excess = repeats - by_chance >= max(len(scored) / 20, 3 * math.sqrt(by_chance))
+    if repeats >= ENOUGH_TO_TELL / 2 and (is_excess or repeats > len(scored) / 2):
+        _warn(
+            f"{file}: in {repeats:,} of {count(len(scored), 'scored problem')}, the newest item of "
+            "the history is a relevant one. Unless users do choose the same item again, clicks are "
+            "dated before their requests, and a model would see the answer. Check that all times "
+            "come from one clock and one time zone."
+        )
 
 
 def _refuse_varying(work: Workspace, source: Impressions) -> None:
@@ -40,20 +71,47 @@ def _refuse_varying(work: Workspace, source: Impressions) -> None:
                 )
 
 
-def _refuse_telling_fields(work: Workspace, source: Impressions) -> None:
-    """Refuse a column that has one value wherever nothing happened, such as a price paid."""
-    for place, name in enumerate(source.fields, 1):
-        [is_telling] = work.row(f"""
-            SELECT count(*) FILTER (grade = 0) >= {_ENOUGH_TO_TELL}
-                AND count(DISTINCT cell) FILTER (grade = 0) = 1 AND count(DISTINCT cell) > 1
-            FROM (SELECT grade, if(is_blank(cells[{place}]), '', cells[{place}]) AS cell FROM shown)
-        """)
-        if is_telling:
+def _telling_fields(work: Workspace, source: Impressions) -> set[str]:
+    """Find the log's columns that give the answer away, such as a price paid.
+
+    With an items file, such a column is left out. Without one, it is refused.
+    """
+    has_items_file = source.catalogue.table is not source.log.table
+    telling = set()
+    for place, name in enumerate(source.request_fields, 1):
+        cell = f"cells[{place}]"
+        value = f"if(is_blank({cell}) OR to_number({cell}) = 0, '', {cell})"
+        usual = f"SELECT {value} FROM shown WHERE grade = 0 GROUP BY 1 ORDER BY count(*) DESC, 1"
+        if _marks_relevant(work, "shown", f"{value} != ({usual} LIMIT 1)"):
+            cause = "has one value in nearly all rows that are not relevant, and others"
+        elif has_items_file and _marks_relevant(work, "candidates", f"is_blank({cell})"):
+            cause = "is filled in nearly all rows that are not relevant, and blank"
+        else:
+            continue
+        message = (
+            f"{source.log.table.file}: {name!r} {cause} in those that are, so a model would see "
+            "the answer."
+        )
+        if not has_items_file:
             raise RecpromptError(
-                f"{source.log.table.file}: {name!r} has one value in all rows that are not "
-                "relevant, and others in those that are, so a model would see the answer. "
-                "Name the columns to show with --show, or give --show '' for the title alone."
+                f"{message} Name the columns to show with --show, or give --show '' for the title "
+                "alone."
             )
+        _warn(f"{message} This column of the log was left out.")
+        telling.add(name)
+    return telling
+
+
+def _marks_relevant(work: Workspace, table: str, condition: str) -> bool:
+    """Return whether a condition holds ten times as often for relevant rows as for the others."""
+    relevant, marked, others, strays = work.row(f"""
+        SELECT count(*) FILTER (grade > 0), count(*) FILTER (grade > 0 AND is_marked),
+            count(*) FILTER (grade = 0), count(*) FILTER (grade = 0 AND is_marked)
+        FROM (SELECT grade, {condition} AS is_marked FROM {table})
+    """)
+    # Under five marked rows may be chance, unless they outnumber the strays.
+    is_enough = others >= ENOUGH_TO_TELL and (marked >= 5 or marked > max(1, strays))
+    return bool(is_enough and marked / relevant >= 10 * strays / others)
 
 
 def _warn_of_order(work: Workspace, source: Impressions) -> None:
@@ -68,17 +126,18 @@ def _warn_of_order(work: Workspace, source: Impressions) -> None:
             FROM candidates WHERE position IS NOT NULL GROUP BY user, request)
     """)
     if tied:
-        warnings.warn(
+        _warn(
             f"{file}: different items have one position in {count(tied, 'request')}, such as "
             f"{example[:60]!r}, and were put in a random order. Check --request-column and "
-            "--position-column.",
-            RecpromptWarning,
-            stacklevel=1,
+            "--position-column."
         )
-    if mixed >= _ENOUGH_TO_TELL and mixed in (first, last):
-        warnings.warn(
-            f"{file}: the relevant items come {'first' if first else 'last'} in every request, so "
-            "the order gives the answer away. Give --position-column the order that users saw.",
-            RecpromptWarning,
-            stacklevel=1,
+    if mixed >= ENOUGH_TO_TELL and (most := max(first, last)) >= NEARLY_ALL * mixed:
+        which = "every request" if most == mixed else f"{most:,} of {mixed:,} requests"
+        _warn(
+            f"{file}: the relevant items come {'first' if first > last else 'last'} in {which}, so "
+            "the order gives the answer away. Give --position-column the order that users saw."
         )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RecpromptWarning, stacklevel=1)

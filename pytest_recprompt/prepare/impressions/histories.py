@@ -1,23 +1,37 @@
-"""Each request's history: the user's clicks, or other events, from strictly before it."""
+"""The history of each request: the user's clicks, or other events, from before it.
 
+An event's time may be cut to the minute or the day, or come from a slow clock. So each event has
+a `latest` time at which it can have happened, and it is in the history of later requests only.
+"""
+
+import warnings
 from collections import defaultdict, deque
 from itertools import islice
 from typing import NamedTuple
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.prepare.impressions.labels import MAX_LABELS, is_only_shown
 from pytest_recprompt.prepare.raw.table import Rows
 from pytest_recprompt.prepare.raw.workspace import Workspace
+from pytest_recprompt.prepare.sampling.interactions import refuse_rounded_id
 from pytest_recprompt.prepare.sampling.times import TimeSpelling, split_time, time_query
-from pytest_recprompt.prepare.source import Impressions
+from pytest_recprompt.prepare.source import ENOUGH_TO_TELL, NEARLY_ALL, Impressions
 from pytest_recprompt.text import count
 
-_OPTIONAL = ("label", "rating", "review")
-_DAY = 86400
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_QUARTER = 15 * _MINUTE  # in every time zone, midnight falls on a quarter of an hour in UTC
+_STEPS = {
+    _DAY: "day",
+    _HOUR: "hour",
+    _QUARTER: "quarter of an hour",
+    5 * _MINUTE: "five minutes",
+    _MINUTE: "minute",
+    1: "second",
+}
+_IS_DATE = "NOT contains(time, ':') AND to_number(time) IS NULL AS is_date"
 
 
 class Event(NamedTuple):
-    time: float
     item: int
     rating: float | None
     review: str | None
@@ -26,13 +40,22 @@ class Event(NamedTuple):
 def common_time(work: Workspace, source: Impressions, spelling: TimeSpelling) -> str:
     """Return SQL for a row's time, on one scale for the log and the events."""
     times, where = "SELECT seconds, spelt FROM log", str(source.log.table.file)
-    if source.events:
-        source.events.scan(
-            f"""CREATE TABLE event_times AS
-            SELECT {split_time(spelling)} FROM (SELECT DISTINCT time FROM raw)"""
+    if events := _timed_events(source):
+        events.scan(
+            f"""
+            CREATE TABLE event_times AS SELECT {split_time(spelling)}, rows, rounded_id FROM (
+                SELECT time, count(*) AS rows,
+                    min(CASE WHEN is_rounded_id(user) THEN user
+                        WHEN is_rounded_id(item) THEN item END) AS rounded_id
+                FROM raw GROUP BY time)
+            """,
+            "user",
+            "item",
         )
-        times += " UNION ALL FROM event_times"
-        where += f" and {source.events.table.file}" * (str(source.events.table.file) != where)
+        refuse_rounded_id(work, events.table.file, "event_times", "rounded_id")
+        times += " UNION ALL SELECT seconds, spelt FROM event_times"
+        if str(events.table.file) != where:
+            where += f" and {events.table.file}"
     work.begin("Reading times")
     work.db.execute(
         f"CREATE VIEW timed AS FROM ({times}) WHERE seconds IS NOT NULL OR spelt IS NOT NULL"
@@ -40,76 +63,159 @@ def common_time(work: Workspace, source: Impressions, spelling: TimeSpelling) ->
     return time_query(work, spelling, where)
 
 
+def _timed_events(source: Impressions) -> Rows | None:
+    """Return the rows that have the events' times, unless those are the log's own row times."""
+    if not source.events and "click_time" in source.log.columns:
+        return source.log.table.select(time=source.log.columns["click_time"])
+    return source.events
+
+
 class Histories:
-    """The chosen users' events. Ask for each user's histories in the order of time."""
+    """The sampled users' events. Ask for each user's histories in the order of time."""
 
     def __init__(
         self, work: Workspace, source: Impressions, spelling: TimeSpelling, time: str
     ) -> None:
-        self._resolution = 0.0
+        work.db.execute(f"""
+            -- Times are in seconds, or in the one smaller unit that all the files use.
+            CREATE MACRO in_seconds(time) AS time / coalesce(unit(time), 1);
+            CREATE MACRO uncertainty(time, is_date) AS {_uncertainty(work, source, time)};
+            CREATE MACRO latest_time(time, is_date) AS greatest(time,
+                nextafter(time + uncertainty(time, is_date) * coalesce(unit(time), 1), '-inf'));
+
+            CREATE TABLE clicks AS
+            SELECT user, id, item, time AS row_time, click_time,
+                if(request IS NULL, NULL, min(time) OVER (PARTITION BY user, request))
+                    AS request_time
+            FROM shown QUALIFY grade > 0
+        """)
         if source.events:
-            _load_events(work, source.events, source.log, spelling, time)
-            self._resolution = _resolution(work, time)
+            _load_events(work, source.events, spelling, time)
+            _postpone_own_clicks(work)
         else:
-            work.db.execute("""
-                CREATE TABLE events AS
-                SELECT user, id, item, NULL::DOUBLE AS rating, NULL::VARCHAR AS review,
-                    coalesce(time, if(request IS NULL, NULL,
-                        min(time) OVER (PARTITION BY user, request))) AS time
-                FROM shown QUALIFY grade > 0
-            """)
-        self._coming: dict[str, deque[Event]] = defaultdict(deque)
+            _load_clicks(work, spelling, time)
+        self._coming: dict[str, deque[tuple[float, Event]]] = defaultdict(deque)
         self._past: dict[str, dict[int, Event]] = defaultdict(dict)
-        for user, *event in work.db.execute("""
-            SELECT user, time, item, rating, review FROM events
+        for user, latest, *event in work.db.execute("""
+            SELECT user, latest, item, rating, review FROM events
             WHERE item IS NOT NULL AND time IS NOT NULL
-            ORDER BY time, tie_break(user, id), rating NULLS FIRST, review NULLS FIRST
+            ORDER BY latest, time, tie_break(user, id), rating NULLS FIRST, review NULLS FIRST
         """).fetchall():
-            self._coming[user].append(Event(*event))
+            self._coming[user].append((latest, Event(*event)))
 
     def before(self, user: str, time: float | None, most: int) -> list[Event]:
         """Return the user's latest `most` distinct items before a time, oldest first."""
         if time is None:
             return []
-        if self._resolution:
-            time -= time % self._resolution
         coming, past = self._coming[user], self._past[user]
-        while coming and coming[0].time < time:
-            event = coming.popleft()
+        while coming and coming[0][0] < time:
+            _, event = coming.popleft()
             past.pop(event.item, None)
             past[event.item] = event
         return list(islice(reversed(past.values()), most))[::-1]
 
 
-def _resolution(work: Workspace, time: str) -> float:
-    """Return a day or a second if the events' times are cut to one, and else 0.
+def _uncertainty(work: Workspace, source: Impressions, time: str) -> str:
+    """Return SQL for how many seconds after its `time` an event may have happened.
 
-    An event that has only a date may have come after a request on that day.
+    It is judged on all the users' events, so that it does not depend on the sample.
     """
-    days, seconds, unit = work.row(f"""
-        SELECT bool_and(time % ({_DAY} * unit) = 0), bool_and(time % unit = 0), max(unit) FROM (
-            SELECT {time} AS time, coalesce(unit(time), 1) AS unit FROM event_times
-        ) WHERE time != 0
+    if not (events := _timed_events(source)):
+        return "0"
+    work.db.execute(f"""
+        CREATE TABLE moments AS
+        SELECT moment / coalesce(unit(moment), 1) AS moment, sum(rows) AS rows
+        FROM (SELECT {time} AS moment, rows FROM event_times) WHERE moment != 0 GROUP BY 1
     """)
-    return float(_DAY * unit if days else unit if seconds else 0)
+    on_steps = (f"coalesce(sum(rows) FILTER (moment % {step} = 0), 0)" for step in _STEPS)
+    total, *counts = work.row(f"SELECT coalesce(sum(rows), 0), {', '.join(on_steps)} FROM moments")
+    on_step = dict(zip(_STEPS, counts, strict=True))
+    # A few times may fall on a minute by chance, but hardly on midnight.
+    steps = [step for step in _STEPS if total >= ENOUGH_TO_TELL or step in (_DAY, 1)]
+    step = next((step for step in steps if on_step[step] >= NEARLY_ALL * total > 0), 0)
+
+    # A local midnight is the only quarter of an hour that has events within most of a day.
+    [at_midnight] = work.row(f"""
+        SELECT coalesce(sum(rows), 0) FROM (
+            SELECT rows FROM moments WHERE moment % {_QUARTER} = 0 AND unit(moment) = 1
+            QUALIFY rows >= {NEARLY_ALL} * sum(rows) OVER (ORDER BY moment
+                RANGE BETWEEN {22 * _HOUR} PRECEDING AND {22 * _HOUR} FOLLOWING))
+    """)
+    has_midnights = at_midnight >= max(ENOUGH_TO_TELL, total / 100, 0.75 * on_step[_QUARTER])
+    name = events.table.file.short_name
+    if has_midnights or step >= _MINUTE:
+        cut = "day" if has_midnights else _STEPS[step]
+        work.notes.append(f"{name}: an event that is dated to the {cut} counts once that is over")
+    cases = [f"WHEN is_date AND in_seconds(time) % {_DAY} = 0 THEN {_DAY}"]
+    if has_midnights:
+        cases.append(f"WHEN in_seconds(time) % {_QUARTER} = 0 THEN {_DAY}")
+    if step:
+        cases.append(f"WHEN in_seconds(time) % {step} = 0 THEN {step}")
+    return f"CASE {' '.join(cases)} ELSE 0 END"
 
 
-def _load_events(
-    work: Workspace, events: Rows, log: Rows, spelling: TimeSpelling, time: str
-) -> None:
+def _load_clicks(work: Workspace, spelling: TimeSpelling, time: str) -> None:
+    """Make the table `events` from the log's relevant rows. None is before its own request."""
+    work.db.execute(f"""
+        CREATE TABLE events AS
+        SELECT user, id, item, NULL::DOUBLE AS rating, NULL::VARCHAR AS review, time,
+            greatest(latest_time(time, is_date), request_time) AS latest
+        FROM (
+            SELECT * EXCLUDE (time), coalesce({time}, row_time, request_time) AS time FROM (
+                SELECT *, {split_time(spelling)}, {_IS_DATE}
+                FROM (SELECT *, click_time AS time FROM clicks)))
+    """)
+
+
+def _postpone_own_clicks(work: Workspace) -> None:
+    """Keep a request's own click out of its history, where the events do not name requests.
+
+    If the clicked item has no event in the hour after the request, then its events just before
+    the request are that click. A time on the hour may be a whole day early, as the midnight of
+    some user's zone. Any other may be a minute early, from a slow clock.
+    """
+    [moved] = work.row(f"""
+        UPDATE events SET latest = own.request_time FROM (
+            SELECT event, max(request_time) AS request_time FROM (
+                SELECT events.rowid AS event, request_time, latest,
+                    (request_time - time) / unit(time) AS early,
+                    if(uncertainty(time, is_date) >= {_QUARTER}, {_DAY},
+                        uncertainty(time, is_date) + {_MINUTE}) AS slack,
+                    (request_time - previous) / unit(time) AS since_previous
+                FROM events JOIN (
+                    SELECT *,
+                        lag(request_time) OVER (PARTITION BY user, id ORDER BY request_time)
+                            AS previous
+                    FROM (SELECT DISTINCT user, id, request_time FROM clicks)
+                ) USING (user, id)
+                WHERE early >= -{_HOUR} AND early < slack
+                QUALIFY max(latest) OVER (PARTITION BY user, id, request_time) < request_time
+            ) WHERE coalesce(since_previous > slack, true) GROUP BY event
+        ) AS own WHERE events.rowid = own.event
+    """)
+    if moved:
+        work.notes.append(
+            f"took {count(moved, 'event')} just before a request for its own click, "
+            "which is not in its history"
+        )
+
+
+def _load_events(work: Workspace, events: Rows, spelling: TimeSpelling, time: str) -> None:
+    """Make the table `events` from the sampled users' rows in the --events file."""
     file = events.table.file
     events.scan(
         f"""
-        CREATE TABLE events AS
-        SELECT user, id, item, {time} AS time, coalesce(label, '') AS label,
-            rating AS rating_cell, to_number(rating) AS rating, review
-        FROM (
-            SELECT present(user) AS user, whole(item) AS id, {split_time(spelling)}, label, rating,
-                review
-            FROM raw
-        ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id)
+        CREATE TABLE events AS SELECT *, latest_time(time, is_date) AS latest FROM (
+            SELECT user, id, item, {time} AS time, is_date, coalesce(label, '') AS label,
+                rating AS rating_cell, to_number(rating) AS rating, review
+            FROM (
+                SELECT user, item AS id, {split_time(spelling)}, {_IS_DATE}, label, rating, review
+                FROM raw
+            ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id))
         """,
-        *_OPTIONAL,
+        "label",
+        "rating",
+        "review",
     )
     rows, misfit = work.row("""
         SELECT count(*), min(rating_cell) FILTER (rating IS NULL AND NOT is_blank(rating_cell))
@@ -126,11 +232,6 @@ def _load_events(
             f"{file}: the rating {misfit[:60]!r} is no plain number. "
             "To use none, give --rating-column ''."
         )
-    if events.table is log.table:
-        work.db.execute(
-            "DELETE FROM events WHERE label IN (SELECT label FROM grades WHERE grade = 0)"
-        )
-        return
     only_shown = []
     if "label" in events.columns:
         labels = work.db.execute(f"SELECT DISTINCT label FROM events LIMIT {MAX_LABELS}").fetchall()
@@ -142,5 +243,18 @@ def _load_events(
         ("of an item with no title", "item IS NULL", []),
     ]:
         [(dropped,)] = work.db.execute(f"DELETE FROM events WHERE {test}", values).fetchall()
-        note += f", less {dropped:,} {cause}" * bool(dropped)
+        if dropped:
+            note += f", less {dropped:,} {cause}"
     work.notes.append(note)
+    users, without_events, example = work.row("""
+        SELECT (SELECT count(*) FROM chosen), count(*), arg_min(user, place)
+        FROM chosen ANTI JOIN events USING (user)
+    """)
+    if without_events >= NEARLY_ALL * users:
+        warnings.warn(
+            f"{file}: {without_events:,} of {count(users, 'sampled user')}, such as "
+            f"{example[:60]!r}, have no usable event, so their histories are empty. "
+            "Users' and items' ids are compared as text.",
+            RecpromptWarning,
+            stacklevel=1,
+        )

@@ -1,17 +1,22 @@
 """Two passes over an impression log: one to count it, and one for the sampled users' rows."""
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.prepare.impressions.labels import MAX_LABELS, grade_labels
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.sampling.interactions import refuse_rounded_id, untitled_cause
+from pytest_recprompt.prepare.sampling.interactions import (
+    blank_anonymous_users,
+    refuse_rounded_id,
+    untitled_cause,
+)
 from pytest_recprompt.prepare.sampling.times import TimeSpelling, split_time
-from pytest_recprompt.prepare.source import Impressions
+from pytest_recprompt.prepare.source import NEARLY_ALL, Impressions
 from pytest_recprompt.text import count, listed
 
-_OPTIONAL = ("request", "time", "position")
+_OPTIONAL = ("request", "time", "click_time", "position")
 _IS_TIMED = "bool_or(seconds IS NOT NULL OR spelt IS NOT NULL)"
 _USABLE = "user IS NOT NULL AND request IS NOT NULL AND timed"
 
@@ -36,12 +41,13 @@ def count_log(work: Workspace, source: Impressions, spelling: TimeSpelling) -> L
             SELECT request, user, time, label, segments, item IS NOT NULL AS titled,
                 min(id) FILTER (item IS NULL) AS unknown, count(*) AS rows,
                 count(*) FILTER (id IS NULL) AS no_item
-            FROM (SELECT * EXCLUDE (item), whole(item) AS id FROM raw) LEFT JOIN items USING (id)
+            FROM (SELECT * EXCLUDE (item), item AS id FROM raw) LEFT JOIN items USING (id)
             GROUP BY ALL)
         """,
         *_OPTIONAL,
     )
     work.begin("Counting requests")
+    blank_anonymous_users(work, source.log.table.file, "sum(rows)")
     work.db.execute(f"""
         -- A click's row may name only its request.
         CREATE TABLE owners AS SELECT request, min(user) AS owner, min(user) != max(user) AS shared
@@ -62,11 +68,10 @@ def count_log(work: Workspace, source: Impressions, spelling: TimeSpelling) -> L
 
 
 def _cells(source: Impressions, spelling: TimeSpelling) -> str:
-    request = "present(request)"
+    request = "if(is_blank(request), NULL, request)"
     if "request" not in source.log.columns:
-        request = "present(user) || '@' || nullif(time, '')"
-    return f"""{request} AS request, present(user) AS user, {split_time(spelling)},
-        coalesce(label, '') AS label"""
+        request = "user || '@' || nullif(time, '')"
+    return f"""{request} AS request, user, {split_time(spelling)}, coalesce(label, '') AS label"""
 
 
 def _summarise(work: Workspace, source: Impressions) -> LogSummary:
@@ -82,7 +87,7 @@ def _summarise(work: Workspace, source: Impressions) -> LogSummary:
     """)
     if not rows:
         raise RecpromptError(f"{file}: there are no rows.")
-    refuse_rounded_id(work, file, "user", "request", "unknown")
+    refuse_rounded_id(work, file, "log", "user", "request", "unknown")
     dropped = {"have no request": no_request, "have no user": no_user}
     dropped |= {"have no time": no_time, "have no item": no_item}
     if untitled:
@@ -121,6 +126,18 @@ def _load_grades(work: Workspace, source: Impressions) -> None:
             f"are {listed(list(rows))}. Check --label-column and --grades. "
             "For a log of clicks or orders alone, use `recprompt prepare table`."
         )
+    by_grade = Counter[int]()
+    for label, grade in grades.items():
+        by_grade[grade] += rows[label]
+    [(grade, most)] = by_grade.most_common(1)
+    if grade and most >= NEARLY_ALL * by_grade.total():
+        warnings.warn(
+            f"{file}: {most:,} of {count(by_grade.total(), 'row')} have the grade {grade}, so "
+            "rankings will score almost the same. Check --label-column and --grades. "
+            "For a log of clicks or orders alone, use `recprompt prepare table`.",
+            RecpromptWarning,
+            stacklevel=1,
+        )
     work.notes.append("grades: " + ", ".join(said[:12] + ["..."] * (len(said) > 12)))
     work.db.execute(
         "CREATE TABLE grades AS SELECT unnest($labels) AS label, unnest($grades) AS grade",
@@ -146,13 +163,15 @@ def load_rows(work: Workspace, source: Impressions, spelling: TimeSpelling, time
     source.log.scan(
         f"""
         CREATE TABLE shown AS
-        SELECT user, request, id, item, grade, segments, context, cells,
+        SELECT user, request, id, item, grade, segments, context, cells, click_time,
             {time} AS time, position AS position_cell,
             {"to_number(position)" if has_positions else "line"} AS position
         FROM (
-            SELECT * EXCLUDE (user), coalesce(user, owner) AS user FROM (
-                SELECT {_cells(source, spelling)}, whole(item) AS id, position, segments, context,
-                    cells, line
+            SELECT * EXCLUDE (user),
+                coalesce(if(user IN (FROM anonymous), NULL, user), owner) AS user
+            FROM (
+                SELECT {_cells(source, spelling)}, item AS id, position, segments, context,
+                    cells, click_time, line
                 FROM (SELECT *, {line} AS line FROM raw)
             ) LEFT JOIN (FROM owners WHERE NOT shared) USING (request)
         ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id) JOIN grades USING (label)

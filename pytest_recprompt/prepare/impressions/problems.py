@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pytest_recprompt.prepare.cleaning import clean, shorten
-from pytest_recprompt.prepare.impressions.checks import check_rows
+from pytest_recprompt.prepare.impressions.checks import check_problems, check_rows
 from pytest_recprompt.prepare.impressions.histories import Event, Histories, common_time
 from pytest_recprompt.prepare.impressions.log import LogSummary, choose_users, count_log, load_rows
 from pytest_recprompt.prepare.raw.workspace import Workspace
@@ -39,7 +39,7 @@ class _Candidate(NamedTuple):
     grade: int
     position: float | None
     cells: list[str | None]
-    """The source's fields, if they are columns of the log."""
+    """The values of the source's request fields."""
 
 
 class _Request(NamedTuple):
@@ -71,10 +71,13 @@ def sample_requests(
             min((grade, cells))[2] AS cells
         FROM shown WHERE request IS NOT NULL GROUP BY user, request, id, item
     """)
-    check_rows(work, source)
+    hidden = check_rows(work, source)
     requests, left_out = _requests(work, source, protocol, histories)
     [untitled] = work.row("SELECT count(*) FROM candidates WHERE item IS NULL AND grade > 0")
-    problems = _describe(work, source, protocol, requests, log.shares_ids) if requests else []
+    problems = []
+    if requests:
+        problems = _describe(work, source, protocol, requests, log.shares_ids, hidden)
+    check_problems(source, problems)
     settings = {key: getattr(protocol, key) for key in _SETTINGS} | {"grades": source.grades}
     return RequestSample(settings, log, problems, left_out, untitled)
 
@@ -118,6 +121,7 @@ def _describe(
     protocol: Protocol,
     requests: list[_Request],
     shares_ids: bool,
+    hidden: set[str],
 ) -> list[dict[str, Any]]:
     drawn = {met.item for request in requests for met in request.history}
     drawn |= {shown.item for request in requests for shown in request.candidates if shown.item}
@@ -126,12 +130,14 @@ def _describe(
 
     @cache
     def text(field: str, cell: str) -> str:
-        return shorten(source.fields[field].show(cell), protocol.max_chars)
+        return shorten(source.request_fields[field].show(cell), protocol.max_chars)
 
     def candidate(shown: _Candidate) -> dict[str, str]:
-        # What the log says of the item in this request, such as that day's price.
-        cells = zip(source.fields, shown.cells, strict=False)
-        return items[shown.item or 0] | {field: text(field, cell) for field, cell in cells if cell}
+        item = dict(items[shown.item or 0])
+        for field, cell in zip(source.request_fields, shown.cells, strict=True):
+            if field not in hidden:
+                item[field] = text(field, cell) if cell else item.get(field, "")
+        return item
 
     @cache
     def met(event: Event) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from pytest_recprompt.errors import RecpromptError
@@ -53,6 +53,14 @@ def find_files(
         for part in file.parts or [file]:
             part.check_is_data()
     return files
+
+
+def find_events(work: Workspace, path: Path, wanted: Input, files: Sequence[RawFile]) -> RawFile:
+    """Return the table of --events. `files` are the log and any items file, which may be in it."""
+    log, *items = ([part.path.resolve() for part in file.parts or [file]] for file in files)
+    [events] = find_files(work, [path], [wanted], without=items[0] if items else ())
+    parts = (replace(part, is_log=part.path.resolve() in log) for part in events.parts)
+    return replace(events, parts=tuple(parts))
 
 
 def _find(

@@ -45,6 +45,8 @@ class RawFile:
     path: Path
     parts: tuple["RawFile", ...] = ()
     """A folder's files, if they are one table. `path` is then the first of them."""
+    is_log: bool = False
+    """Whether this file in the folder of --events is also the log."""
 
     def __str__(self) -> str:
         return self.name

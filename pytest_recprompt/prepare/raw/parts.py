@@ -18,12 +18,12 @@ def open_parts(work: Workspace, file: RawFile, open_one: Callable[[RawFile], Tab
     """Return the table of one file, or of a folder's parts, whose columns are matched by name."""
     if not file.parts:
         return open_one(file)
-    tables = [open_one(part) for part in file.parts]
+    tables = _without_stray_log([open_one(part) for part in file.parts], file.parts)
     cells = [_cells(table, file) for table in tables]
     keys = list(dict.fromkeys(key for part in cells for key in part))
     spellings = {name.lower(): name for table in tables for name in table.names}
     names = [spellings.get(name, name) for name, _ in keys]
-    shown = listed([part.name.removeprefix(f"{file}/") for part in file.parts], 3)
+    shown = listed([table.file.name.removeprefix(f"{file}/") for table in tables], 3)
     work.notes.append(f"{file.short_name}: {count(len(tables), 'part')}, {shown}")
 
     def reading() -> str:
@@ -39,6 +39,27 @@ def open_parts(work: Workspace, file: RawFile, open_one: Callable[[RawFile], Tab
 
     whole = Table(work, file, tables[0].kind, names, reading(), other_query)
     return whole
+
+
+def _without_stray_log(tables: list[Table], parts: Sequence[RawFile]) -> list[Table]:
+    """Leave out a log that only lies in the folder of --events, and is not one of its parts.
+
+    The log is a part if another part has the same columns, or the same name but for digits.
+    """
+
+    def marks(table: Table) -> set[object]:
+        name = re.sub(r"\d+", "0", table.file.short_name)
+        return {name, frozenset(column.lower() for column in table.names)}
+
+    pairs = [*zip(tables, parts, strict=True)]
+    usual = {mark for table, part in pairs if not part.is_log for mark in marks(table)}
+    kept = []
+    for table, part in pairs:
+        if usual and not marks(table) & usual:
+            table.work.notes.append(f"--events leaves out the log {part}, which has other columns")
+        else:
+            kept.append(table)
+    return kept
 
 
 def _cells(table: Table, folder: RawFile) -> dict[tuple[str, int], str]:

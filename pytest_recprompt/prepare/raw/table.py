@@ -11,6 +11,7 @@ from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.workspace import Workspace
 
 _SPACES = " \t\n\N{NO-BREAK SPACE}"
+_IDS = ("user", "item", "id", "request")
 _UNREADABLE = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
 
 
@@ -68,7 +69,14 @@ class Rows:
     columns: Mapping[str, str]
 
     def scan(self, query: str, *optional: str) -> None:
-        self.table.scan(dict.fromkeys(optional, "NULL::VARCHAR") | dict(self.columns), query)
+        """Run a statement in which `raw` has these columns, with one spelling for each id."""
+        columns = dict.fromkeys(optional, "NULL::VARCHAR") | dict(self.columns)
+        for name in columns.keys() & _IDS:
+            cell = columns[name]
+            if self.table.kind == "Parquet":  # here 1.000 is a DECIMAL, and never a thousand
+                cell = rf"regexp_replace({cell}, '^(-?\d+)\.000$', '\1')"
+            columns[name] = f"id_text({cell})"
+        self.table.scan(columns, query)
 
 
 def _trimmed(reading: str) -> str:

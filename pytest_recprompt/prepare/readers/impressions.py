@@ -1,7 +1,7 @@
 """An impression log: a row for each item that a request showed, with what the user did."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from pytest_recprompt.errors import RecpromptError
@@ -16,6 +16,7 @@ from pytest_recprompt.prepare.readers import usual_names as usual
 from pytest_recprompt.prepare.readers.table import (
     NUMBER_FIELDS,
     Names,
+    choose_fields,
     find_places,
     find_roles,
     log_and_items,
@@ -54,17 +55,25 @@ def read(
 
     answers = {*flags.values(), *(roles[role] for role in ("label", "position") if role in roles)}
     _refuse_answers(table, answers, "--context", names.context)
-    _refuse_answers(table, answers, "--show", () if items else names.show)
     flag_roles = {f"grade {names.grades[name]}": place for name, place in flags.items()}
-    catalogue, fields = read_catalogue(table, flag_roles | roles, items, names, _answers(table))
-    # French numbers have no-break spaces. `prepare table` keeps them, so that its samples stay.
-    for key in filter(NUMBER_FIELDS.search, fields):
-        fields[key] = Field(tidy_number(f"translate({fields[key].column}, '\xa0\u202f', '  ')"))
+    in_log = [name for name in names.show if name and named(name).matches(table.names)]
+    catalogue, fields = read_catalogue(
+        table, flag_roles | roles, items, names, _answers(table), in_log
+    )
+    listed_names = catalogue.table.names if items else ()
+    only_in_log = [name for name in in_log if not named(name).matches(listed_names)]
+    _refuse_answers(table, answers, "--show", only_in_log)
+    request_fields = fields = _tidy_spaces(fields)
+    if items:
+        taken = {*roles.values(), *answers, *_answers(table)}
+        request_fields = _request_fields(table, taken, names, fields)
     _note_choices(table, roles, names)
 
     cells = sql_columns(roles)
     if flags:
         cells["label"] = label_from_flags({name: f"c{place}" for name, place in flags.items()})
+    if not events and (click_time := _click_time(table, cells)):
+        cells["click_time"] = click_time
     segments = _asked(table, "--segment", names.segments)
     context = _asked(table, "--context", names.context)
     return Impressions(
@@ -72,16 +81,49 @@ def read(
             **cells,
             segments=text_list(segments.values()),
             context=text_list(context.values()),
-            cells=text_list(() if items else (field.column for field in fields.values())),
+            cells=text_list(field.column for field in request_fields.values()),
         ),
         catalogue=catalogue,
         fields=fields,
-        events=_read_events(work, events, names) if events else _timed_clicks(table, cells),
+        request_fields=request_fields,
+        events=_read_events(work, events, names) if events else None,
         grades=names.grades,
         has_flags=bool(flags),
         segments=tuple(segments),
         context=tuple(context),
     )
+
+
+def _request_fields(
+    log: Table, taken: set[int], names: Names, in_items_file: Collection[str]
+) -> dict[str, Field]:
+    """Return the log's columns that a candidate shows beside those of the items file."""
+    if not names.show:
+        # These describe the request, and a log's year is the year in which it was written.
+        for name in ("year", *names.segments, *names.context):
+            taken = taken | {*named(name).matches(log.names)}
+    found, unused = choose_fields(log, taken, names.show, optional=names.show)
+    fields = {
+        key: Field(f"if(is_blank({field.column}), NULL, {field.column})")
+        for key, field in _tidy_spaces(found).items()
+        # An item's price changes between requests. Its genre is the items file's to say.
+        if key not in in_items_file
+        or "price" in key
+        or not re.fullmatch("|".join(usual.DESCRIPTIVE), plain(key))
+    }
+    if fields:
+        log.work.notes.append(f"candidates take {listed([*fields])} from their rows in the log")
+    if unused:
+        log.work.notes.append(f"from the log, --show could add {listed(unused)}")
+    return fields
+
+
+def _tidy_spaces(fields: dict[str, Field]) -> dict[str, Field]:
+    """Read the no-break spaces in French numbers. `prepare table` keeps its samples as they are."""
+    return fields | {
+        key: Field(tidy_number(f"translate({fields[key].column}, '\xa0\u202f', '  ')"))
+        for key in filter(NUMBER_FIELDS.search, fields)
+    }
 
 
 def _flags(table: Table, names: Names) -> dict[str, int]:
@@ -125,18 +167,17 @@ def _note_choices(table: Table, roles: dict[str, int], names: Names) -> None:
         table.work.notes.append(f"to grade by {listed(outcomes)}, give --grades {example!r}")
 
 
-def _timed_clicks(log: Table, cells: dict[str, str]) -> Rows | None:
-    """Return the log as events if it says when items were clicked: that may be much later."""
+def _click_time(log: Table, cells: dict[str, str]) -> str | None:
+    """Return SQL for when an item was clicked, if the log says so: that may be much later."""
     columns = [
         f"c{n}" for n, name in enumerate(log.names) if re.fullmatch(usual.CLICK_TIME, plain(name))
     ]
     if not columns or cells.get("time") in (None, *columns):
         return None
     times = ", ".join(
-        f"if(is_blank({cell}) OR whole({cell}) = '0', NULL, {cell})" for cell in columns
+        f"if(is_blank({cell}) OR id_text({cell}) = '0', NULL, {cell})" for cell in columns
     )
-    kept = {role: cells[role] for role in ("user", "item", "label")}
-    return log.select(**kept, time=f"coalesce({times}, {cells['time']})")
+    return f"coalesce({times})"
 
 
 def _read_events(work: Workspace, file: RawFile, names: Names) -> Rows:

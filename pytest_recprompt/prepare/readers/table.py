@@ -107,8 +107,13 @@ def read_catalogue(
     items: RawFile | None,
     names: Names,
     hidden: Collection[int] = (),
+    in_log: Collection[str] = (),
 ) -> tuple[Rows, dict[str, Field]]:
-    """Return the items' ids and titles, and their other fields. `hidden` are columns of the log."""
+    """Return the items' ids and titles, and their other fields.
+
+    `hidden` are the log's columns that a model may not see. `in_log` are the --show names that
+    the items file need not have.
+    """
     title = names.choose(usual.TITLE)
     if items is None:
         catalogue, own = log, find_places(log, [title]) | {"id": roles["item"]}
@@ -120,7 +125,9 @@ def read_catalogue(
         taken = own = find_places(catalogue, [key, title])
         note_roles(log, roles)
     note_roles(catalogue, taken)
-    fields = _fields(catalogue, {*taken.values(), *hidden}, names.show)
+    fields, unused = choose_fields(catalogue, {*taken.values(), *hidden}, names.show, in_log)
+    note = f"items show {listed(['title', *fields])}"
+    log.work.notes.append(f"{note}; --show could add {listed(unused)}" if unused else note)
     return catalogue.select(id=f"c{own['id']}", title=f"c{own['title']}"), fields
 
 
@@ -134,10 +141,17 @@ def note_roles(table: Table, roles: Mapping[str, int]) -> None:
     table.work.notes.append(f"{table.file.short_name}: {said}")
 
 
-def _fields(table: Table, taken: set[int], show: Sequence[str]) -> dict[str, Field]:
+def choose_fields(
+    table: Table, taken: set[int], show: Sequence[str], optional: Collection[str] = ()
+) -> tuple[dict[str, Field], list[str]]:
+    """Return the fields to show, and the names of the other columns that --show could add."""
     free = {place: name for place, name in enumerate(table.names) if place not in taken and name}
     if show:
-        wanted = [replace(named(name), flag="--show", asked=name) for name in show if name]
+        wanted = [
+            replace(named(name, required=name not in optional), flag="--show", asked=name)
+            for name in show
+            if name
+        ]
         places = [place for place in find_places(table, wanted).values() if place in free]
     else:
         by_name = sorted(free, key=lambda place: plain(free[place]))
@@ -152,11 +166,7 @@ def _fields(table: Table, taken: set[int], show: Sequence[str]) -> dict[str, Fie
         if (key := _key(free.pop(place))) in fields:
             raise RecpromptError(f"{table.file}: two columns would be shown as {key!r}.")
         fields[key] = Field(tidy_number(f"c{place}") if NUMBER_FIELDS.search(key) else f"c{place}")
-    note = f"items show {listed(['title', *fields])}"
-    if free:
-        note += f"; --show could add {listed([*free.values()])}"
-    table.work.notes.append(note)
-    return fields
+    return fields, [*free.values()]
 
 
 def _key(name: str) -> str:

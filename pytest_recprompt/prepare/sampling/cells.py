@@ -3,13 +3,21 @@
 import duckdb
 
 _MACROS = r"""
-    -- pandas saves the id 31 as 31.0 once its column has had a gap.
-    CREATE MACRO whole(id) AS if(suffix(id, '.0') OR suffix(id, ',0'),
-        regexp_replace(id, '^(-?\d+)[.,]0$', '\1'), nullif(id, ''));
+    -- Null for a database's or pandas' word for a missing value. NA may be a country or an id.
+    CREATE MACRO or_null(cell) AS
+        if(cell IN ('', '\N', 'NULL', 'null', 'NaN', 'nan', '<NA>'), NULL, cell);
 
-    -- An id, or null for a database's or pandas' word for none. NA may be a country.
-    CREATE MACRO present(id) AS
-        if(id IN ('\N', 'NULL', 'null', 'NaN', 'nan', '<NA>'), NULL, whole(id));
+    -- pandas saves 31 as 31.0 once its column has had a gap.
+    CREATE MACRO present(cell) AS if(suffix(cell, '.0') OR suffix(cell, ',0'),
+        regexp_replace(cell, '^(-?\d+)[.,]0$', '\1'), or_null(cell));
+
+    -- A DECIMAL column saves the id 31 as 31.00. But 1.000 may be a thousand, and a float from
+    -- 9e15 up has lost its last digit, so it keeps the .0 by which is_rounded_id knows it.
+    CREATE MACRO id_text(cell) AS CASE
+        WHEN NOT (suffix(cell, '0') AND contains(cell, '.0') OR suffix(cell, ',0'))
+            THEN or_null(cell)
+        WHEN regexp_full_match(cell, '-?\d\d?\d?\.000|-?9\d{15}\.0') THEN cell
+        ELSE regexp_replace(cell, '^(-?\d+)(\.0+|,0)$', '\1') END;
 
     CREATE MACRO is_blank(cell) AS cell IS NULL OR strlen(cell) < 5 AND lower(cell)
         IN ('', '-', '\n', 'na', 'n/a', '#n/a', 'nan', 'nat', 'none', 'null', '<na>');
@@ -31,12 +39,15 @@ _MACROS = r"""
         WHEN n BETWEEN 1e14 AND 4.2e15 THEN 1e6 WHEN n BETWEEN 1e17 AND 4.2e18 THEN 1e9 END;
 
     -- A spreadsheet shows a long number as 1.26E+09, and saves what it shows.
-    CREATE MACRO is_rounded(cell) AS contains(cell, 'E+')
-        AND regexp_full_match(cell, '\d([.,]\d{1,5})?E\+(0?[89]|[1-9]\d)');
+    CREATE MACRO is_rounded_time(cell) AS contains(cell, '+')
+        AND regexp_full_match(cell, '\d([.,]\d{1,5})?[eE]\+(0?[89]|[1-9]\d)');
 
-    -- It keeps 15 digits of a number, which is enough for a time but not for an id.
-    CREATE MACRO is_rounded_id(cell) AS is_rounded(cell)
-        OR contains(cell, 'E+') AND regexp_full_match(cell, '\d[.,]\d+E\+(1[5-9]|[2-9]\d)')
+    -- A float keeps 15 or 16 digits, which is enough for a time but not for an id. R writes a
+    -- round id as 1e+08 with no loss, so a small e counts only after many digits.
+    CREATE MACRO is_rounded_id(cell) AS
+        (contains(cell, '+') OR contains(cell, '.') OR contains(cell, ','))
+        AND regexp_full_match(cell, '-?(\d([.,]\d{1,5})?E\+(0?[89]|[1-9]\d)'
+            || '|\d[.,]\d{4,5}e\+(0[6-9]|1\d)|\d[.,]\d+[eE]\+?(1[5-9]|[2-9]\d)|9\d{15}\.0)')
 """
 
 

@@ -1,13 +1,17 @@
 """Loading a log's interactions, and the reviews of the sampled users."""
 
+import warnings
 from dataclasses import dataclass
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.sampling.times import TimeSpelling, split_time, time_query
 from pytest_recprompt.prepare.source import Source
+from pytest_recprompt.text import count
 
 _OPTIONAL = ("rating", "review")
+_ANONYMOUS_WORDS = ["anonymous", "anon", "guest", "unknown", "undefined", "(not set)", "(null)"]
+_ANONYMOUS_NUMBERS = ["0", "-1", "00000000-0000-0000-0000-000000000000"]
 
 
 @dataclass(frozen=True)
@@ -15,8 +19,8 @@ class Log:
     rows: int
     dropped: dict[str, int]
     """The number of dropped rows, by cause."""
-    ratings: tuple[float, float] | None
-    """The lowest and the highest rating."""
+    ratings: dict[float, int]
+    """How many rows have each rating."""
     reviews_query: str
     """SQL on `raw` for the latest review of each item by each user in `chosen`."""
 
@@ -24,9 +28,7 @@ class Log:
 def load_interactions(work: Workspace, source: Source, spelling: TimeSpelling) -> Log:
     """Make `interactions(user, item, time, rating)` and, with no repeats, `met` (no rating)."""
     file = source.log.table.file
-    cells = f"""
-        SELECT whole(user) AS user, whole(item) AS id, {split_time(spelling)}, rating, review
-        FROM raw"""
+    cells = f"SELECT user, item AS id, {split_time(spelling)}, rating, review FROM raw"
     source.log.scan(
         f"""
         CREATE TABLE log AS
@@ -36,6 +38,7 @@ def load_interactions(work: Workspace, source: Source, spelling: TimeSpelling) -
         *_OPTIONAL,
     )
     work.begin("Reading times and ratings")
+    blank_anonymous_users(work, file, "count(*)")
     work.db.execute("""
         CREATE VIEW timed AS FROM log
         WHERE user IS NOT NULL AND (item IS NOT NULL OR unknown IS NOT NULL)
@@ -59,7 +62,7 @@ def load_interactions(work: Workspace, source: Source, spelling: TimeSpelling) -
     reviews = f"""
         SELECT user, item,
             max(({time}, coalesce(to_number(rating), '-inf'), coalesce(review, '')))[3]
-        FROM ({cells} WHERE whole(raw.user) IN (SELECT user FROM chosen)) JOIN drawn USING (id)
+        FROM ({cells} WHERE user IN (SELECT user FROM chosen)) JOIN drawn USING (id)
         WHERE seconds IS NOT NULL OR spelt IS NOT NULL GROUP BY user, item"""
     return Log(rows, dropped, ratings, reviews)
 
@@ -82,7 +85,7 @@ def _count_rows(work: Workspace, source: Source) -> tuple[int, dict[str, int]]:
     """)
     if not rows:
         raise RecpromptError(f"{file}: there are no rows.")
-    refuse_rounded_id(work, file, "user", "unknown")
+    refuse_rounded_id(work, file, "log", "user", "unknown")
     dropped = {"have no user": no_user, "have no item": no_item, "have no time": no_time}
     for cause, lacking in dropped.items():
         if lacking == rows:
@@ -91,19 +94,57 @@ def _count_rows(work: Workspace, source: Source) -> tuple[int, dict[str, int]]:
             )
     if unknown:
         dropped[untitled_cause(work, source, "timed")] = unknown
+    cause, lacking = max(dropped.items(), key=lambda pair: pair[1] or 0)
+    if lacking and lacking > rows / 2:
+        message = f"{file}: {lacking:,} of {count(rows, 'row')} were dropped. They {cause}."
+        warnings.warn(message, RecpromptWarning, stacklevel=1)
     return rows, {cause: lacking for cause, lacking in dropped.items() if lacking}
 
 
-def refuse_rounded_id(work: Workspace, file: object, *columns: str) -> None:
-    """Refuse an id that a spreadsheet rounded, in these columns of `log` or in `items`."""
+def blank_anonymous_users(work: Workspace, file: object, rows: str) -> None:
+    """Blank the users of `log` that stand for any visitor, and list them in `anonymous(user)`.
+
+    NA or guest may be one person's id, so such a word is blanked only if it has more rows than
+    the median user. `rows` is the SQL that counts a user's rows.
+    """
+    suspects = work.db.execute(f"""
+        SELECT user, {rows}, user IN {_ANONYMOUS_NUMBERS} FROM log
+        WHERE user IS NOT NULL AND is_blank(user)
+            OR lower(user) IN {_ANONYMOUS_WORDS + _ANONYMOUS_NUMBERS}
+        GROUP BY user ORDER BY user
+    """).fetchall()
+    work.db.execute("CREATE TABLE anonymous(user VARCHAR)")
+    if not suspects:
+        return
+    [median] = work.row(f"""
+        SELECT coalesce(quantile_disc(size, 0.5), 0)
+        FROM (SELECT {rows} AS size FROM log WHERE user IS NOT NULL GROUP BY user)
+    """)
+    for user, size, is_number in suspects:
+        if not is_number and size > median:
+            work.db.execute("INSERT INTO anonymous VALUES (?)", [user])
+            work.notes.append(
+                f"the user {user!r} has {count(size, 'row')}, and was read as no user"
+            )
+        elif not is_number or size > 10 * median:
+            warnings.warn(
+                f"{file}: the user {user!r} has {count(size, 'row')}, and was read as one person. "
+                "If it stands for any visitor who is not signed in, leave those cells empty.",
+                RecpromptWarning,
+                stacklevel=1,
+            )
+    work.db.execute("UPDATE log SET user = NULL WHERE user IN (FROM anonymous)")
+
+
+def refuse_rounded_id(work: Workspace, file: object, table: str, *columns: str) -> None:
+    """Refuse an id that was saved as a rounded number, in a table's columns or in `items`."""
     found = ", ".join(f"min({column}) FILTER (is_rounded_id({column}))" for column in columns)
-    [rounded] = work.row(
-        f"SELECT coalesce({found}, (SELECT min(id) FROM items WHERE is_rounded_id(id))) FROM log"
-    )
+    in_items = "SELECT min(id) FROM items WHERE is_rounded_id(id)"
+    [rounded] = work.row(f"SELECT coalesce({found}, ({in_items})) FROM {table}")
     if rounded:
         raise RecpromptError(
-            f"{file}: the id {rounded!r} was rounded, as by a spreadsheet, so different ids may "
-            "have become one. Export the column again as text."
+            f"{file}: the id {rounded!r} was rounded, as by a spreadsheet or pandas, so different "
+            "ids may have become one. Export the column again as text."
         )
 
 
@@ -121,19 +162,17 @@ def untitled_cause(work: Workspace, source: Source, table: str = "log") -> str:
     return f"{cause}, such as {example[:60]!r}"
 
 
-def _load_ratings(work: Workspace, source: Source) -> tuple[float, float] | None:
+def _load_ratings(work: Workspace, source: Source) -> dict[float, int]:
     work.db.execute("""
-        CREATE TABLE ratings AS SELECT cell, to_number(cell) AS rating
-        FROM (SELECT DISTINCT rating AS cell FROM timed) WHERE NOT is_blank(cell)
+        CREATE TABLE ratings AS SELECT cell, to_number(cell) AS rating, rows
+        FROM (SELECT rating AS cell, count(*) AS rows FROM timed GROUP BY cell)
+        WHERE NOT is_blank(cell)
     """)
     scale = "rating BETWEEN 0 AND 5" if source.five_stars else "true"
-    low, high, misfit = work.row(
-        f"SELECT min(rating), max(rating), min(cell) FILTER (rating IS NULL OR NOT {scale}) "
-        "FROM ratings"
-    )
+    [misfit] = work.row(f"SELECT min(cell) FROM ratings WHERE rating IS NULL OR NOT {scale}")
     if misfit is not None:
         remedy = " from 0 to 5." if source.five_stars else ". To use none, give --rating-column ''."
         raise RecpromptError(
             f"{source.log.table.file}: the rating {misfit[:60]!r} is no plain number{remedy}"
         )
-    return None if low is None else (low, high)
+    return dict(work.db.execute("SELECT rating, sum(rows) FROM ratings GROUP BY ALL").fetchall())

@@ -19,7 +19,7 @@ def load_items(work: Workspace, source: Source) -> None:
     source.catalogue.scan(
         """
         CREATE TABLE listed AS
-        SELECT whole(id) AS id, title, hash(upper(pool)) AS pool, count(*) AS rows
+        SELECT id, title, hash(upper(pool)) AS pool, count(*) AS rows
         FROM raw GROUP BY ALL
         """,
         "pool",
@@ -75,12 +75,9 @@ def describe_items(
     if not source.fields:
         return titles
     cells = ", ".join(f"coalesce({field.column}, '')" for field in source.fields.values())
-    source.catalogue.table.scan(
-        {"listed_id": source.catalogue.columns["id"], "cells": f"[{cells}]"},
-        """
-        CREATE TABLE described AS
-        SELECT DISTINCT item, cells FROM raw JOIN drawn ON whole(listed_id) = id
-        """,
+    columns = {"id": source.catalogue.columns["id"], "cells": f"[{cells}]"}
+    source.catalogue.table.select(**columns).scan(
+        "CREATE TABLE described AS SELECT DISTINCT item, cells FROM raw JOIN drawn USING (id)"
     )
     versions: dict[int, list[list[str]]] = {}
     for item, texts in work.db.execute("FROM described").fetchall():

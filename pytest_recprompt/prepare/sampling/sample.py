@@ -66,14 +66,21 @@ def sample(work: Workspace, source: Source, protocol: Protocol, spelling: TimeSp
 
 
 def _min_rating(work: Workspace, source: Source, log: Log, asked: float | None) -> float:
-    if log.ratings is None:
+    if not log.ratings:
         if asked:
             raise RecpromptError(f"{source.log.table.file}: there are no ratings for --min-rating.")
         return 0.0
     if asked is not None:
         return asked
-    low, high = log.ratings
-    if source.five_stars or (low >= 0 and 3 < high <= 5):
+    # A few stray ratings, such as -1 or 99 for none, do not decide the scale.
+    total = sum(log.ratings.values())
+    strays = max(1, total // 100) if total >= 20 else 0
+    outside = sum(rows for rating, rows in log.ratings.items() if not 0 <= rating <= 5)
+    above_three = sum(rows for rating, rows in log.ratings.items() if 3 < rating <= 5)
+    low, high = min(log.ratings), max(log.ratings)
+    if source.five_stars or outside <= strays < above_three:
+        if outside:
+            work.notes.append(f"ratings are taken as out of five, but run from {low:g} to {high:g}")
         return LIKED
     work.notes.append(
         f"ratings run from {low:g} to {high:g}, so a positive may have any (--min-rating)"

@@ -63,14 +63,17 @@ def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
     work.db.execute(_MACROS)
     kinds = work.db.execute("""
         SELECT if(number IS NULL, 'spelt', coalesce(unit(number), 0)::BIGINT::VARCHAR) AS kind,
-            min(spelt), bool_and(is_rounded(spelt))
+            min(spelt),
+            CASE WHEN avg(is_rounded_time(spelt)::INT) > 0.5
+                THEN min(spelt) FILTER (is_rounded_time(spelt)) END
         FROM (SELECT spelt, to_number(spelt) AS number FROM timed WHERE spelt IS NOT NULL)
         GROUP BY kind
-        UNION ALL SELECT 'iso', to_timestamp(min(seconds))::VARCHAR, false
+        UNION ALL SELECT 'iso', to_timestamp(min(seconds))::VARCHAR, NULL
         FROM timed HAVING count(seconds) > 0 ORDER BY kind
     """).fetchall()
     examples = {kind: example[:60] for kind, example, _ in kinds}
-    if rounded := [example for _, example, is_rounded in kinds if is_rounded]:
+    # A time such as 1.6E+09 may be exact, but not if most of them look like that.
+    if rounded := [example for *_, example in kinds if example]:
         raise RecpromptError(
             f"{where}: the time {rounded[0]!r} was rounded, as by a spreadsheet, so the order of "
             "the rows is lost. Export the column again with all its digits."
