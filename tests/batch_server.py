@@ -3,6 +3,7 @@
 What they send is built with the SDKs' own types. No real model is involved.
 """
 
+import itertools
 import json
 import math
 import re
@@ -16,7 +17,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from anthropic.types.messages import MessageBatch, MessageBatchIndividualResponse
 from loopback import Server, anthropic_message, completion, failure
-from openai.types import Batch, FileObject
+from openai.types import Batch
 from simulated import reply_to
 
 from pytest_recprompt import Model
@@ -32,6 +33,13 @@ _IDS = {
     "anthropic": "anthropic/claude-haiku-4-5",
 }
 _ANTHROPIC_ERRORS = {400: "invalid_request_error", 402: "billing_error", 500: "api_error"}
+
+
+def reply_of_length(provider, tokens, read=1000, text="[2, 1, 3]"):
+    """Return a reply that counts so many output tokens."""
+    if provider == "anthropic":
+        return anthropic_message(text, usage={"input_tokens": read, "output_tokens": tokens})
+    return completion(text, {"prompt_tokens": read, "completion_tokens": tokens})
 
 
 def text_of(body):
@@ -52,6 +60,8 @@ class BatchServer(Server):
         self.answer = lambda body: reply_to([{"content": text_of(body)}]).text
         self.around = lambda step, serve: serve()
         self.polls, self.room, self.page, self.ending = 1, math.inf, 100, "completed"
+        self.statuses, self.file_numbers = {}, itertools.count()
+        self.upload_statuses = ["pending", "running"] * (provider == "azure") + ["processed"]
 
     def model(self, name="sim", **options):
         base = self.url + ("/v1" if self.provider in ("openai", "hosted_vllm") else "")
@@ -62,6 +72,10 @@ class BatchServer(Server):
     @property
     def sizes(self):
         return [len(batch.requests) for batch in self.batches]
+
+    @property
+    def uploads(self):
+        return [id for id in self.files if id.startswith("file-")]
 
     def add_batch(self, requests, file=None):
         """`requests` has a body for each custom_id."""
@@ -94,7 +108,9 @@ class BatchServer(Server):
             case "GET", "batches", _, "results" if batch:
                 return "download", lambda: (200, _lines(self._anthropic_results(batch)))
             case "GET", "files", id if id in self.files:
-                return "file", lambda: (200, _file(id))
+                return "file", lambda: self._next_status(id)
+            case "DELETE", "files", id if id in self.files:
+                return "delete", lambda: self._delete(id)
             case "GET", "files", id, "content" if id in self.files:
                 return "download", lambda: (200, self.files[id])
         return "unknown", lambda: failure(404, "There is no such thing.")[:2]
@@ -114,14 +130,25 @@ class BatchServer(Server):
             for part in form.get_payload()
         }
         assert fields["purpose"] == b"batch"
-        self.files[id := f"file-{len(self.files)}"] = fields["file"]
-        return 200, _file(id)
+        self.files[id := f"file-{next(self.file_numbers)}"] = fields["file"]
+        self.statuses[id] = list(self.upload_statuses)
+        return 200, _file(id, self.statuses[id][0])
+
+    def _next_status(self, id):
+        self.statuses[id] = self.statuses[id][1:] or self.statuses[id]
+        return 200, _file(id, self.statuses[id][0])
+
+    def _delete(self, id):
+        del self.files[id]
+        return 200, {"id": id, "object": "file", "deleted": True}
 
     def _create(self, body):
         if self.provider == "anthropic":
             entries = body["requests"]
             if len(entries) > self.room:
                 return failure(429, "This batch would exceed your queue's limit.")[:2]
+        elif self.statuses[body["input_file_id"]][0] != "processed":
+            return failure(400, "The input file is not in the 'processed' state.")[:2]
         else:
             entries = list(map(json.loads, self.files[body["input_file_id"]].splitlines()))
             assert {(one["method"], one["url"]) for one in entries} == {("POST", body["endpoint"])}
@@ -200,9 +227,10 @@ class BatchServer(Server):
         return rows
 
 
-def _file(id):
-    fields = {"bytes": 1, "filename": "f", "purpose": "batch", "status": "processed"}
-    return FileObject(id=id, object="file", created_at=int(time.time()), **fields).to_dict()
+def _file(id, status):
+    # Not built with OpenAI's type, which lacks Azure's statuses.
+    fields = {"bytes": 1, "filename": "f", "purpose": "batch", "status": status}
+    return {"id": id, "object": "file", "created_at": int(time.time()), **fields}
 
 
 def _lines(rows):
@@ -228,7 +256,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(data)
 
-    do_GET = do_POST
+    do_GET = do_DELETE = do_POST
 
     def log_message(self, *_):
         pass

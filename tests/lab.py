@@ -1,6 +1,7 @@
 """Studies with simulated models in a temporary folder, run from Python and with no pytest."""
 
 import json
+import re
 
 import pytest
 from project import problem
@@ -59,6 +60,12 @@ class Lab:
 
     def cassette(self, prompt="baseline", model="sim", study="s"):
         return self.path / "cassettes" / study / "d" / model / f"{prompt}.jsonl"
+
+
+def spent(capsys):
+    """The USD that a run has said it spent, since this was last asked."""
+    said = re.search(r"Spent in this run: (\S+) USD", capsys.readouterr().err)
+    return float(said[1]) if said else 0.0
 
 
 def rows(result, prompt=None):

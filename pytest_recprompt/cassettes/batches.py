@@ -36,6 +36,9 @@ class PendingBatch(msgspec.Struct, kw_only=True):
     marker: str
     """What the batch is found by if its id is lost."""
     usd: float
+    """What it is expected to cost."""
+    reserved: float = 0.0
+    """What a budget sets aside for it."""
     calls: dict[str, Asked]
 
 
@@ -72,6 +75,19 @@ class BatchFolder:
         if calls := list(replies):
             write_calls(self._replies / f"{batch.name}.partial", Header(), calls)
         self.path(batch).unlink(missing_ok=True)
+
+    def gives_logprobs(self, address: str) -> bool:
+        """Return whether the last batch that asked this address for logprobs came with them."""
+        return self._logprobs_note(address).exists()
+
+    def note_logprobs(self, address: str, *, were_given: bool) -> None:
+        if were_given:
+            self._logprobs_note(address).touch()
+        else:
+            self._logprobs_note(address).unlink(missing_ok=True)
+
+    def _logprobs_note(self, address: str) -> Path:
+        return self._pending / f".{address}.logprobs"
 
     def drop_replies(self, stored: Container[str]) -> None:
         """Drop the replies with these keys, which cassettes now have."""

@@ -6,17 +6,20 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_recprompt.cassettes.batches import Asked, BatchFolder, PendingBatch
 from pytest_recprompt.cassettes.calls import Call, cost_of
+from pytest_recprompt.engine.estimates import Estimator, Turn
 from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.recording import charge_for, stored_form, to_call
 from pytest_recprompt.engine.sources import Request, Tokens
 from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
 from pytest_recprompt.llm.batches.support import BATCH_SHARE, batch_provider
-from pytest_recprompt.llm.limiter import Charge, Limiter
-from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
+from pytest_recprompt.llm.limiter import BatchCost, Charge, Limiter
+from pytest_recprompt.llm.model import FatalError, Model, ModelError, NoLogprobsError, OutageError
+from pytest_recprompt.llm.prices import budget_price
 from pytest_recprompt.text import count, usd
 
 if TYPE_CHECKING:
@@ -32,9 +35,25 @@ _SECONDS_TO_APPEAR, _MORE_A_REQUEST = 30, 0.01
 class Order(NamedTuple):
     request: Request
     tokens: Tokens
-    usd: float
-    is_guess: bool
-    """Its cell has no reply of this kind yet, so it may cost far more."""
+    cost: BatchCost
+    may_go_alone: bool
+    """Whether a budget that covers only its expected cost may buy it, as a batch of one call."""
+
+    @classmethod
+    def of(cls, request: Request, estimator: Estimator, cassette: Path) -> "Order":
+        expected, turn = estimator.tokens(request, cassette), Turn.of(request)
+        if usual := estimator.own(turn, cassette):
+            expected = expected[0], usual.value
+        costs = (
+            BATCH_SHARE * (_cost(request.model, tokens) or 0.0)
+            for tokens in (expected, estimator.reserved_tokens(request, cassette))
+        )
+        # With no max_tokens, a small budget would never cover the longest reply, and buy nothing.
+        return cls(request, expected, BatchCost(*costs), bool(usual) or not turn.kind.has_limit)
+
+
+def _cost(model: Model, tokens: Tokens) -> float | None:
+    return cost_of(*tokens, budget_price(model, tokens[0]))
 
 
 def address(model: Model) -> str:
@@ -50,7 +69,7 @@ class BatchQueue:
     ) -> None:
         self.solver, self._folder, self._limiter = solver, folder, limiter
         self.provider = batch_provider(solver.model) or ""
-        self._say: Say = lambda text: say(f"{solver.account}: {text}")
+        self.say: Say = lambda text: say(f"{solver.account}: {text}")
         self.batches: list[PendingBatch] = []
         self.failed: dict[str, ModelError] = {}
         """The calls that this run does not ask for again."""
@@ -58,6 +77,7 @@ class BatchQueue:
         """Why it submits no more."""
         self._made_api: BatchApi | None = None
         self._room = math.inf  # requests that the account's queue is thought to take
+        self._logprobs_trial = 1
         self._tries: Counter[str] = Counter()
         self._failed_batches = 0
         self._failed_polls: Counter[str] = Counter()
@@ -66,13 +86,17 @@ class BatchQueue:
         self._running: set[str] = set()
         self._last_said: dict[str, str] = {}
 
-    def order(self, request: Request, tokens: Tokens, *, is_guess: bool) -> Order:
-        cost = cost_of(*tokens, self.solver.budget_price()) or 0.0
-        return Order(request, tokens, cost * BATCH_SHARE, is_guess)
+    def most_choices(self) -> float:
+        """Return how many calls of `chat.choose` a cell may order.
+
+        A server that leaves logprobs out charges all the same, so a small batch tries it first.
+        """
+        is_proven = self._folder.gives_logprobs(address(self.solver.model))
+        return math.inf if is_proven else self._logprobs_trial
 
     def take_up(self, batch: PendingBatch) -> None:
         self.batches.append(batch)
-        self._limiter.batches[batch.name] = batch.usd
+        self._limiter.batches[batch.name] = BatchCost(batch.usd, max(batch.usd, batch.reserved))
         self._limiter.had_batches = True
 
     def submit(self, orders: Sequence[Order]) -> None:
@@ -121,7 +145,8 @@ class BatchQueue:
             lines.append(line)
             size += len(line) + 1
             batch.calls[request.key] = Asked(tokens, tuple(request.options))
-            batch.usd += cost
+            batch.usd += cost.expected
+            batch.reserved += cost.reserved
         yield batch, lines
 
     def _new_batch(self) -> PendingBatch:
@@ -163,7 +188,7 @@ class BatchQueue:
     def _note_failure(self, error: BatchApiError, size: int) -> None:
         if error.is_too_large and size > 1:
             self._room = size // 2
-            self._say(f"the provider has no room for {count(size, 'call')}. Trying half as many.")
+            self.say(f"the provider has no room for {count(size, 'call')}. Trying half as many.")
             return
         self._failed_batches += 1
         if not (error.is_outage or error.is_too_large) or self._failed_batches >= _FAILED_BATCHES:
@@ -218,6 +243,7 @@ class BatchQueue:
 
     def _collect(self, batch: PendingBatch, results: "dict[str, Result]") -> None:
         model, calls, charges = self.solver.model.replace(id=batch.model_id), [], []
+        has_logprobs = False
         for key, asked in batch.calls.items():
             try:
                 if not (result := results.get(f"{key}-{batch.name}")):
@@ -226,10 +252,10 @@ class BatchQueue:
                 call = to_call(key, reply, listed, latency=None)
                 charges.append(charge_for(self.solver, call, asked.tokens))
                 calls.append(stored_form(call, reply, model, asked.options))
+                has_logprobs |= bool(asked.options and reply.logprobs)
             except OutageError as error:
                 if error.billed:
-                    read, written = error.tokens or asked.tokens
-                    cost = cost_of(read, written, self.solver.budget_price())
+                    cost = _cost(model, error.tokens or asked.tokens)
                     charges.append(Charge(usd=cost, is_estimate=not error.tokens))
                 self._tries[key] += 1
                 if self._tries[key] > (
@@ -240,11 +266,17 @@ class BatchQueue:
                 self.failed[key] = error
                 if isinstance(error, FatalError):
                     self.error = error
-        self._end(batch, calls)
+        if any(isinstance(self.failed.get(key), NoLogprobsError) for key in batch.calls):
+            self._folder.note_logprobs(batch.address, were_given=False)
+        elif has_logprobs:
+            self._folder.note_logprobs(batch.address, were_given=True)
+        elif any(batch.calls[call.key].options for call in calls):  # refusals show nothing
+            self._logprobs_trial *= 4
         for answered, cost, is_estimate in charges:
             self._limiter.charge(
                 self.solver.account, answered, cost and cost * BATCH_SHARE, is_estimate
             )
+        self._end(batch, calls)
         if calls:  # others may have left the queue since
             self._failed_batches, self._room = 0, self._room * 1.25
         lacking = len(batch.calls) - len(calls)
@@ -254,10 +286,15 @@ class BatchQueue:
         self._folder.end(batch, calls)
         self.batches.remove(batch)
         del self._limiter.batches[batch.name]
+        try:
+            with self._api.calling():
+                self._api.clean_up(batch.marker)
+        except ModelError as error:
+            self.say(f"the upload {batch.marker} could not be deleted. {_first_line(error)}")
 
     def _leave_pending(self, batch: PendingBatch, cause: ModelError) -> None:
         self.batches.remove(batch)
-        said = str(cause).partition("\n")[0]
+        said = _first_line(cause)
         error = ModelError(
             f"{said}\nThe {_name(batch)} could not be collected, and is not bought again. It needs "
             "the account and the address that submitted it. To give it up, delete "
@@ -269,7 +306,11 @@ class BatchQueue:
     def _tell(self, batch: PendingBatch, news: str) -> None:
         if self._last_said.get(batch.name) != news:
             self._last_said[batch.name] = news
-            self._say(f"the {_name(batch)} {news}")
+            self.say(f"the {_name(batch)} {news}")
+
+
+def _first_line(error: ModelError) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _name(batch: PendingBatch) -> str:

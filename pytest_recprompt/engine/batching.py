@@ -1,10 +1,10 @@
 """Recording in batches: round after round, every call that the cells lack and can ask for yet."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate, chain, zip_longest
+from itertools import chain, zip_longest
 from time import sleep
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from pytest_recprompt.cassettes.calls import MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.rewrites import adding_to
 from pytest_recprompt.engine.batch_queue import BatchQueue, Order, Say, address
-from pytest_recprompt.engine.estimates import Kind
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.prompt_solver import PromptSolver
@@ -28,7 +27,6 @@ from pytest_recprompt.llm.limiter import EVERY_MODEL, OVER_BUDGET, Limiter
 from pytest_recprompt.text import listed
 
 _FIRST_WAIT, _LONGEST_WAIT, _GROWTH = 0.25, 60, 1.5  # seconds between polls
-_GUESSED_SHARE = 0.25  # of the budget that is left, for a round's calls whose cost is a guess
 
 
 class Batched(NamedTuple):
@@ -128,8 +126,13 @@ class _Buyer:
         wanted = self._orders(held | queue.failed.keys())
         if queue.error or EVERY_MODEL in limiter.stops:
             return False
-        if orders := _affordable(wanted, limiter.left()):
+        if orders := _affordable(wanted, limiter):
             self._gathered_at = None
+            if len(orders) < (total := sum(map(len, wanted))):
+                queue.say(
+                    f"ordering {len(orders):,} of {total:,} calls first, so that long replies "
+                    "cannot overrun the budget."
+                )
             queue.submit(orders)
         return bool(orders)
 
@@ -147,16 +150,17 @@ class _Buyer:
             self._batched.errors[job] = error or StoppedError(limiter.stops[EVERY_MODEL])
 
     def _orders(self, skipped: set[str]) -> list[list[Order]]:
-        """Each cell's."""
+        """Return the requests to buy, grouped by cell."""
         wanted, cassettes = self._gather(), self._runner.cassettes
         recorded = Recorded(cassettes)  # anew, so that the estimates learn from the last round
         recorded.cells |= self._runner.to_learn_from(self.lacking)
         orders = defaultdict(list)
+        choices, most_choices = Counter[Job](), self.queue.most_choices()
         for key, (job, request) in wanted.items():
-            if key not in skipped:
-                estimator, path = recorded.estimator(request.model), job.cassette(cassettes)
-                tokens, own = estimator.tokens(request, path), estimator.own(Kind.of(request), path)
-                orders[job].append(self.queue.order(request, tokens, is_guess=not own))
+            choices[job] += bool(request.options)
+            if key not in skipped and not (request.options and choices[job] > most_choices):
+                estimator = recorded.estimator(request.model)
+                orders[job].append(Order.of(request, estimator, job.cassette(cassettes)))
         return list(orders.values())
 
     def _gather(self) -> dict[str, tuple[Job, Request]]:
@@ -186,17 +190,22 @@ class _Buyer:
         return wanted
 
 
-def _affordable(cells: list[list[Order]], left: float) -> list[Order]:
-    """Those that the budget covers. Of the guesses, a few of each cell show what the rest cost."""
-
-    def within(orders: list[Order], usd: float) -> list[Order]:
-        sums = accumulate(order.usd for order in orders)
-        return orders[: sum(round(total, 12) <= max(usd, 0) for total in sums)]
-
-    guesses = ([order for order in own if order.is_guess] for own in cells)
-    in_turn = list(filter(None, chain.from_iterable(zip_longest(*guesses))))
-    tried = within(in_turn, left * _GUESSED_SHARE) or in_turn[:1]
-    return within([one for own in cells for one in own if not one.is_guess] + tried, left)
+def _affordable(cells: list[list[Order]], limiter: Limiter) -> list[Order]:
+    """Return the orders whose reserves the budget covers, or else one order that may go alone."""
+    # The cells take turns, so that each learns what its calls cost.
+    in_turn = list(filter(None, chain.from_iterable(zip_longest(*cells))))
+    left, covered = max(limiter.left(), 0), []
+    for order in in_turn:
+        if round(order.cost.reserved - left, 12) <= 0:
+            covered.append(order)
+            left -= order.cost.reserved
+    if covered or limiter.batches:
+        return covered
+    dearest = max((traffic.dearest for traffic in limiter.traffic.values()), default=0.0)
+    for order in in_turn:
+        if order.may_go_alone and round(max(order.cost.expected, dearest) - left, 12) <= 0:
+            return [order]
+    return []
 
 
 def _buyers(

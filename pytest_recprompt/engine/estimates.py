@@ -14,8 +14,8 @@ from pytest_recprompt.engine.ranges import Mean, ratio
 from pytest_recprompt.engine.solver import Solver, Task
 from pytest_recprompt.engine.sources import Request, Tokens
 from pytest_recprompt.llm.key import call_key, model_digest, request_digest
-from pytest_recprompt.llm.model import Model
-from pytest_recprompt.llm.prices import cache_premium, reasons_by_default
+from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model
+from pytest_recprompt.llm.prices import cache_premium, longest_reply, reasons
 from pytest_recprompt.prompts.chat import Message
 
 # For a model with no recording.
@@ -23,6 +23,9 @@ _BYTES_PER_TOKEN = 3.5
 _RANKING_TOKENS, _TURN_TOKENS, _REASONING_TOKENS = 40, 400, 1500
 
 _BYTES_AROUND_A_MESSAGE = 18
+
+# A batch's reserve allows for so many times the usual input and reply, and for one long reply.
+_INPUT_MARGIN, _REPLY_MARGIN, _LONG_REPLY_TOKENS = 1.25, 2, 8192
 
 Cell = tuple[Solver, Callable[[], Iterable[Task]]]
 """What solves a cell, and what loads its problems."""
@@ -36,22 +39,36 @@ class Kind(NamedTuple):
     limit: float
     reasons: bool
 
+    @property
+    def has_limit(self) -> bool:
+        return self.limit < float("inf")
+
     @classmethod
     def of(cls, request: Request) -> "Kind":
         settings = request.settings
         limit = settings.get("max_completion_tokens") or settings.get("max_tokens")
-        # A model that is sent no temperature is most likely one that reasons.
-        thinks = settings.get("thinking") or settings.get("reasoning_effort")
         return cls(
             "ranking" if request.is_ranking else "turn",
             limit if isinstance(limit, int) else float("inf"),
-            bool(thinks) or settings.get("temperature") is None,
+            reasons(request.model, settings),
         )
 
 
-_Part = tuple[str | Kind, float, float]
+class Turn(NamedTuple):
+    """The requests of one kind at one place in a conversation."""
+
+    kind: Kind
+    messages: int
+
+    @classmethod
+    def of(cls, request: Request) -> "Turn":
+        return cls(Kind.of(request), len(request.messages))
+
+
+_Figure = str | Kind | Turn
+_Part = tuple[_Figure, float, float]
 """A figure's name, with an amount and a count that go into its mean."""
-_Figures = dict[str | Kind, Mean]
+_Figures = dict[_Figure, Mean]
 
 
 class Estimator:
@@ -72,6 +89,21 @@ class Estimator:
         read = size_of(request.messages) * self.tokens_per_byte(cassette).value
         return read, self.reply_tokens(Kind.of(request), cassette).value
 
+    def reserved_tokens(self, request: Request, cassette: Path) -> Tokens:
+        """Return the tokens to reserve for a call in a batch, which cannot be stopped.
+
+        Until the cell has replies to this turn, they are the most that the call can take. Then
+        they fall towards a multiple of the usual ones, as more users show what is usual.
+        """
+        turn, size = Turn.of(request), size_of(request.messages)
+        tokenizer = self.own("tokenizer", cassette)
+        read = size * tokenizer.value * _INPUT_MARGIN if tokenizer else size
+        limit = turn.kind.limit if turn.kind.has_limit else longest_reply(self.model)
+        if not (usual := self.own(turn, cassette)):
+            return read, limit
+        written = _REPLY_MARGIN * usual.value + min(limit, _LONG_REPLY_TOKENS) / usual.users
+        return read, min(written, max(limit, usual.value))  # a server may not keep to the limit
+
     def reply_size(self, request: Request, cassette: Path) -> int:
         """The reply's bytes, as they weigh on the turns that follow. Reasoning is not sent back."""
         shown = self.reply_tokens(Kind.of(request), cassette).value
@@ -85,14 +117,14 @@ class Estimator:
         if own := self.own(kind, cassette):
             return own
         assumed = _RANKING_TOKENS if kind.name == "ranking" else _TURN_TOKENS
-        assumed += _REASONING_TOKENS if kind.reasons or reasons_by_default(self.model) else 0
+        assumed += _REASONING_TOKENS if kind.reasons else 0
         return Mean(min(self._usual(kind.name, cassette, assumed).value, kind.limit))
 
     def retries(self, cassette: Path) -> Mean:
         """The further attempts that a ranking takes."""
         return self._usual("retries", cassette, 0)
 
-    def own(self, figure: str | Kind, cassette: Path) -> Mean | None:
+    def own(self, figure: _Figure, cassette: Path) -> Mean | None:
         with self._learning:
             return self._own(cassette).get(figure)
 
@@ -107,7 +139,7 @@ class Estimator:
                 return Mean(means[figure, group])
         return Mean(assumed)
 
-    def _pool(self) -> dict[tuple[str | Kind, tuple[str, ...]], float]:
+    def _pool(self) -> dict[tuple[_Figure, tuple[str, ...]], float]:
         """Each figure's mean over the cassettes of each group."""
         values = defaultdict(list)
         for path, file in self._files.items():
@@ -145,7 +177,7 @@ def size_of(messages: Sequence[Message]) -> int:
 
 
 def _figures(users: Iterable[Iterable[_Part]]) -> _Figures:
-    sums: dict[str | Kind, dict[int, tuple[float, float]]] = defaultdict(dict)
+    sums: dict[_Figure, dict[int, tuple[float, float]]] = defaultdict(dict)
     for user, parts in enumerate(users):
         for figure, amount, count in parts:
             before = sums[figure].get(user, (0, 0))
@@ -166,11 +198,14 @@ def _parts_of_problem(calls: Calls) -> Iterator[_Part]:
 
 def _parts_of_calls(model: Model, calls: Calls) -> Iterator[_Part]:
     for request, call in calls:
-        yield (kind := Kind.of(request)), _output_tokens(call), 1
-        yield from _parts_of_reply(call, kind.name)
+        turn, written = Turn.of(request), _output_tokens(call)
+        yield turn.kind, written, 1
+        if call.finish_reason not in (CONTEXT_OVERFLOW, REFUSAL):  # these show no usual length
+            yield turn, written, 1
+        yield from _parts_of_reply(call, turn.kind.name)
         if read := call.input_tokens:
             yield "tokenizer", read, size_of(request.messages)
-            premium = cache_premium(model.id, call.cached_tokens, call.cache_write_tokens)
+            premium = cache_premium(model, call.cached_tokens, call.cache_write_tokens)
             yield "cache", read + premium, read
 
 

@@ -57,7 +57,7 @@ class CellPlan:
             attempts, self.can_batch = solver.prompt.attempts, bool(batch_provider(solver.model))
 
         def cost(totals: Totals) -> float | None:
-            return cost_of(totals.billed_input, totals.output, price)
+            return cost_of(totals.billed_input * totals.cache, totals.billed_output, price)
 
         expected, extremes = self.forecast.totals(attempts)
         self.calls, self.retries = round(expected.calls), round(expected.retries)
@@ -71,7 +71,7 @@ class CellPlan:
             for cause, low, high in extremes
         ]
         if self.can_batch:  # a batch cannot count on the cache
-            self.batch_cost = BATCH_SHARE * (cost_of(expected.input, expected.output, price) or 0)
+            self.batch_cost = BATCH_SHARE * (cost(expected._replace(cache=1)) or 0)
 
 
 def cost_range(plans: Sequence[CellPlan]) -> tuple[float, float] | None:

@@ -71,7 +71,7 @@ def with_prompt_cache(solve: Solve, solver: Solver, model: Model, source: Source
             context.run(_problem.set, _Problem(coming, tokens * _BYTES_PER_TOKEN))
         outcome = context.run(solve, task)
         uses = [(call.cached_tokens, call.cache_write_tokens) for call in outcome.calls]
-        if premium := sum(cache_premium(model.id, *use) for use in uses):
+        if premium := sum(cache_premium(model, *use) for use in uses):
             premiums.append(premium)
         return outcome
 

@@ -32,6 +32,8 @@ _UNSENT = {
 _TOO_LARGE = re.compile(r"request too large", re.IGNORECASE)
 # Gemini asks for a wait of some seconds even when the quota is the day's, or is 0.
 _NO_QUOTA_TODAY = re.compile(r"quotaId\W+\w+PerDay|Quota exceeded for metric: \S+ limit: 0\b")
+# Anthropic sends these as a rate limit, though they last until the month or the contract ends.
+_SPEND_LIMIT = re.compile(r"_spend_limit_reached")
 # Each has its statuses, and the words of providers that send it under another status.
 _FATAL = [
     (
@@ -144,6 +146,8 @@ def model_error(failure: Failure, model: Model, settings: Mapping[str, Any]) -> 
         )
     if _NO_QUOTA_TODAY.search(text):
         return FatalError(f"{said}The account has no quota left for this model today.")
+    if _SPEND_LIMIT.search(text):
+        return FatalError(f"{said}The account has reached its spend limit.")
     # A limit that names the key, or that says when it ends, is still only a limit.
     is_a_limit = wait is not None or THROTTLED.search(text)
     for statuses, words, advice in _FATAL:

@@ -44,6 +44,14 @@ class Charge(NamedTuple):
     is_estimate: bool = False
 
 
+class BatchCost(NamedTuple):
+    """The USD of calls in a batch."""
+
+    expected: float
+    reserved: float
+    """What the budget sets aside for them, in case their replies are long."""
+
+
 class _Permit(NamedTuple):
     worker: str
     model: str
@@ -58,8 +66,8 @@ class Limiter:
         self.traffic: dict[str, Traffic] = defaultdict(Traffic)
         self.stops: dict[str, str] = {}
         """Why a model, or EVERY_MODEL, gets no more calls."""
-        self.batches: dict[str, float] = {}
-        """The USD that are reserved for each pending batch."""
+        self.batches: dict[str, BatchCost] = {}
+        """The pending batches, by their names."""
         self.had_batches = self.over_budget = False
         self.first_call = math.inf
         self.changed = threading.Condition()
@@ -76,7 +84,7 @@ class Limiter:
         with self.changed:
             spent = sum(traffic.spent for traffic in self.traffic.values())
             budget = math.inf if self.budget is None else self.budget
-            return budget - spent - sum(self.batches.values())
+            return budget - spent - sum(batch.reserved for batch in self.batches.values())
 
     def acquire(
         self, worker: str, model: str, concurrency: int | None, interval: float, usd: float | None

@@ -1,6 +1,9 @@
-"""Prices and retirement dates, from the list of models that comes with litellm."""
+"""Prices, limits and retirement dates, from the list of models that comes with litellm."""
 
 import json
+import math
+import re
+from collections.abc import Mapping
 from datetime import date
 from functools import cache
 from importlib.metadata import distribution
@@ -11,13 +14,23 @@ from pytest_recprompt.llm.model import Model, Price
 
 _NOTICE_DAYS = 90
 _TAKE_CACHE_MARKS = "anthropic", "bedrock", "bedrock_converse"
+_LONG_CONTEXT = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+_LONGEST_UNLISTED_REPLY = 32_768  # tokens
 
 
-def budget_price(model: Model) -> Price | None:
+def listed_id(model: Model) -> str:
+    """Return the id to look a model up by. An Azure deployment names its model as `base_model`."""
+    if not isinstance(base := model.settings.get("base_model"), str):
+        return model.id
+    on_its_host = f"{model.id.partition('/')[0]}/{base}"
+    return on_its_host if on_its_host in _price_list() else base
+
+
+def budget_price(model: Model, input_tokens: float = 0) -> Price | None:
     """Return the higher of the declared and the listed price. A declared (0, 0) stands."""
     if model.call or model.price == (0, 0):
         return model.price
-    return higher(model.price, listed_price(model.id))
+    return higher(model.price, listed_price(listed_id(model), input_tokens))
 
 
 def higher(one: Price | None, other: Price | None) -> Price | None:
@@ -25,37 +38,67 @@ def higher(one: Price | None, other: Price | None) -> Price | None:
     return (max(one[0], other[0]), max(one[1], other[1])) if one and other else one or other
 
 
+def listed_price(id: str, input_tokens: float = 0) -> Price | None:
+    """Return the price that litellm lists for a request of this length to a model id."""
+    return next((price for start, price in _price_tiers(id) if input_tokens > start), None)
+
+
 @cache
-def listed_price(id: str) -> Price | None:
-    """Return the price that litellm lists for a model id."""
+def _price_tiers(id: str) -> list[tuple[float, Price]]:
+    """Return each price with the input tokens above which it applies, the longest input first."""
     entry = _entry(id)
-    rates = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
-    if not rates[0] or rates[1] is None:  # it has zeros for prices that it does not know
-        return None
-    return round(1e6 * rates[0], 8), round(1e6 * rates[1], 8)
+    read, written = "input_cost_per_token", "output_cost_per_token"
+    rates = {-1: (entry.get(read), entry.get(written))}
+    for match in filter(None, map(_LONG_CONTEXT.fullmatch, entry)):
+        rates[1000 * int(match[2])] = entry[match[0]], entry.get(written + match[1], rates[-1][1])
+    for tier in entry.get("tiered_pricing", ()):
+        if "range" in tier:
+            rates[tier["range"][0] or -1] = tier.get(read), tier.get(written)
+    return [
+        (start, (round(1e6 * input_rate, 8), round(1e6 * output_rate, 8)))
+        for start, (input_rate, output_rate) in sorted(rates.items(), reverse=True)
+        if input_rate and output_rate is not None  # it has zeros for prices that it does not know
+    ]
+
+
+def longest_reply(model: Model) -> float:
+    """Return the most tokens that a model writes when it is given no `max_tokens`."""
+    return float(_listed(model).get("max_output_tokens") or _LONGEST_UNLISTED_REPLY)
 
 
 def retirement_notice(model: Model, today: date) -> str | None:
     """Return a sentence for a model that litellm lists as shut down, or as ending soon."""
-    listed = None if model.call else _entry(model.id).get("deprecation_date")
+    listed = _listed(model).get("deprecation_date")
     try:
         end = date.fromisoformat(listed or "")
     except ValueError:
         return None
     if (end - today).days > _NOTICE_DAYS:
         return None
-    subject = f"Model {model.name!r}: litellm lists {model.id} as"
+    subject = f"Model {model.name!r}: litellm lists {listed_id(model)} as"
     if end <= today:
         return f"{subject} shut down on {end}, so recording it will probably fail."
     return f"{subject} ending on {end}, after which it can be replayed but not recorded."
 
 
-def reasons_by_default(model: Model) -> bool:
-    """Return whether litellm lists the model as one that spends tokens on reasoning unasked."""
-    entry = {} if model.call else _entry(model.id)
-    if "claude" in model.id:  # most of these reason only on request
-        return bool(entry.get("thinking_on_by_default") or entry.get("default_reasoning_effort"))
-    return bool(entry.get("supports_reasoning"))
+def reasons(model: Model, settings: Mapping[str, Any]) -> bool:
+    """Return whether a call with these settings is likely to spend tokens on reasoning."""
+    entry, thinking = _listed(model), settings.get("thinking")
+    if entry.get("thinking_always_on"):
+        return True
+    if thinking:
+        return not (isinstance(thinking, Mapping) and thinking.get("type") == "disabled")
+    if effort := settings.get("reasoning_effort") or entry.get("default_reasoning_effort"):
+        level = effort.get("effort") if isinstance(effort, Mapping) else effort
+        return level not in ("none", "disable")
+    if "claude" in listed_id(model):  # most of these reason only on request
+        return bool(entry.get("thinking_on_by_default"))
+    # A model that is sent no temperature is most likely one that reasons.
+    return bool(entry.get("supports_reasoning")) or settings.get("temperature") is None
+
+
+def _listed(model: Model) -> dict[str, Any]:
+    return {} if model.call else _entry(listed_id(model))
 
 
 def _entry(id: str) -> dict[str, Any]:
@@ -90,15 +133,26 @@ def cache_factors(id: str) -> tuple[float, float, float]:
     return read / plain, written / plain, (entry.get(f"{write}_above_1hr") or written) / plain
 
 
-def cache_premium(id: str, read: float, written: float) -> float:
+def cache_premium(model: Model, read: float, written: float) -> float:
     """Return what the cache adds to a call's input, in plain tokens. A saving is below 0."""
-    factors = cache_factors(id)
+    factors = cache_factors(listed_id(model))
     return read * (factors[0] - 1) + written * (factors[1] - 1)
+
+
+def without_cache_rates(model: Model, price: Price, tokens: int, read: int, written: int) -> Price:
+    """Return the standard price for a call whose recorded price includes the cache's rates.
+
+    Older cassettes have such prices. One that litellm's list does not explain stays as it is.
+    """
+    if not (listed := listed_price(listed_id(model), tokens)):
+        return price
+    with_cache = listed[0] * (1 + cache_premium(model, read, written) / tokens)
+    return (listed[0], price[1]) if math.isclose(price[0], with_cache, rel_tol=1e-4) else price
 
 
 def shortest_cached(model: Model) -> float | None:
     """Return the fewest tokens that a model caches on request, or None if it takes no request."""
-    entry = {} if model.call else _entry(model.id)
+    entry = _listed(model)
     is_claude = "claude" in model.id and entry.get("litellm_provider") in _TAKE_CACHE_MARKS
     # A user who sets the marks has chosen where they go.
     is_manual = model.settings.keys() & {"cache_control", "cache_control_injection_points"}

@@ -6,9 +6,12 @@ from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL
 
 BROKEN_OFF = frozenset(
     {"error", "network_error", "abort", "timeout", "insufficient_system_resource"}
-    | {"malformed_response", "malformed_model_output"}
+    | {"malformed_response", "malformed_model_output", "server_timeout"}
 )
 """The finish reasons, in lower case, of a reply during which the provider broke down."""
+
+OFF_SCHEMA = "schema_enforcement_failed"
+"""Anthropic's finish reason for a reply that does not match its schema, and must be discarded."""
 
 # The lookahead leaves out the class name RateLimitError, which litellm also gives a spent quota.
 THROTTLED = re.compile(

@@ -10,6 +10,7 @@ from pytest_recprompt.engine.batching import Batched, buy_in_batches
 from pytest_recprompt.engine.coordinator import Coordinator
 from pytest_recprompt.engine.runner import Runner
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.model import NoLogprobsError
 from pytest_recprompt.plugin.paths import cassettes_folder, shortened
 from pytest_recprompt.plugin.selection import jobs_to_record
 from pytest_recprompt.render.progress import Progress
@@ -63,7 +64,9 @@ def _outcome(session: pytest.Session, batched: Batched, cells: int) -> Iterator[
         yield f"{kind}: {listed(ids, 3)}: {cause}"
     whole = cells - len(batched.errors) - len(batched.left)
     yield f"Recorded in full: {whole:,} of {count(cells, 'cell')}."
-    if any(kind == "error" for kind, _ in causes):
+    if any(isinstance(error, NoLogprobsError) for error in batched.errors.values()):
+        yield "Every other reply is kept."
+    elif any(kind == "error" for kind, _ in causes):
         yield "Every reply so far is kept, and the same command goes on from there."
     elif batched.left:
         yield (

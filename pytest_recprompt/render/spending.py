@@ -88,12 +88,13 @@ def spending_lines(coordinator: Coordinator) -> Iterator[str]:
     if estimated := sum(one.estimated for one in used.values()):
         yield f"That has estimates for {count(estimated, 'call')} that gave no token counts."
     if pending := len(limiter.batches):
-        cost = f", for about {usd(owed)} USD" if (owed := sum(limiter.batches.values())) else ""
+        owed = sum(batch.expected for batch in limiter.batches.values())
+        cost = f", for about {usd(owed)} USD" if owed else ""
         yield f"Ordered and not collected: {pending:,} batch{'es' * (pending > 1)}{cost}."
     if reused := coordinator.purchases.reused:
         yield f"Reused for free: {count(reused, 'call')} of other cells."
     if limiter.had_batches:
-        yield "Batches count at half price here. Reports and gates use the ordinary price."
+        yield "Batches count at half price here. Reports and gates use the standard price."
     else:
         yield "The tables show recorded cost, whenever it was paid."
     if limiter.over_budget:

@@ -17,7 +17,7 @@ from pytest_recprompt.engine.runner import NotRecordedError, Runner, check_price
 from pytest_recprompt.engine.side_by_side import run_cells
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.llm.batches.support import NO_REWRITE
-from pytest_recprompt.llm.model import ModelError
+from pytest_recprompt.llm.model import ModelError, NoLogprobsError
 from pytest_recprompt.render.progress import Progress
 from pytest_recprompt.render.spending import spending_lines
 from pytest_recprompt.study.cell import Cell
@@ -134,7 +134,9 @@ def failure(
     lines += [f"{listed(ids, 3)}: {cause}" for cause, ids in causes.items()][:_MOST_ERRORS]
     if any(isinstance(error, NotRecordedError) for error in errors.values()):
         lines.append('To record, use study.run(record="new_episodes"); study.plan() has the cost.')
-    if any(isinstance(error, ModelError | DiskError) for error in errors.values()):
+    # Another run would pay for a call with no logprobs again.
+    curable = [error for error in errors.values() if not isinstance(error, NoLogprobsError)]
+    if any(isinstance(error, ModelError | DiskError) for error in curable):
         how = "batch=True" if batch else f'record="{mode}"'
         lines.append(f"Every reply so far is kept. To go on, use study.run({how}) again.")
     return RecpromptError(printable_lines("\n".join(lines)))

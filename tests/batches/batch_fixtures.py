@@ -20,6 +20,7 @@ def api(request, monkeypatch):
     monkeypatch.setattr(batching, "_LONGEST_WAIT", 0.01)
     monkeypatch.setattr(batch_queue, "_SECONDS_TO_APPEAR", 0)
     monkeypatch.setattr(batch_queue, "_MORE_A_REQUEST", 0)
+    monkeypatch.setattr("pytest_recprompt.llm.batches.openai_api._FIRST_WAIT", 0.001)
     with BatchServer(getattr(request, "param", "openai")) as server:
         yield server
 

@@ -2,12 +2,11 @@
 
 import json
 import math
-import re
 
 import pytest
 from batch_fixtures import api, both_protocols, every_provider, leave_pending, left_files  # noqa: F401
-from batch_server import UNFINISHED, text_of
-from lab import Lab, rows
+from batch_server import UNFINISHED, reply_of_length, text_of
+from lab import Lab, rows, spent
 from loopback import anthropic_message, completion, failure
 from msgspec.structs import replace
 from project import matches, read_lines
@@ -44,7 +43,7 @@ def test_batches_send_and_store_what_an_ordinary_recording_does(lab, api, tmp_pa
         settings["extra_body"] = {"top_k": 3}
     study = study_on(lab, api, baseline, right, rephrase, price=None, **settings)
     batched = lab.run(study, batch=True)
-    assert (api.sizes, api.requests, left_files(lab)) == ([12, 4], [], [])
+    assert (api.sizes, api.requests, api.uploads, left_files(lab)) == ([12, 4], [], [], [])
     sent, ordinary = list(api.billed), Lab(tmp_path / "ordinary")
     recorded = ordinary.record(study)
     assert sorted(map(sorted_json, sent)) == sorted(map(sorted_json, api.requests))
@@ -128,28 +127,89 @@ def test_a_prompt_that_catches_a_missing_reply_buys_nothing_more(lab, api):
     assert not any("Instead?" in text_of(body) for body in api.billed)
 
 
-def test_choose_gets_its_logprobs(lab, api):
-    def choose(body):
-        status, reply, headers = completion("Yes", finish_reason="length")
-        yes = 0.9 if "Liked" in text_of(body) else 0.1
-        top = [
-            {"token": token, "logprob": math.log(chance), "bytes": None}
-            for token, chance in (("Yes", yes), ("No", 1 - yes))
-        ]
-        if body.get("logprobs"):
-            reply["choices"][0]["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
-        return status, reply, headers
+def with_logprobs(body):
+    status, reply, headers = completion("Yes", finish_reason="length")
+    yes = 0.9 if "Liked" in text_of(body) else 0.1
+    top = [
+        {"token": token, "logprob": math.log(chance), "bytes": None}
+        for token, chance in (("Yes", yes), ("No", 1 - yes))
+    ]
+    if body.get("logprobs"):
+        reply["choices"][0]["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
+    return status, reply, headers
 
-    api.answer = choose
-    result = lab.run(study_on(lab, api, pointwise, problems=2), batch=True)
-    assert api.sizes == [20]
-    assert [row.rank for row in rows(result)] == [1, 1]
+
+def test_choose_gets_its_logprobs_after_one_trial_call(lab, api):
+    api.answer = with_logprobs
+    leave_pending(lab, study := study_on(lab, api, pointwise, problems=2))
+    assert [row.rank for row in rows(lab.run(study, batch=True))] == [1, 1]
+    lab.run(study_on(lab, api, pointwise, problems=4), batch=True)
+    assert api.sizes == [1, 19, 20]
 
 
 @both_protocols
-def test_a_model_with_no_logprobs_is_told_so(lab, api):
-    assert "gives no logprobs" in lab.error(study_on(lab, api, pointwise, problems=1), batch=True)
-    assert api.sizes == ([] if api.provider == "anthropic" else [10])
+def test_a_model_with_no_logprobs_is_paid_for_one_call_at_most(lab, api):
+    error = lab.error(study_on(lab, api, pointwise), batch=True)
+    assert "gives no logprobs" in error
+    assert "again" not in error
+    assert api.sizes == ([] if api.provider == "anthropic" else [1])
+
+
+def test_a_server_that_has_stopped_giving_logprobs_is_tried_anew(lab, api):
+    usual, api.answer = api.answer, with_logprobs
+    lab.run(study_on(lab, api, pointwise, problems=1), batch=True)
+    api.answer = usual
+    for _ in range(2):
+        assert "gives no logprobs" in lab.error(study_on(lab, api, pointwise), batch=True)
+    assert api.sizes == [1, 9, 30, 1]
+
+
+def test_refusals_do_not_prove_that_a_server_gives_logprobs(lab, api):
+    api.answer = lambda body: completion(None, refusal="I will not.")
+    lab.run(study_on(lab, api, pointwise, problems=2), batch=True)
+    assert api.sizes == [1, 4, 15]
+
+
+@pytest.mark.parametrize("api", ["openai", "azure"], indirect=True)
+def test_a_spent_token_limit_is_a_cut_off_reply_as_in_an_ordinary_call(lab, api, tmp_path):
+    said = "Could not finish the message because max_tokens or model output limit was reached."
+    answer_users(api, u1=failure(400, said))
+    leave_pending(lab, study := study_on(lab, api, baseline, problems=2))
+    batched = rows(lab.run(study, batch=True))
+    assert [(row.finish_reason, row.attempts) for row in batched] == [("stop", 1), ("length", 5)]
+    recorded = rows(Lab(tmp_path / "ordinary").record(study))
+    assert batched == [replace(row, latency=None) for row in recorded]
+
+
+@pytest.mark.parametrize("api", ["anthropic"], indirect=True)
+@pytest.mark.parametrize("how", [{"batch": True}, {"record": "new_episodes"}], ids=str)
+@pytest.mark.parametrize("code", ["enforced_spend_limit_reached", "contract_spend_limit_reached"])
+def test_a_spend_limit_is_not_waited_out(lab, api, how, code):
+    error = {"type": "rate_limit_error", "message": "Over.", "details": {"error_code": code}}
+    refusal = 429, {"type": "error", "error": error}
+    api.around = lambda step, serve: refusal if step in ("create", "call") else serve()
+    assert "spend limit" in lab.error(study_on(lab, api, baseline, concurrency=1), **how)
+    assert sum(step in ("create", "call") for step, _ in api.headers) == 1
+
+
+@pytest.mark.parametrize("api", ["azure"], indirect=True)
+def test_an_upload_that_makes_no_batch_is_deleted(lab, api):
+    study, usual, api.upload_statuses = (
+        study_on(lab, api),
+        api.upload_statuses,
+        ["pending", "error"],
+    )
+    assert "did not process the batch's upload" in lab.error(study, batch=True)
+    api.upload_statuses = usual
+    api.around = lambda step, serve: failure(400, "Not so.") if step == "create" else serve()
+    assert "Not so." in lab.error(study, batch=True)
+    assert (api.sizes, api.uploads, len(api.statuses)) == ([], [], 2)
+
+
+def test_an_upload_that_cannot_be_deleted_is_named_and_fails_nothing(lab, api, capsys):
+    api.around = lambda step, serve: failure(403, "Forbidden.") if step == "delete" else serve()
+    lab.run(study_on(lab, api), batch=True)
+    assert "the upload file-0 could not be deleted" in capsys.readouterr().err
 
 
 @both_protocols
@@ -276,10 +336,38 @@ def test_a_budget_holds_though_a_later_turn_is_far_longer_than_guessed(lab, api,
         usage = {"prompt_tokens": 1, "completion_tokens": 30 if "At length" in text_of(body) else 1}
         return completion(usage=usage)
 
-    api.answer, study = answer, study_on(lab, api, baseline, wordy, problems=20, price=(0, 2000))
+    api.answer = answer
+    study = study_on(lab, api, baseline, wordy, problems=20, price=(0, 2000), max_tokens=30)
     # A call of 30 tokens costs 0.03 USD, so the second turns alone would cost 0.6.
     assert "the budget does not cover" in lab.error(study, batch=True, budget=0.3)
-    assert 0.27 <= float(re.search(r"this run: (\S+) USD", capsys.readouterr().err)[1]) <= 0.3
+    assert 0.27 <= spent(capsys) <= 0.3
+
+
+@both_protocols
+@pytest.mark.parametrize("limit", [{}, {"max_tokens": 4000}], ids=["no limit", "max_tokens"])
+def test_a_budget_holds_on_a_model_that_writes_long_replies(lab, api, capsys, limit):
+    api.answer = lambda body: reply_of_length(api.provider, 4000, read=400)
+    study = study_on(lab, api, baseline, problems=40, price=(1, 10), **limit)
+    assert "the budget does not cover" in lab.error(study, batch=True, budget=0.25)
+    assert len(api.billed) == 12  # of 0.0202 USD each
+    assert spent(capsys) == pytest.approx(0.2424, abs=0.001)
+
+
+def test_a_short_turn_says_nothing_of_the_next_ones_length(lab, api, capsys):
+    @prompt
+    def wordy(chat):
+        chat.ask("Briefly.")
+        chat.ask("At length.")
+
+    api.answer = lambda body: reply_of_length("openai", 9000 if "At length" in text_of(body) else 5)
+    lab.error(study_on(lab, api, wordy, problems=8, price=(1, 10)), batch=True, budget=0.3)
+    assert 0.25 < spent(capsys) <= 0.3
+
+
+def test_short_replies_soon_free_a_budget_that_is_twice_the_cost(lab, api):
+    # A call costs 0.00051 USD, and could cost 64 times as much.
+    lab.run(study_on(lab, api, baseline, problems=200), batch=True, budget=0.2)
+    assert len(api.sizes) <= 4
 
 
 def test_an_ample_budget_adds_no_round(lab, api):

@@ -3,16 +3,13 @@
 import re
 
 import pytest
+from lab import spent
 from simulated import reply_to
 
 from pytest_recprompt import Model, Reply, prompt
 from pytest_recprompt.llm import completion
 from pytest_recprompt.llm.model import OutageError
 from pytest_recprompt.prompts import baseline
-
-
-def spent(capsys):
-    return float(re.search(r"Spent in this run: (\S+) USD", capsys.readouterr().err)[1])
 
 
 def test_long_replies_with_no_token_counts_are_charged_by_their_length(lab, capsys):

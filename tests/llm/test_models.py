@@ -3,9 +3,8 @@
 import pytest
 from loopback import anthropic_message, completion, converse
 
-from pytest_recprompt import Model, models
+from pytest_recprompt import models
 from pytest_recprompt.llm.key import model_digest
-from pytest_recprompt.llm.prices import reasons_by_default
 
 THINKING = {"type": "enabled", "budget_tokens": 8000}
 THOUGHT_AND_TEXT = [
@@ -82,9 +81,3 @@ def test_their_part_of_the_cassette_key_never_changes():
         " ".join(digest.hex()[:4] for digest in digests)
         == "9cbb c189 b98a 047b 8ac9 2a21 216c e35b e92a 0029 5695 4f22"
     )
-
-
-def test_which_models_reason_unasked():
-    ids = ["gpt-6-luna", "claude-haiku-5-5", "claude-haiku-4-5", "gpt-4.1", "openai/unlisted"]
-    assert [id for id in ids if reasons_by_default(Model(id))] == ids[:2]
-    assert not reasons_by_default(Model("gpt-6-luna", call=str))

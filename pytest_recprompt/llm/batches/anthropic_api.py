@@ -66,6 +66,9 @@ class AnthropicApi(BatchApi):
                 kind = error.get("type") if isinstance(error, dict) else None
                 yield Result(row.custom_id, _STATUSES.get(kind or "", 503), error)
 
+    def clean_up(self, marker: str) -> None:
+        """Nothing is uploaded to Anthropic."""
+
     def _entry(self, custom_id: str, request: Mapping[str, Any]) -> dict[str, Any]:
         self._betas.update(filter(None, request["headers"].get(_BETAS, "").split(",")))
         return {"custom_id": custom_id, "params": request["complete_input_dict"]}

@@ -90,6 +90,10 @@ class BatchApi(ABC):
         """Yield those of an ended batch, in any order. Some requests may have none."""
 
     @abstractmethod
+    def clean_up(self, marker: str) -> None:
+        """Delete what `prepare` left at the provider."""
+
+    @abstractmethod
     def _entry(self, custom_id: str, request: Mapping[str, Any]) -> dict[str, Any]:
         """Return a batch's entry for a request that `_unsent` gave."""
 

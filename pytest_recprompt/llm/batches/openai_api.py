@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from time import monotonic, sleep
 from typing import Any
 
 from pytest_recprompt.llm.batches.api import BatchApi, Result, Status, json_lines
-from pytest_recprompt.llm.batches.errors import NoBatchesError
+from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
 from pytest_recprompt.llm.faults import Failure
 from pytest_recprompt.llm.key import generation_settings
 
@@ -20,6 +23,8 @@ _ENDED = "completed", "failed", "expired", "cancelled"
 _CLIENT_OPTIONS = "extra_body", "extra_headers", "extra_query", "timeout"
 _NOT_ABOUT_THE_CONNECTION = "metadata", "logger_fn"
 _NOT_RUN = "batch_expired", "batch_cancelled", "timeout", "server_error"
+_NO_TOKENS_LEFT = "max_tokens or model output limit was reached"
+_FIRST_WAIT, _LONGEST_WAIT, _SECONDS_TO_PROCESS = 0.25, 10, 1800
 
 
 class OpenAiApi(BatchApi):
@@ -28,7 +33,31 @@ class OpenAiApi(BatchApi):
 
     def prepare(self, lines: Sequence[bytes]) -> str:
         file = "recprompt.jsonl", b"\n".join([*lines, b""]), "application/jsonl"
-        return str(self._call("create_file", file=file, purpose="batch").id)
+        upload = self._call("create_file", file=file, purpose="batch")
+        try:
+            self._wait_until_processed(upload)
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to report
+                self.clean_up(upload.id)
+            raise
+        return str(upload.id)
+
+    def _wait_until_processed(self, upload: Any) -> None:
+        """Wait for the provider to read an upload. Azure refuses a batch until it has."""
+        # Other servers may call a file "uploaded" for good.
+        unready = {"pending", "running", *(["uploaded"] if self.provider == "azure" else [])}
+        wait, deadline = _FIRST_WAIT, monotonic() + _SECONDS_TO_PROCESS
+        while upload.status in unready and monotonic() < deadline:
+            sleep(wait)
+            wait = min(2 * wait, _LONGEST_WAIT)
+            upload = self._call("file_retrieve", file_id=upload.id)
+        if upload.status in (*unready, "error"):
+            cause = upload.status_details or f"its status is {upload.status}"
+            text = f"the provider did not process the batch's upload: {cause}"
+            raise self._error(Failure(text, text, 400, {}, ""))
+
+    def clean_up(self, marker: str) -> None:
+        self._call("file_delete", file_id=marker)
 
     def create(self, lines: Sequence[bytes], marker: str) -> str:
         fields = {"completion_window": "24h", "endpoint": _ENDPOINT, "input_file_id": marker}
@@ -58,15 +87,26 @@ class OpenAiApi(BatchApi):
 
     def results(self, id: str) -> Iterator[Result]:
         batch = self._call("retrieve_batch", batch_id=id)
+        requests = cache(lambda: self._requests(batch.input_file_id))
         for file in filter(None, (batch.output_file_id, batch.error_file_id)):
-            for row in json_lines(self._call("file_content", file_id=file).content):
-                if (response := row.get("response")) and response.get("body"):
-                    yield Result(
-                        row["custom_id"], response.get("status_code", 200), response["body"]
-                    )
-                elif error := row.get("error"):
-                    is_unrun = any(word in json.dumps(error) for word in _NOT_RUN)
-                    yield Result(row["custom_id"], 503 if is_unrun else 400, error)
+            for result in filter(None, map(_result, self._rows(file))):
+                if result.status == 400 and _NO_TOKENS_LEFT in json.dumps(result.body):
+                    yield Result(result.custom_id, 200, _cut_off(requests().get(result.custom_id)))
+                else:
+                    yield result
+
+    def _rows(self, file: str) -> Iterator[dict[str, Any]]:
+        return json_lines(self._call("file_content", file_id=file).content)
+
+    def _requests(self, file: str) -> dict[str, Any]:
+        """Return the bodies in an upload by their ids, or none if the provider will not give it."""
+        try:
+            with self.calling():
+                return {row["custom_id"]: row["body"] for row in self._rows(file)}
+        except BatchApiError as error:
+            if error.is_outage:
+                raise
+            return {}
 
     def _entry(self, custom_id: str, request: Mapping[str, Any]) -> dict[str, Any]:
         given = request["complete_input_dict"]
@@ -91,3 +131,26 @@ class OpenAiApi(BatchApi):
             given["api_base"] = given.pop("base_url")
         ours = {"custom_llm_provider": self.provider, "max_retries": 0}
         return getattr(litellm, function)(**given | ours | fields)
+
+
+def _result(row: Mapping[str, Any]) -> Result | None:
+    if (response := row.get("response")) and response.get("body"):
+        return Result(row["custom_id"], response.get("status_code", 200), response["body"])
+    if error := row.get("error"):
+        is_unrun = any(word in json.dumps(error) for word in _NOT_RUN)
+        return Result(row["custom_id"], 503 if is_unrun else 400, error)
+    return None
+
+
+def _cut_off(request: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the empty, cut-off reply that litellm makes of this error in an ordinary call.
+
+    OpenAI sends the error when the token limit is spent before any text. It has no token counts,
+    so litellm counts the request's.
+    """
+    message = {"role": "assistant", "content": ""}
+    reply: dict[str, Any] = {"choices": [{"finish_reason": "length", "message": message}]}
+    if request:
+        tokens = litellm.token_counter(request["model"], messages=request["messages"])
+        reply["usage"] = {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
+    return reply

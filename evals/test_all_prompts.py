@@ -9,7 +9,7 @@ study = Study(
     "all-prompts",
     prompts=[*PAPER, *COMBINED],
     models=[small],
-    datasets=["movielens.jsonl"],
+    datasets=["datasets/movielens.jsonl"],
     users=1,
 )
 
