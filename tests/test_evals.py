@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+RECORDINGS = ROOT / "tests/recordings"
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
@@ -25,8 +26,8 @@ def replay(pytester, monkeypatch):
 
 
 def test_eight_workers_write_what_one_process_writes(replay):
-    _, parallel = replay(ROOT / "evals", "-k", "rephrase", "-n", "8", out="parallel")
-    _, serial = replay(ROOT / "evals", "-k", "rephrase", "-n", "0", out="serial")
+    _, parallel = replay(RECORDINGS, "-k", "rephrase", "-n", "8", out="parallel")
+    _, serial = replay(RECORDINGS, "-k", "rephrase", "-n", "0", out="serial")
     assert b'"prompt":"baseline"' in serial[Path("movielens/results.jsonl")]
     assert parallel == serial
 
@@ -45,4 +46,4 @@ def test_the_readme_shows_the_shop_study_and_the_result_on_films(replay):
 
 def test_the_shipped_studies_page_shows_the_movielens_table(replay):
     [table] = re.findall(r"```text\n(.*?)```", (ROOT / "evals/README.md").read_text("utf-8"), re.S)
-    assert table in replay(ROOT / "evals/test_movielens.py")[0]
+    assert table in replay(RECORDINGS / "study_movielens.py")[0]

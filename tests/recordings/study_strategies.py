@@ -15,7 +15,7 @@ study = Study(
         pairwise,
     ],
     models=[small.replace(id="openai/SmolLM2-360M-Instruct", concurrency=40)],
-    datasets=["datasets/films/uniform.jsonl"],
+    datasets=["../../evals/datasets/films/uniform.jsonl"],
     users=2,
 )
 

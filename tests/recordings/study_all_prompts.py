@@ -9,7 +9,7 @@ study = Study(
     "all-prompts",
     prompts=[*PAPER, *COMBINED],
     models=[small],
-    datasets=["datasets/movielens.jsonl"],
+    datasets=["movielens.jsonl"],
     users=1,
 )
 

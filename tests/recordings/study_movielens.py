@@ -11,7 +11,7 @@ study = Study(
     "movielens",
     prompts=[baseline, rephrase, step_back, react, popularity, random_order],
     models=[small, large],
-    datasets=["datasets/movielens.jsonl"],
+    datasets=["movielens.jsonl"],
 )
 
 
