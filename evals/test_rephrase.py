@@ -19,8 +19,8 @@ granite = Model(
     price=(0.07, 0.14),  # a stand-in: what the paper charges its own local model, phi-4
 )
 
-# The second model is granite-3.1-1b-a400m or OLMo-2-1B: whichever has the higher mean nDCG@3
-# under the two prompts on 20 other users, unless it fails to rank a fifth of them.
+# The second model is granite-3.1-1b-a400m, which is quick, if on 20 other users it fails to rank
+# under a fifth and does not mostly copy the instruction's example. Otherwise it is OLMo-2-1B.
 study = Study(
     "rephrase",
     prompts=[baseline, rephrase, popularity],
