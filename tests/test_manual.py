@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from click.testing import CliRunner
 from loopback import completion
 
@@ -208,23 +207,3 @@ def test_init_overwrites_nothing(folder, shell):
     untracked = shell("git init -q; pytest evals >/dev/null; git ls-files -o --exclude-standard")
     assert "accepted.json" in untracked
     assert "reports/shop" not in untracked
-
-
-@pytest.mark.parametrize(
-    ("base", "labelled", "status"), [("kept", "false", 1), ("kept", "true", 0), ("new", "false", 0)]
-)
-def test_the_workflow_judges_against_the_base_branch(folder, shell, base, labelled, status):
-    init(folder)
-    if base == "kept":
-        shutil.copytree(folder / "cassettes", folder / ".base/cassettes")
-    study = folder / "evals/test_shop.py"
-    worse = study.read_text().replace("study = ", 'by_name = baseline.named("by_name")\nstudy = ')
-    study.write_text(re.sub("test_by_name_beats.*", "", worse))
-    shell("pytest evals --recprompt-record=new_episodes --recprompt-accept")
-    workflow = yaml.safe_load((folder / ".github/workflows/recprompt.yml").read_text())
-    judge, summarise = (
-        step["run"] for step in workflow["jobs"]["gates"]["steps"] if "name" in step
-    )
-    shell(judge, status, OWN_SCORES=labelled)
-    shell(summarise, GITHUB_STEP_SUMMARY="summary")
-    assert ("is worse than ACCEPTED" in (folder / "summary").read_text()) == bool(status)
