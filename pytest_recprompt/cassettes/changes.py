@@ -20,7 +20,7 @@ Sent = Sequence[tuple[list[Message], Mapping[str, Any]]]
 _CONTEXT, _LONGEST_CHANGE, _MOST_LINES = 60, 400, 40
 
 
-def describe(model: Model, user: str, sent: Sent) -> Header:
+def describe(model: Model, problem_id: str, sent: Sent) -> Header:
     """The header of a cassette that keeps these requests in full."""
     requests = [messages for messages, _ in sent]
     following = [*requests[1:], []]
@@ -29,7 +29,7 @@ def describe(model: Model, user: str, sent: Sent) -> Header:
         model={"name": model.name, "id": model.id, "revision": model.revision},
         settings=_shown(model.settings),
         turn_settings=[one for n, one in enumerate(turn_settings) if one not in turn_settings[:n]],
-        user=user,
+        user=problem_id,
         # Leave out each request that the next one only continues or repeats.
         requests=[a for a, b in zip(requests, following, strict=False) if b[: len(a)] != a],
     )
@@ -62,7 +62,7 @@ def changes(recorded: Header, current: Header, since: str = "recorded") -> list[
     if diff := list(_diff(_lines(recorded.requests), _lines(current.requests))):
         more = [f"  and {len(diff) - _MOST_LINES:,} more lines"] if len(diff) > _MOST_LINES else []
         lines += [
-            f"The conversation with user {recorded.user!r} changed (- {since}, + current):",
+            f"The conversation for problem {recorded.user!r} changed (- {since}, + current):",
             *diff[:_MOST_LINES],
             *more,
         ]
