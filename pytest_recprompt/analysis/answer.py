@@ -10,6 +10,7 @@ from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
 from pytest_recprompt.analysis.stats.columns import group_means, mean
 from pytest_recprompt.analysis.stats.paired import paired_test
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
+from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.analysis.wording import ALPHA, about, arm_name
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.text import count, usd
@@ -73,7 +74,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
         if self.beats_chance is False:
             return []
         picks = [self.most_accurate, self.cheapest][: len(self.options)]
-        return [msgspec.structs.replace(one, option=None) if one.tied else one for one in picks]
+        return [msgspec.structs.replace(pick, option=None) if pick.tied else pick for pick in picks]
 
 
 def find_answer(arrays: Arrays) -> Answer:
@@ -82,7 +83,7 @@ def find_answer(arrays: Arrays) -> Answer:
     options = [_option(arrays, arm, users) for arm in arms]
     options.sort(key=lambda option: (-option.score, _cost(option)))
     best = options[0]
-    leads = {one: arrays.changes([(best.arm, one.arm)], users) for one in options[1:]}
+    leads = {other: arrays.changes([(best.arm, other.arm)], users) for other in options[1:]}
     p = arrays.p_above_chance(best.arm, users)
     # The highest of many random scores looks good, hence the correction.
     beats = None if p is None else p < ALPHA / len(options)
@@ -104,19 +105,42 @@ def find_answer(arrays: Arrays) -> Answer:
     )
 
 
+def with_warnings(answer: Answer, warnings: Sequence[ReportWarning]) -> Answer:
+    """Return the answer, with a caution on any pick that gives nearly everyone one answer."""
+    constant = {
+        (case.prompt, case.model)
+        for warning in warnings
+        for case in warning.cases
+        if warning.kind == "same_answer" and case.dataset is None
+    }
+
+    def cautioned(pick: Pick, title: str) -> Pick:
+        if pick.option is None or pick.tied or pick.option.arm not in constant:
+            return pick
+        reason = "It gives nearly every user the same answer, so its score shows no skill."
+        return msgspec.structs.replace(pick, title=title, decided=False, reason=reason)
+
+    first = answer.most_accurate
+    return msgspec.structs.replace(
+        answer,
+        most_accurate=cautioned(first, "Highest score" if first.decided else first.title),
+        cheapest=cautioned(answer.cheapest, answer.cheapest.title),
+    )
+
+
 def frontier(options: Sequence[Option]) -> list[Option]:
     """Return those that score higher than everything cheaper, the cheapest first."""
     found: list[Option] = []
-    for option in sorted(options, key=lambda one: (_cost(one), -one.score)):
+    for option in sorted(options, key=lambda option: (_cost(option), -option.score)):
         if not found or option.score > found[-1].score:
             found.append(option)
     return found
 
 
 def _option(arrays: Arrays, arm: Arm, users: Mask) -> Option:
-    own, scores = arrays.columns(arm, users), arrays.means(arm, users, arrays.run.metrics)
-    cost = own.total_cost
-    each = None if cost is None else round(1000 * cost / len(own.rows), 12)
+    columns, scores = arrays.columns(arm, users), arrays.means(arm, users, arrays.run.metrics)
+    cost = columns.total_cost
+    each = None if cost is None else round(1000 * cost / len(columns.rows), 12)
     test = paired_test(group_means(arrays.ids[users], arrays.scores.of(arm, arrays.lead)[users]))
     if interval := test.interval:
         shift = scores[arrays.lead] - test.difference  # not 0 if ids recur in only some datasets
@@ -130,7 +154,7 @@ def _common_users(covered: Sequence[Mask]) -> Mask:
     """Return the users that keep the most results, as means over others do not compare."""
 
     def kept(users: Mask) -> tuple[bool, int]:
-        having = sum(bool(one[users].all()) for one in covered)
+        having = sum(bool(present[users].all()) for present in covered)
         return having > 1, having * int(users.sum())
 
     return max({users.tobytes(): users for users in covered}.values(), key=kept)
@@ -140,14 +164,14 @@ def _most_accurate(best: Option, leads: dict[Option, Floats]) -> Pick:
     if not leads:
         return Pick("The only result", best, False, "There is nothing to compare it with.")
     # Two-sided tests against every other pay for having picked the winner after the fact.
-    tests = {one: paired_test(lead).tails for one, lead in leads.items()}
-    rivals = [one for one, tails in tests.items() if not tails or 2 * tails.better >= ALPHA]
+    tests = {other: paired_test(lead).tails for other, lead in leads.items()}
+    rivals = [other for other, tails in tests.items() if not tails or 2 * tails.better >= ALPHA]
     if not rivals:
         second = next(iter(leads))
         beaten = "" if len(leads) == 1 else f"each of the other {len(leads):,}. The next is "
         reason = f"It is shown to beat {beaten}{second.name}, at {second.score:.3f}."
         return Pick("Most accurate", best, True, reason)
-    if equals := [one for one in rivals if _ties(one, best)]:
+    if equals := [other for other in rivals if _ties(other, best)]:
         reason = f"{_names([best, *equals])} tie, at {best.score:.3f}."
         return Pick("Highest score", best, False, reason, rivals, tied=True)
     more = f" or {len(rivals) - 1:,} more" if len(rivals) > 1 else ""
@@ -155,25 +179,25 @@ def _most_accurate(best: Option, leads: dict[Option, Floats]) -> Pick:
     return Pick("Highest score", best, False, reason, rivals)
 
 
-def _ties(one: Option, other: Option) -> bool:
-    return math.isclose(one.score, other.score, abs_tol=1e-12)
+def _ties(first: Option, second: Option) -> bool:
+    return math.isclose(first.score, second.score, abs_tol=1e-12)
 
 
 def _names(tied: Sequence[Option]) -> str:
-    first, second, *more = (one.name for one in tied)
+    first, second, *more = (option.name for option in tied)
     return f"{first}, {second} and {len(more):,} more" if more else f"{first} and {second}"
 
 
 def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: float) -> Pick:
     title = f"Cheapest within {margin:g} of it"
-    unpriced = sum(one.cost_per_1000 is None for one in (best, *leads))
+    unpriced = sum(other.cost_per_1000 is None for other in (best, *leads))
     if unpriced > len(leads):
         return Pick(title, None, False, "No cost is known.")
-    cheaper = [one for one in leads if _cost(one) < _cost(best)]
+    cheaper = [other for other in leads if _cost(other) < _cost(best)]
     # Of many that are too far behind, one would pass by luck, so the bounds hold all at once.
     alpha = ALPHA / max(1, len(cheaper))
-    at_most = {one: upper_bound(leads[one], alpha, (-span, span)) for one in cheaper}
-    pick = min([best, *(one for one in cheaper if at_most[one] < margin)], key=_cost)
+    at_most = {other: upper_bound(leads[other], alpha, (-span, span)) for other in cheaper}
+    pick = min([best, *(other for other in cheaper if at_most[other] < margin)], key=_cost)
     if pick is not best:
         behind = f"{mean(leads[pick]):z.3f} behind, and at most {at_most[pick]:.3f}"
         reasons = [f"It is {behind} with 95% confidence."]
@@ -182,9 +206,10 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
     else:
         reasons = [f"Nothing {'of known cost is cheaper' if unpriced else 'costs less'}."]
     undecided = [
-        one
-        for one in cheaper
-        if _cost(one) < _cost(pick) and -upper_bound(-leads[one], ALPHA, (-span, span)) <= margin
+        other
+        for other in cheaper
+        if _cost(other) < _cost(pick)
+        and -upper_bound(-leads[other], ALPHA, (-span, span)) <= margin
     ]
     if undecided:
         nearest = undecided[0]
@@ -198,7 +223,9 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
     if unpriced:
         reasons.append(f"The cost of {unpriced:,} of the {len(leads) + 1:,} is unknown.")
     option = None if pick.cost_per_1000 is None else pick
-    equals = [one for one in (best, *leads) if _ties(one, pick) and _cost(one) == _cost(pick)]
+    equals = [
+        other for other in (best, *leads) if _ties(other, pick) and _cost(other) == _cost(pick)
+    ]
     if tied := bool(option and equals[1:]):
         reasons.insert(0, f"{_names(equals)} have the same score and cost.")
     return Pick(title, option, not (undecided or unpriced or tied), " ".join(reasons), tied=tied)

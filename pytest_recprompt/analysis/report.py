@@ -1,6 +1,6 @@
 """The one report object, from which every output is drawn."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -9,7 +9,7 @@ from statistics import fmean
 import msgspec
 
 from pytest_recprompt.analysis import breakdown, comparisons
-from pytest_recprompt.analysis.answer import Answer, find_answer
+from pytest_recprompt.analysis.answer import Answer, find_answer, with_warnings
 from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.gates.outcomes import GateVerdict, judge_gate
 from pytest_recprompt.analysis.lookup import Lookup
@@ -29,6 +29,8 @@ from pytest_recprompt.scores.results import (
     total_tokens,
 )
 from pytest_recprompt.text import count
+
+_FEW_REACHABLE = 0.1  # of a dataset's problems
 
 
 class CellRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,6 +74,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     chance: dict[Metric, float] | None
     answer: Answer | None
     warnings: list[ReportWarning]
+    """The most important comes first."""
     cells: list[CellRow]
     scores: list[breakdown.ScoreRow]
     segments: list[Segment]
@@ -128,13 +131,13 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         notes=[
             *_notes(run, cells, paired, lmem),
             *_shared_users(arrays),
-            *_unreachable(rows),
+            *_unreachable(arrays),
             *repeat_notes(run, repeats),
         ],
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
         chance=_chance(arrays) if cells else None,
         answer=find_answer(arrays) if cells else None,
-        warnings=list(find_warnings(arrays)) if cells else [],
+        warnings=find_warnings(arrays) if cells else [],
         cells=cells,
         scores=list(breakdown.score_rows(arrays)),
         segments=segmented.segments,
@@ -147,7 +150,9 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         gates=[judge_gate(gate, run, results) for gate in judged],
         lookup=Lookup(run, results),
     )
-    return as_raced(report, arrays, run.race) if run.race else report
+    report = as_raced(report, arrays, run.race) if run.race else report
+    answer = report.answer and with_warnings(report.answer, report.warnings)
+    return msgspec.structs.replace(report, answer=answer)
 
 
 def _cell_row(arrays: Arrays, cell: CellRun, rows: Sequence[Result]) -> CellRow:
@@ -191,13 +196,17 @@ def _shared_users(arrays: Arrays) -> Iterator[str]:
         )
 
 
-def _unreachable(rows: Sequence[Result]) -> Iterator[str]:
-    """Name the datasets on which every built-in metric is 0, whatever the ranking."""
-    for dataset in sorted({row.dataset for row in rows} - {r.dataset for r in rows if r.rank}):
-        yield (
-            f"No relevant item of {dataset} is among its problem's candidates, so no ranking can "
-            'find one. Check that "relevant" spells the ids as the candidates do.'
-        )
+def _unreachable(arrays: Arrays) -> Iterator[str]:
+    """Name the datasets on which nearly every problem scores 0, whatever the ranking."""
+    problems = Counter(row.dataset for _, row in arrays.problems)
+    reachable = Counter(row.dataset for _, row in arrays.problems if row.rank)
+    for dataset, total in sorted(problems.items()):
+        if reachable[dataset] < _FEW_REACHABLE * total:
+            yield (
+                f"In {total - reachable[dataset]:,} of the {count(total, 'problem')} of {dataset}, "
+                "no relevant item is among the candidates, so no ranking can find one. "
+                'Check that "relevant" spells the ids as the candidates do.'
+            )
 
 
 def _notes(

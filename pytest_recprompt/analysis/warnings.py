@@ -1,118 +1,486 @@
-"""Warnings that stop a wrong conclusion: one of each kind, however many cells it concerns."""
+"""Warnings that a study's results do not mean what they seem to.
 
-from collections.abc import Callable, Iterator
+Each kind of warning is one entry of `KINDS`. A report has at most one warning of a kind, however
+many cells it concerns. Checks use shares of the rows, so that no single row can switch one off.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
+from scipy import special
 
-from pytest_recprompt.analysis import warning_checks as checks
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.stats.bounds import has_power, users_to_show
-from pytest_recprompt.analysis.stats.paired import paired_test
-from pytest_recprompt.analysis.warning_kinds import KINDS
+from pytest_recprompt.analysis.stats.bounds import has_power, upper_bound, users_to_show
+from pytest_recprompt.analysis.stats.columns import Columns, group_means, mean
+from pytest_recprompt.analysis.stats.paired import differences, paired_test
+from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
 from pytest_recprompt.analysis.wording import ALPHA, about, arm_name, signed
+from pytest_recprompt.scores.metrics import BuiltIn, Grades, built_in, metric_label
+from pytest_recprompt.scores.results import Result
 from pytest_recprompt.text import count
 
-# Each check, with its chance of a false alarm anywhere in a study. The first is wrong only about
-# a model that is just barely of use, so it can afford more. The last two only count.
-_CHECKS: dict[str, tuple[Callable[[checks.Subject, float], checks.Evidence | None], float]] = {
-    "chance": (checks.at_chance, 0.05),
-    "same_answer": (checks.same_answer, 0.01),
-    "position": (checks.favours_position, 0.01),
-    "inverse": (checks.inverted, 0.01),
-    "failed": (checks.failed, 0.01),
-    "partial": (checks.partial, 0.01),
-    "cut_off": (checks.cut_off, 0.01),
-    "unreadable": (checks.unreadable, 0),
-    "unknown_ids": (checks.unknown_ids, 0),
-}
-_DATASET_ALPHA = 0.01
-_POPULARITY = ("popularity", None)
+MANY = 0.1
+"""The share of answers from which a fault is common. The paper's Table 10 turns bold here."""
+_HEALTHY_FAULT_RATE = 0.02
+_SAME_ANSWER_SHARE = 0.8
+_POSITION_EXCESS = 0.2  # over the share that a position has in shuffled candidates
+_SORTED_BY_LABEL_SHARE = 0.95  # more than a retriever is likely to put in one position
+_USEFUL = 0.25  # of the way from chance to a perfect score: the paper's weaker models are there
+_MOST_NAMED = 2
 
 
 class WarningCase(msgspec.Struct, frozen=True):
+    """One option, prompt or dataset that a warning is about. None stands for all."""
+
     prompt: str | None
     model: str | None
     dataset: str | None
-    """None stands for all."""
     message: str
+
+    @property
+    def name(self) -> str:
+        if self.prompt is None:
+            return f"the dataset {self.dataset}"
+        return arm_name((self.prompt, self.model)) + (f" ({self.dataset})" if self.dataset else "")
 
 
 class ReportWarning(msgspec.Struct, frozen=True):
     kind: str
     message: str
-    """The worst case, and how many others there are."""
+    """It describes the worst case, and names the others."""
     cases: list[WarningCase]
 
 
-_Found = list[tuple[float, WarningCase]]
+@dataclass
+class _Subject:
+    """What a check looks at: some users, and the prompt and model whose results are meant."""
+
+    arrays: Arrays
+    users: Mask
+    prompt: str | None = None
+    model: str | None = None
+    dataset: str | None = None
+
+    @property
+    def arm(self) -> Arm:
+        assert self.prompt is not None
+        return self.prompt, self.model
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.arrays.columns(self.arm, self.users)
+
+    @cached_property
+    def answers(self) -> Columns:
+        """The first repeat's rows that rank something. Later repeats may be shuffled."""
+        return self.columns.where((self.columns.first > 0) & (self.columns.repeat == 1))
+
+    @property
+    def has_retriever_order(self) -> bool:
+        return bool(self.arrays.given_order[self.users].any())
+
+    @property
+    def metric(self) -> str:
+        return metric_label(self.arrays.lead, self.arrays.run.k)
+
+    def tally(self, counted: Mask) -> str:
+        """Return how many of the rows are counted, as in "50 of 200 users"."""
+        noun = "problem" if len(counted) == self.columns.problems else "answer"
+        noun = "user" if len(counted) == self.users.sum() else noun
+        return f"{int(counted.sum()):,} of {count(len(counted), noun)}"
 
 
-def find_warnings(arrays: Arrays) -> Iterator[ReportWarning]:
-    found = _in_answers(arrays) | _in_datasets(arrays)
-    found["users"] = _too_few_users(arrays)
-    for kind in KINDS:
-        found[kind].sort(key=lambda one: (one[1].dataset is not None, -round(one[0], 9)))
-        if (cases := [case for _, case in found[kind]]) and kind not in arrays.run.silence:
-            more = f" ({len(cases) - 1:,} more like it.)" if len(cases) > 1 else ""
-            yield ReportWarning(kind, cases[0].message + more, cases)
+class _Evidence(NamedTuple):
+    severity: float
+    """It orders the cases of one kind."""
+    facts: dict[str, object]
+    """The values that fill in the kind's wording."""
+    is_rare: bool = False
+    """The fault touches too few answers to move a score much."""
 
 
-def _in_answers(arrays: Arrays) -> dict[str, _Found]:
-    """Look at each prompt and model whole, and then at the cells of those that seem healthy."""
-    datasets = arrays.datasets.items() if len(arrays.datasets) > 1 else ()
-    parts = [(None, arrays.everyone), *datasets]
-    found: dict[str, _Found] = {kind: [] for kind in _CHECKS}
-    for arm in arrays.arms:
-        settled: set[str] = set()
-        for dataset, users in parts:
-            subject, seen = checks.Subject(arrays, arm, users & arrays.present(arm)), set(settled)
-            name = arm_name(arm) + (f" ({dataset})" if dataset else "")
-            for kind, (check, alpha) in _CHECKS.items():
-                is_implied = kind == "position" and "same_answer" in seen
-                if kind in seen or is_implied or not subject.users.any():
-                    continue
-                if evidence := check(subject, alpha / (len(arrays.arms) * len(parts))):
-                    case = WarningCase(*arm, dataset, f"{name} {evidence.text}.")
-                    found[kind].append((evidence.severity, case))
-                    seen.add(kind)
-            if dataset is None:
-                settled = seen
-    return found
+class _Kind(NamedTuple):
+    name: str
+    """What `Study(silence=)` and report.json call it."""
+    check: Callable[[_Subject, float], _Evidence | None]
+    """It is given its share of `false_alarms`, as the level of its test."""
+    wording: str
+    advice: str = ""
+    about: Literal["option", "prompt", "dataset"] = "option"
+    false_alarms: float = 0.01
+    """The chance that it fires anywhere in a healthy study."""
+    expected_of: str | None = None
+    """The built-in ranker that does this by design, and so is not warned of."""
 
 
-def _in_datasets(arrays: Arrays) -> dict[str, _Found]:
-    found: dict[str, _Found] = {"positives": [], "easy": []}
-    for dataset, users in arrays.datasets.items():
-        if arrays.given_order[users].any():
+def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | None:
+    problems = (row for user, row in dataset.arrays.problems if dataset.users[user])
+    rows = [row for row in problems if row.ranking]
+    relevant = [_relevant_numbers(row) for row in rows]
+    if not (counts := Counter(number for numbers in relevant for number in numbers)):
+        return None
+    sizes = np.array([len(row.ranking or ()) for row in rows], dtype=float)
+    number = min(counts, key=lambda number: (-counts[number], number))
+    candidate, times = f"candidate {number}", counts[number]
+    # In lists of many lengths, the last candidate has no one number.
+    last = sum(size in numbers for size, numbers in zip(sizes.tolist(), relevant, strict=True))
+    if last > times:
+        candidate, times = "the last candidate", last
+    share, shuffled = times / len(rows), mean(np.array(list(map(len, relevant))) / sizes)
+    if share < shuffled + _POSITION_EXCESS:
+        return None
+    advice = "Shuffle the candidates, or set the dataset's retriever_order if they are ranked."
+    if dataset.has_retriever_order:
+        advice = "Check that the log was not sorted by its labels."
+        if times < _SORTED_BY_LABEL_SHARE * sum(map(bool, relevant)):
+            return None
+    if not _stands_out(share, shuffled, len({row.user for row in rows}), sizes, alpha):
+        return None
+    tally = f"{times:,} of {len(rows):,}"
+    return _Evidence(share, {"candidate": candidate, "tally": tally, "advice": advice})
+
+
+def _solved_by_popularity(dataset: _Subject, alpha: float) -> _Evidence | None:
+    arrays, popularity = dataset.arrays, ("popularity", None)
+    if dataset.has_retriever_order or popularity not in arrays.arms:
+        return None
+    if not (users := dataset.users & arrays.present(popularity)).any():
+        return None
+    chance = arrays.chance(arrays.lead, users)
+    random, p = chance.overall(), arrays.p_above_chance(popularity, users)
+    if random is None or p is None or p >= alpha:
+        return None
+    # For a custom metric, a high score stands in for a perfect one. The highest may be a stray.
+    seen = np.concatenate([arrays.scores.of(arm, arrays.lead)[users] for arm in arrays.arms])
+    high = float(np.quantile(seen[seen > random], 0.9, method="lower"))
+    room = mean(np.nan_to_num(chance.perfect, nan=high)) - random
+    score = mean(arrays.scores.of(popularity, arrays.lead)[users])
+    if score < random + _USEFUL * room:
+        return None
+    return _Evidence(score - random, {"metric": dataset.metric, "score": score, "random": random})
+
+
+def _failed(option: _Subject, alpha: float) -> _Evidence | None:
+    return _common_fault(option, option.columns.ranked == 0, alpha)
+
+
+def _same_answer(option: _Subject, alpha: float) -> _Evidence | None:
+    answers = option.answers
+    picks = answers.first, answers.second, answers.third
+    as_given = (picks[0] == 1) & np.isin(picks[1], (0, 2)) & np.isin(picks[2], (0, 3))
+    counted = ~(as_given & option.arrays.given_order[answers.user])
+    if not (starts := Counter(zip(*(pick[counted].tolist() for pick in picks), strict=True))):
+        return None
+    [(start, times)] = starts.most_common(1)
+    if (share := times / len(answers.rows)) < _SAME_ANSWER_SHARE:
+        return None
+    if not _stands_out(
+        share, mean(1 / answers.candidates), answers.users, answers.candidates, alpha
+    ):
+        return None
+    numbers = [str(int(number)) for number in start if number]
+    answer = ",".join([*numbers, "..."] if answers.ranked.max() > 3 else numbers)
+    return _Evidence(share, {"answer": answer, "tally": f"{times:,} of {len(answers.rows):,}"})
+
+
+def _lists_places(option: _Subject, alpha: float) -> _Evidence | None:
+    arrays, k = option.arrays, option.arrays.run.k
+    whole = option.answers.where(option.answers.ranked == option.answers.candidates)
+    if option.model is None or not len(whole.rows):  # a ranker returns ids, which have one reading
+        return None
+    cells = (cell for cell in arrays.run.cells if (cell.prompt, cell.model) == option.arm)
+    if not any(cell.shows_example for cell in cells if cell.users):
+        return None
+    metric = arrays.lead if built_in(arrays.lead, k) else "ndcg"
+    score = cache((built_in(metric, k) or BuiltIn("ndcg", k)).score)
+
+    def by_user(grades: Iterable[Grades]) -> Floats:
+        return group_means(arrays.ids[whole.user], np.array(list(map(score, grades))))
+
+    as_read = by_user(row.grades for row in whole.rows)
+    inverse = by_user(_regraded(row, inverse=True) for row in whole.rows)
+    rivals = [as_read]
+    if option.has_retriever_order:
+        # The inverse of an answer that is close to a retriever's order is close to it as well,
+        # and may gain by that alone.
+        rivals.append(by_user(_regraded(row, inverse=False) for row in whole.rows))
+    for rival in rivals:
+        tails = paired_test(differences(inverse, rival)).tails
+        if not tails or tails.better >= alpha:
+            return None
+    return _Evidence(
+        mean(inverse) - mean(as_read),
+        {"metric": metric_label(metric, k), "inverse": mean(inverse), "as_read": mean(as_read)},
+    )
+
+
+def _cut_off(option: _Subject, alpha: float) -> _Evidence | None:
+    """Count the final answers that were cut off, and the replies that a prompt read by itself."""
+    read_by_prompt, final = option.columns.cut_off > 0, option.columns.ended_at_limit == 1
+    if read_by_prompt.any():
+        return _any_fault(option, read_by_prompt | final)
+    return _common_fault(option, final, alpha)
+
+
+def _at_chance(option: _Subject, alpha: float) -> _Evidence | None:
+    """Fire only on a score that is shown to be of no use, and never for lack of users alone."""
+    arrays, users = option.arrays, option.users
+    chance, scores = arrays.chance(arrays.lead, users), arrays.scores.of(option.arm, arrays.lead)
+    if (random := chance.overall()) is None:
+        return None
+    # For a custom metric, the highest score that was seen stands in for a perfect one.
+    perfect = np.nan_to_num(chance.perfect, nan=arrays.highest)
+    room = mean(perfect) - random
+    if room < 1e-9 or (arrays.p_above_chance(option.arm, users) or 0) < ALPHA:
+        return None
+    by_id = group_means(arrays.ids[users], scores[users])
+    if upper_bound(by_id, alpha, (arrays.extremes[0], perfect.max())) >= random + _USEFUL * room:
+        return None
+    score = mean(scores[users])
+    return _Evidence(random - score, {"metric": option.metric, "score": score, "random": random})
+
+
+def _favours_position(option: _Subject, alpha: float) -> _Evidence | None:
+    answers = option.answers
+    counted = ~((answers.first == 1) & option.arrays.given_order[answers.user])
+    if not counted.any():
+        return None
+    counts = np.bincount(answers.first[counted].astype(int))
+    number, share = int(counts.argmax()), int(counts.max()) / len(answers.rows)
+    if share < (shuffled := mean(1 / answers.candidates)) + _POSITION_EXCESS:
+        return None
+    deserved = sum(number in _relevant_numbers(row) for row in answers.rows) / len(answers.rows)
+    usual = max(deserved, shuffled)
+    if share < usual + _POSITION_EXCESS or _same_answer(option, alpha):  # that says it already
+        return None
+    if not _stands_out(share, usual, answers.users, answers.candidates, alpha):
+        return None
+    return _Evidence(share - deserved, {"number": number, "share": share, "deserved": deserved})
+
+
+def _partial(option: _Subject, alpha: float) -> _Evidence | None:
+    depth = option.arrays.depth
+    counted = option.columns.is_partial(depth or math.inf)
+    return _common_fault(option, counted, alpha, depth=depth or "all")
+
+
+def _unknown_ids(option: _Subject, alpha: float) -> _Evidence | None:
+    return _any_fault(option, option.columns.unknown_ids > 0)
+
+
+def _unreadable(option: _Subject, alpha: float) -> _Evidence | None:
+    return _any_fault(option, option.columns.unreadable > 0)
+
+
+def _too_few_users(prompt: _Subject, alpha: float) -> _Evidence | None:
+    """Fire where no difference from the baseline shows, but one that matters might not have."""
+    arrays = prompt.arrays
+    if not len(changes := arrays.changes(arrays.pairs[prompt.arm[0]], prompt.users)):
+        return None
+    test = paired_test(changes)
+    if test.tails and min(test.tails) < ALPHA:
+        return None
+    size = max(abs(test.difference), arrays.margin)
+    scaled = size / arrays.span, changes / arrays.span, ALPHA
+    if has_power(*scaled) or (needed := users_to_show(*scaled)) <= test.users:
+        return None
+    return _Evidence(
+        abs(test.difference),
+        {
+            "baseline": arrays.run.baseline,
+            "difference": signed(test.difference),
+            "users": count(test.users, "user"),
+            "size": float(f"{size:.2g}"),
+            "needed": about(needed),
+        },
+    )
+
+
+KINDS = (
+    _Kind(
+        "positives",
+        _relevant_in_one_position,
+        "In {name}, {candidate} is relevant in {tally} problems, so always picking it scores well.",
+        advice="{advice}",
+        about="dataset",
+    ),
+    _Kind(
+        "easy",
+        _solved_by_popularity,
+        "In {name}, popularity scores {metric} {score:.3f} without knowing the user, where a "
+        "random ranking scores {random:.3f}.",
+        advice="Prepare it with --negatives popularity --no-future.",
+        about="dataset",
+    ),
+    _Kind("failed", _failed, "{name} ranked nothing for {tally}, so the fallback was scored."),
+    _Kind(
+        "same_answer",
+        _same_answer,
+        "{name} gives the same answer, [{answer}], to {tally} problems.",
+        expected_of="as_given",
+    ),
+    _Kind(
+        "inverse",
+        _lists_places,
+        "{name} seems to answer with each candidate's rank, and not with the candidates in order: "
+        "read that way, it scores {metric} {inverse:.3f} instead of {as_read:.3f}.",
+    ),
+    _Kind(
+        "cut_off",
+        _cut_off,
+        "{name} had a reply cut off at the token limit for {tally}.",
+        advice="Raise max_tokens.",
+    ),
+    _Kind(
+        "chance",
+        _at_chance,
+        "{name} is no better than chance: it scores {metric} {score:.3f}, where a random ranking "
+        "scores {random:.3f}.",
+        false_alarms=0.05,  # a false alarm is about an option that is only barely of use
+        expected_of="random_order",
+    ),
+    _Kind(
+        "position",
+        _favours_position,
+        "{name} favours a position: candidate {number} is first in {share:.0%} of its answers, "
+        "but relevant in only {deserved:.0%}.",
+        expected_of="as_given",
+    ),
+    _Kind(
+        "partial",
+        _partial,
+        "{name} ranked fewer than {depth} candidates for {tally}, so the fallback placed the rest.",
+    ),
+    _Kind(
+        "unknown_ids",
+        _unknown_ids,
+        "{name} answered with ids that are not among the candidates for {tally}. "
+        "Those ids were dropped.",
+    ),
+    _Kind("unreadable", _unreadable, "{name} got a reply with no ranking in it for {tally}."),
+    _Kind(
+        "users",
+        _too_few_users,
+        "Too few users to tell {name} from {baseline}: they differ by {difference} on {users}, "
+        "and showing a difference of {size:g} takes {needed}.",
+        about="prompt",
+    ),
+)
+"""In order of importance: what spoils every score of a dataset, then what spoils an option's
+score, with causes before their symptoms, and then what only blurs a score."""
+
+
+def find_warnings(arrays: Arrays) -> list[ReportWarning]:
+    """Return the study's warnings in the order of `KINDS`, but with those of rare faults last."""
+    subjects = _subjects(arrays)
+    common: list[ReportWarning] = []
+    rare: list[ReportWarning] = []
+    for kind in (kind for kind in KINDS if kind.name not in arrays.run.silence):
+        if found := sorted(_check(kind, subjects[kind.about]), key=_worst_first):
+            is_rare = all(evidence.is_rare for _, evidence in found)
+            (rare if is_rare else common).append(_warning(kind, found))
+    return common + rare
+
+
+def _subjects(arrays: Arrays) -> dict[str, list[_Subject]]:
+    """Return what each sort of check looks at. An option as a whole comes before its cells."""
+    datasets, everyone = arrays.datasets.items(), arrays.everyone
+    parts = [(None, everyone), *(datasets if len(datasets) > 1 else ())]
+    return {
+        "dataset": [_Subject(arrays, users, dataset=name) for name, users in datasets],
+        "prompt": [_Subject(arrays, everyone, prompt) for prompt in arrays.pairs],
+        "option": [
+            _Subject(arrays, users & arrays.present(arm), *arm, dataset)
+            for arm in arrays.arms
+            for dataset, users in parts
+        ],
+    }
+
+
+def _check(kind: _Kind, subjects: Sequence[_Subject]) -> Iterator[tuple[_Subject, _Evidence]]:
+    """Yield those that the check fires on. The cells of an option that it fired on are skipped."""
+    skipped: set[tuple[str | None, str | None]] = set()
+    if kind.expected_of:
+        skipped.add((kind.expected_of, None))
+    for subject in subjects:
+        if (subject.prompt, subject.model) in skipped or not subject.users.any():
             continue
-        rows = [row for _, row in arrays.problems if row.dataset == dataset]
-        alpha = _DATASET_ALPHA / len(arrays.datasets)
-        seen = {"positives": checks.relevant_in_one_position(rows, alpha)}
-        if _POPULARITY in arrays.arms and (ranked := users & arrays.present(_POPULARITY)).any():
-            seen["easy"] = checks.easy(checks.Subject(arrays, _POPULARITY, ranked), alpha)
-        for kind, evidence in seen.items():
-            if evidence:
-                case = WarningCase(None, None, dataset, f"The dataset {dataset} {evidence.text}.")
-                found[kind].append((evidence.severity, case))
-    return found
+        if evidence := kind.check(subject, kind.false_alarms / len(subjects)):
+            yield subject, evidence
+            if subject.dataset is None:
+                skipped.add(subject.arm)
 
 
-def _too_few_users(arrays: Arrays) -> _Found:
-    """Find where no difference from the baseline shows, but one that matters might not have."""
-    found, margin = [], arrays.margin
-    for prompt, pairs in arrays.pairs.items():
-        if not len(changes := arrays.changes(pairs, arrays.everyone)):
-            continue
-        test = paired_test(changes)
-        if test.tails and min(test.tails) < ALPHA:
-            continue
-        size = max(abs(test.difference), margin)
-        scaled = size / arrays.span, changes / arrays.span, ALPHA
-        if not has_power(*scaled) and (needed := users_to_show(*scaled)) > test.users:
-            message = (
-                f"Too few users to tell {prompt} from {arrays.run.baseline}: they differ by "
-                f"{signed(test.difference)} on {count(test.users, 'user')}, and showing a "
-                f"difference of {float(f'{size:.2g}'):g} takes {about(needed)}."
-            )
-            found.append((abs(test.difference), WarningCase(prompt, None, None, message)))
-    return found
+def _worst_first(found: tuple[_Subject, _Evidence]) -> tuple[bool, bool, float]:
+    subject, evidence = found
+    return evidence.is_rare, subject.dataset is not None, -round(evidence.severity, 9)
+
+
+def _warning(kind: _Kind, found: Sequence[tuple[_Subject, _Evidence]]) -> ReportWarning:
+    cases = []
+    for subject, evidence in found:
+        case = WarningCase(subject.prompt, subject.model, subject.dataset, "")
+        message = f"{kind.wording} {kind.advice}".format(name=case.name, **evidence.facts)
+        cases.append(msgspec.structs.replace(case, message=message.rstrip()))
+    if not (others := [case.name for case in cases[1:]]):
+        return ReportWarning(kind.name, cases[0].message, cases)
+    if len(others) > _MOST_NAMED:
+        others[1:] = [f"{len(others) - 1:,} more"]
+    also = f"This also applies to {' and '.join(others)}."
+    return ReportWarning(kind.name, f"{cases[0].message} {also}", cases)
+
+
+def _common_fault(
+    option: _Subject, counted: Mask, alpha: float, **facts: object
+) -> _Evidence | None:
+    """Fire if many rows are counted, and more than a healthy model would have by chance."""
+    share = int(counted.sum()) / len(counted)
+    if share < MANY or _binomial_tail(share, option.columns.problems, _HEALTHY_FAULT_RATE) >= alpha:
+        return None
+    return _Evidence(share, {"tally": option.tally(counted), **facts})
+
+
+def _any_fault(option: _Subject, counted: Mask) -> _Evidence | None:
+    """Fire if even one row is counted. This is for faults that no table of the report shows."""
+    if not (share := float(counted.mean())):
+        return None
+    return _Evidence(share, {"tally": option.tally(counted)}, is_rare=share < MANY)
+
+
+def _relevant_numbers(row: Result) -> list[int]:
+    ranking = row.ranking or []
+    return [ranking[place - 1] for place, _ in row.grades if place]
+
+
+def _regraded(row: Result, *, inverse: bool) -> Grades:
+    """Return the row's grades as they would be in another order of the candidates.
+
+    That is the dataset's own order or, with `inverse`, the order that the answer gives if it is
+    read as a list of each candidate's rank.
+    """
+    ranking, moved = row.ranking or [], []
+    for place, grade in row.grades:
+        number = place and ranking[place - 1]
+        moved.append((ranking[number - 1] if inverse and number else number, grade))
+    if len(moved) > 1:
+        moved.sort(key=lambda graded: graded[0] or math.inf)
+    return tuple(moved)
+
+
+def _stands_out(share: float, usual: float, users: int, sizes: Floats, alpha: float) -> bool:
+    """Return whether the commonest position is commoner than chance would make any position."""
+    # Only a position that many lists have can get here, so one long list adds no rivals.
+    positions = np.quantile(sizes, 1 - _POSITION_EXCESS, method="higher")
+    return bool(_binomial_tail(share, users, usual) * positions < alpha)
+
+
+def _binomial_tail(share: float, trials: int, rate: float) -> float:
+    """Return the chance of this share or more. The count of successes need not be whole."""
+    times = share * trials
+    return float(special.betainc(times, trials - times + 1, rate))

@@ -2,7 +2,7 @@
 
 import json
 import marshal
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +20,11 @@ from pytest_recprompt.data.problem import HIDDEN_KEYS, Case, Item, Problem
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import MAX_FILE_BYTES, json_line, read_lines, write_whole
 
-FORMAT = 2
+FORMAT = 3
 
 _ENOUGH_TO_TELL = 5  # problems; in fewer, a key may be the positive's alone by chance
+_GIVEAWAY_SHARE = 0.8  # of the problems
+_MOST_CHECKED = 200  # problems, spread over the dataset
 _MOST_SHARED = 200_000  # items
 
 
@@ -39,15 +41,24 @@ class Dataset:
     """Problems in memory, for `Study(datasets=...)`. Each is a mapping like a line of a file:
 
     Dataset("clicks", [{"user": "u1", "history": [], "candidates": [...], "relevant": ["b2"]}])
+
+    Give `retriever_order=True` if the candidates are in a retriever's order, and not shuffled.
     """
 
-    def __init__(self, name: str, problems: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(
+        self, name: str, problems: Iterable[Mapping[str, Any]], *, retriever_order: bool = False
+    ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A dataset's name must be some text, not {name!r}.")
         self.name = name
         if isinstance(problems, str | Mapping) or not isinstance(problems, Iterable):
             raise RecpromptError(f"{self}: its problems must be a list of mappings.")
-        self.cases = _read(name, self, problems, _decode_mapping, ", problem ")
+        if not isinstance(retriever_order, bool):
+            raise RecpromptError(
+                f"{self}: retriever_order must be True or False, not {retriever_order!r}."
+            )
+        header = {"retriever_order": True} if retriever_order else {}
+        self.cases = _read(name, self, problems, _decode_mapping, ", problem ", header)
 
     def __str__(self) -> str:
         return f"Dataset {self.name!r}"
@@ -72,8 +83,9 @@ def write_dataset(
     is_format_1 = all(
         row.keys() <= set(FORMAT_1_KEYS) and 2 <= len(row["candidates"]) <= 100 for row in problems
     )
+    oldest = 3 if "retriever_order" in header else 1 if is_format_1 else 2
     lines, size = [], 0
-    for row in [{"format": 1 if is_format_1 else FORMAT, **header}, *problems]:
+    for row in [{"format": oldest, **header}, *problems]:
         lines.append(json_line(row))
         if (size := size + len(lines[-1])) > MAX_FILE_BYTES:
             raise RecpromptError(f"{path} would be over the limit of 1 GiB. Take fewer --users.")
@@ -114,20 +126,21 @@ def _read(
     lines: Iterable[Any],
     decode: Callable[[Any], dict[str, Any]],
     before_number: str,
+    header_keys: Mapping[str, object] = {},
 ) -> list[Case]:
-    words, cases, earlier = None, [], _EarlierLines()
+    header, cases, earlier = None, [], _EarlierLines()
     for number, line in enumerate(lines, 1):
         if isinstance(line, str) and not line.strip():
             continue
         where = f"{source}{before_number}{number}"
         try:
             row = decode(line)
-            if words is None and is_header(row):
+            if header is None and is_header(row):
                 check_format(row.get("format", FORMAT), FORMAT, where)
-                words = read_header(row)
+                header = read_header({**row, **header_keys})
                 continue
-            words = words or read_header({})
-            cases.append(case := read_case(row, name, words))
+            header = header or read_header(header_keys)
+            cases.append(case := read_case(row, name, header))
             earlier.check(case.problem, number)
             earlier.share_items(case.problem)
         except BadLineError as cause:
@@ -137,7 +150,7 @@ def _read(
     if key := _giveaway(cases):
         who = "the positive alone has" if cases[0].positive else "the relevant items alone have"
         raise RecpromptError(
-            f"{source}: in every problem {who} the key {key!r}, so a model would "
+            f"{source}: in most problems {who} the key {key!r}, so a model would "
             'see the answer. Remove it, or move it into the item\'s "meta".'
         )
     return cases
@@ -158,7 +171,7 @@ class _EarlierLines:
             self._items.clear()
         for items in cast("list[list[Any]]", [problem.history, problem.candidates]):
             # Unlike ==, these bytes tell 1 from 1.0, and one order of keys from another.
-            items[:] = [self._items.setdefault(marshal.dumps(one, 2), one) for one in items]
+            items[:] = [self._items.setdefault(marshal.dumps(item, 2), item) for item in items]
 
     def check(self, problem: Problem, line: int) -> None:
         user, user_type = problem.user, problem.user_type
@@ -182,18 +195,17 @@ class _EarlierLines:
 
 
 def _giveaway(cases: Sequence[Case]) -> str | None:
-    """Return a shown key that the relevant candidates have, and no other."""
-    keys: set[str] | None = None
-    telling = 0
-    for case in cases:
-        is_relevant = [item["id"] in case.relevant for item in case.problem.candidates]
-        if all(is_relevant) or not any(is_relevant):
-            continue
-        if keys is None:
-            keys = set(case.problem.candidates[is_relevant.index(True)]) - HIDDEN_KEYS
-        for item, relevant in zip(case.problem.candidates, is_relevant, strict=True):
-            keys = keys & item.keys() if relevant else keys - item.keys()
-        if not keys:
-            return None
-        telling += 1
-    return min(keys) if keys and telling >= _ENOUGH_TO_TELL else None
+    """Return a shown key that, in most problems, only the relevant candidates have a value for."""
+    scorable = [case for case in cases if case.relevant]
+    counts, mixed = Counter[str](), 0
+    for case in scorable[:: 1 + len(scorable) // _MOST_CHECKED]:
+        relevant: list[set[str]] = []
+        others: list[set[str]] = []
+        for item in case.problem.candidates:
+            keys = {key for key, value in item.items() if value not in (None, "")}
+            (relevant if item["id"] in case.relevant else others).append(keys)
+        if relevant and others:
+            mixed += 1
+            counts.update(set.intersection(*relevant).difference(HIDDEN_KEYS, *others))
+    enough = max(_ENOUGH_TO_TELL, _GIVEAWAY_SHARE * mixed)
+    return min((key for key, times in counts.items() if times >= enough), default=None)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Case, Item, ItemId, Problem
 
@@ -15,13 +15,21 @@ MAX_GRADE = 2**31 - 1
 _REQUIRED_KEYS = ("user", "history", "candidates")
 FORMAT_1_KEYS = (*_REQUIRED_KEYS, "positive", "user_type", "context", "meta")
 _PROBLEM_KEYS = (*FORMAT_1_KEYS, "relevant", "id", "segments")
-_HEADER_KEYS = ("format", "item", "domain", "source", "settings", "meta")
+_HEADER_KEYS = ("format", "item", "domain", "retriever_order", "source", "settings", "meta")
 _SPECIAL_ITEM_KEYS = HIDDEN_KEYS | FEEDBACK_KEYS
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 class BadLineError(Exception):
     """The cause of a refusal, before its file and line are added."""
+
+
+class DatasetHeader(NamedTuple):
+    """What a dataset's header says about all of its problems."""
+
+    item: str
+    domain: str
+    retriever_order: bool
 
 
 def is_header(row: Mapping[str, Any]) -> bool:
@@ -73,11 +81,16 @@ def _check_keys(row: Mapping[str, Any], known: Sequence[str], what: str) -> None
             raise BadLineError(f"unknown key {key!r}; the keys of {what} are {', '.join(known)}")
 
 
-def read_header(row: Mapping[str, Any]) -> dict[str, str]:
-    """Return the dataset's words for an item and for its domain."""
+def read_header(row: Mapping[str, Any]) -> DatasetHeader:
     _check_keys(row, _HEADER_KEYS, f"a problem are {', '.join(_PROBLEM_KEYS)}; those of a header")
     item = _name(row.get("item", "item"), '"item"')
-    return {"item": item, "domain": _name(row.get("domain", item), '"domain"')}
+    # Format 2 had no such key, and `prepare impressions` kept the logged order.
+    retriever_order = row.get("retriever_order", row.get("source") == "impressions")
+    if type(retriever_order) is not bool:
+        raise BadLineError(
+            f'"retriever_order" must be true or false, not {json.dumps(retriever_order)[:40]}'
+        )
+    return DatasetHeader(item, _name(row.get("domain", item), '"domain"'), retriever_order)
 
 
 def _name(value: object, what: str) -> str:
@@ -86,7 +99,7 @@ def _name(value: object, what: str) -> str:
     return str(value)
 
 
-def read_case(row: Mapping[str, Any], dataset: str, words: Mapping[str, str]) -> Case:
+def read_case(row: Mapping[str, Any], dataset: str, header: DatasetHeader) -> Case:
     if "format" in row and is_header(row):
         raise BadLineError("a header belongs on the first line only")
     _check_keys(row, _PROBLEM_KEYS, "a problem")
@@ -104,11 +117,12 @@ def read_case(row: Mapping[str, Any], dataset: str, words: Mapping[str, str]) ->
         candidates=candidates,
         context=row.get("context"),
         segments=_segments(row.get("segments")),
-        item=words["item"],
-        domain=words["domain"],
+        item=header.item,
+        domain=header.domain,
     )
     grades = _grades(row, ids).items()
-    return Case(dataset, problem, {ids.get(name, name): grade for name, grade in grades if grade})
+    relevant = {ids.get(name, name): grade for name, grade in grades if grade}
+    return Case(dataset, problem, relevant, header.retriever_order)
 
 
 def _candidate_ids(candidates: Sequence[Item]) -> dict[str, ItemId]:

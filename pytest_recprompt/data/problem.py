@@ -62,6 +62,8 @@ class Case:
     problem: Problem
     relevant: Mapping[ItemId, int]
     """Grades above 0, by item id. An id need not be a candidate's."""
+    retriever_order: bool = False
+    """Its dataset says that the candidates are in a retriever's order, and not shuffled."""
 
     @cached_property
     def numbers(self) -> dict[ItemId, int]:

@@ -62,8 +62,11 @@ def held_by(cell: CellPass, baseline: CellPass | None, held: Held) -> Iterator[C
 
 
 def shows_example(cell: CellPass) -> bool:
-    """Return whether the first problem's requests have the paper's inverted format example."""
-    sent = (turn for turns, _ in cell.outcome(cell.tasks[0]).exchanges() for turn in turns)
+    """Return whether the requests have the paper's inverted format example."""
+    # A prompt may treat an odd problem otherwise, such as one with no history, so look at three.
+    places = sorted({0, len(cell.tasks) // 2, len(cell.tasks) - 1})
+    exchanges = (pair for place in places for pair in cell.outcome(cell.tasks[place]).exchanges())
+    sent = (turn for turns, _ in exchanges for turn in turns)
     return any(EXAMPLE in turn["content"] for turn in sent)
 
 

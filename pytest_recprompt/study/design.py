@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_recprompt.analysis.run import CellRun, Run
-from pytest_recprompt.analysis.warning_kinds import KINDS
 from pytest_recprompt.data.dataset import Dataset, DatasetFile
 from pytest_recprompt.engine.job import Job, Settings, solver_for
 from pytest_recprompt.engine.ranker import Ranker
@@ -74,7 +73,7 @@ class Design:
             "model": [one.name for one in hosts],
             "dataset": [one.name for one in sources],
             "metric": [name for name, _ in named],
-            "kind of warning": list(KINDS),
+            "kind of warning": _warning_kinds() if self._silence else [],
         }
         self._check_names(sources)
 
@@ -193,3 +192,10 @@ def _dataset(given: str | os.PathLike[str] | Dataset, folder: Path) -> DatasetFi
     if isinstance(given, Dataset):
         return given
     return DatasetFile(Path(given).stem, Path(os.path.normpath(folder / given)))
+
+
+def _warning_kinds() -> list[str]:
+    # The checks need numpy and scipy, which collecting a study should not otherwise import.
+    from pytest_recprompt.analysis.warnings import KINDS
+
+    return [kind.name for kind in KINDS]

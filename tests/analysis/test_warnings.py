@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from simulated_grid import HEALTHY, cell, logged, report, study
+from simulated_grid import HEALTHY, cell, graded, logged, report, study
 from statsmodels.stats.power import TTestPower
 
 from pytest_recprompt.analysis.arrays import Arrays
@@ -43,17 +43,21 @@ def positive_last(ranking, positive, user):
 @pytest.mark.parametrize(
     ("kinds", "planted", "evidence"),
     [
-        (["chance"], {"skill": 0}, r"no better than chance: nDCG@3 0\.\d+ on 200 users.* 0\.213"),
-        (["same_answer", "chance"], {"edit": copies_the_example}, r"\[3,1,2,...\], 200 times in"),
-        (["position"], {"edit": likes_the_seventh}, r"candidate 7 first in 5\d% of its answers"),
-        (["inverse"], {"edit": lists_places}, r"0\.4\d+ under that inverse reading"),
-        (["failed"], {"edit": every_fourth(ranked=0)}, "anything for 50 of 200 users"),
-        (["partial"], {"edit": every_fourth(ranked=2)}, "fewer than 3 candidates, for 50 of 200"),
-        (["cut_off"], {"edit": every_fourth(cut_off=2)}, "100 replies .* cut off, for 50 of 200"),
-        (["unreadable"], {"edit": every_fourth(unreadable=1)}, "no ranking in 50 replies"),
-        (["unknown_ids"], {"edit": lambda r, p, u: {"unknown_ids": int(u == 7)}}, "with 1 id that"),
+        (["chance"], {"skill": 0}, r"no better than chance: it scores nDCG@3 0\.\d+, .* 0\.213"),
+        (["same_answer", "chance"], {"edit": copies_the_example}, r"\[3,1,2,...\], to 200 of"),
+        (["position"], {"edit": likes_the_seventh}, r"candidate 7 is first in 5\d% of its answers"),
+        (["inverse"], {"edit": lists_places}, r"that way, it scores nDCG@3 0\.4\d+ instead"),
+        (["failed"], {"edit": every_fourth(ranked=0)}, "ranked nothing for 50 of 200 users"),
+        (["partial"], {"edit": every_fourth(ranked=2)}, "fewer than 3 candidates for 50 of 200"),
+        (
+            ["cut_off"],
+            {"edit": every_fourth(cut_off=2)},
+            "cut off at the token limit for 50 of 200",
+        ),
+        (["unreadable"], {"edit": every_fourth(unreadable=1)}, "no ranking in it for 50 of 200"),
+        (["unknown_ids"], {"edit": lambda r, p, u: {"unknown_ids": int(u == 7)}}, "for 1 of 200"),
         (["cut_off"], {"edit": every_fourth(finish_reason="length")}, "limit for 50 of 200"),
-        (["positives"], {"edit": positive_last}, "candidate 10, for 200 of 200 users"),
+        (["positives"], {"edit": positive_last}, "candidate 10 is relevant in 200 of 200"),
     ],
 )
 def test_a_planted_fault_is_named_with_its_evidence(kinds, planted, evidence):
@@ -65,7 +69,7 @@ def test_a_planted_fault_is_named_with_its_evidence(kinds, planted, evidence):
 
 def test_a_warning_is_in_the_terminal():
     lines = terminal_lines(report(cell("baseline", edit=every_fourth(ranked=0))), 200)
-    [line] = [line for line in lines if line.startswith("warning: baseline on m failed to rank")]
+    [line] = [line for line in lines if line.startswith("warning: baseline on m ranked nothing")]
     assert line.endswith("[failed]")
 
 
@@ -80,7 +84,7 @@ def test_cases_of_one_kind_share_a_warning_that_leads_with_the_worst():
         cell("baseline", edit=every_fourth(ranked=0)), cell("worse", ranked=0), cell("sound")
     )
     assert [case.prompt for case in found["failed"].cases] == ["worse", "baseline"]
-    assert found["failed"].message.endswith("(1 more like it.)")
+    assert found["failed"].message.endswith("This also applies to baseline on m.")
 
 
 def test_too_few_users_says_how_many_it_takes():
@@ -128,7 +132,7 @@ def test_an_answer_that_reaches_the_deepest_cut_off_is_not_partial(metrics, enou
 
 
 def test_agreeing_with_a_retrievers_order_is_no_fault():
-    as_given = logged("as_given", None, edit=lambda ranking, number: sorted(ranking))
+    as_given = logged("in_order", None, edit=lambda ranking, number: sorted(ranking))
     keeps_the_top = logged("baseline", edit=lambda r, n: sorted(r, key=(1).__ne__))
     assert warnings(as_given, keeps_the_top).keys() >= {"same_answer", "position", "positives"}
     assert warnings(as_given, keeps_the_top, each=GIVEN).keys() <= {"users"}
@@ -139,17 +143,56 @@ def test_another_fixed_answer_is_a_fault_in_a_retrievers_order_too():
     assert "[3,1,2,...]" in warnings(copied, each=GIVEN)["same_answer"].message
 
 
-def test_logged_requests_are_never_said_to_need_a_shuffle():
+def test_an_order_that_is_not_declared_gets_both_remedies():
     message = warnings(logged("baseline", size=10))["positives"].message
-    assert "rankers.as_given" in message
+    assert "Shuffle the candidates, or set the dataset's retriever_order" in message
+
+
+def test_a_retrievers_order_does_not_excuse_a_log_that_is_sorted_by_label():
+    rows = cell("baseline", edit=lambda r, p, user: positive_last(r, p, user) if user else {})
+    message = warnings(rows, each=GIVEN)["positives"].message
+    assert "sorted by its labels" in message
     assert "huffle" not in message
 
 
-def test_a_fallback_that_may_keep_the_order_is_not_called_random():
+def test_a_positive_that_comes_last_in_lists_of_many_lengths():
+    rows = [graded(list(range(1, n + 1)), {n: 1}, user=f"u{n}") for n in range(5, 45)]
+    assert "the last candidate is relevant in 40 of 40" in warnings(rows)["positives"].message
+
+
+def test_one_long_list_switches_off_no_warning():
+    def always_first(user, size):
+        return graded(list(range(1, size + 1)), {1: 1}, user=f"u{user}")
+
+    rows = [always_first(user, 4) for user in range(6)]
+    assert warnings(rows).keys() == {"positives", "same_answer"}
+    assert warnings([*rows, always_first(6, 1000)]).keys() == {"positives", "same_answer"}
+
+
+def test_failed_and_partial_answers_count_problems_where_users_have_several():
     rows = logged("baseline", edit=lambda ranking, number: {"ranked": (0, 2, 20)[number % 3]})
     found = warnings(rows, each=GIVEN)
-    assert f"of {len(rows)} problems, which got the fallback's order" in found["failed"].message
-    assert "random" not in found["partial"].message
+    assert f"of {len(rows)} problems, so the fallback was scored" in found["failed"].message
+    assert f"of {len(rows)} problems, so the fallback placed" in found["partial"].message
+
+
+def test_warnings_come_in_order_of_importance_with_rare_faults_last():
+    def faults(ranking, positive, user):
+        rest = {"ranked": (0, 2, 10)[user % 3], "cut_off": int(user == 7)}
+        return positive_last(ranking, positive, user) | rest
+
+    cells = cell("baseline", users=60, edit=faults), cell("new", users=60, edit=faults)
+    assert list(warnings(*cells)) == ["positives", "failed", "partial", "users", "cut_off"]
+
+
+def test_a_warning_about_many_cells_names_two_and_counts_the_rest():
+    found = warnings(*(cell(name, ranked=0) for name in "abcd"))["failed"]
+    assert found.message == f"{found.cases[0].message} This also applies to b on m and 2 more."
+
+
+def test_the_random_ranker_is_not_warned_of_for_being_random():
+    assert not warnings(cell("random_order", None, skill=0))
+    assert "chance" in warnings(cell("mine", None, skill=0))
 
 
 def test_the_inverse_reading_with_grades_and_never_of_a_ranker():

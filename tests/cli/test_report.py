@@ -88,12 +88,12 @@ def check_the_table(grid):
         "Highest score: no winner. right on b and right on a tie, at 1.000.",
         "Cheapest within 0.05 of it: right on b (nDCG@3 1.000, 0.00100 USD per 1,000 users). "
         "Nothing costs less.",
-        "warning: wrong on a is no better than chance: nDCG@3 0.000 on 20 users, "
-        "where a random ranking scores 0.213. (1 more like it.) [chance]",
-        "warning: baseline on a gives nearly every user the same answer: [1,2,3,...], "
-        "20 times in 20. (1 more like it.) [same_answer]",
-        "warning: wrong on a favours a position: it puts candidate 1 first in 90% of its answers, "
-        "and that is the positive in 10%. (1 more like it.) [position]",
+        "warning: baseline on a gives the same answer, [1,2,3,...], to 20 of 20 problems. "
+        "This also applies to baseline on b. [same_answer]",
+        "warning: wrong on a is no better than chance: it scores nDCG@3 0.000, where a random "
+        "ranking scores 0.213. This also applies to wrong on b. [chance]",
+        "warning: wrong on a favours a position: candidate 1 is first in 90% of its answers, "
+        "but relevant in only 10%. This also applies to wrong on b. [position]",
         "Reports are in reports/s",
     ]
 

@@ -136,7 +136,8 @@ def test_a_bad_line_is_refused_with_its_file_line_and_cause(read, bad, cause):
     [
         ("", ": the dataset has no problems"),
         (HEADER, ": the dataset has no problems"),
-        ('{"format": 3}', ":1: format 3 is newer"),
+        ('{"format": 4}', ":1: format 4 is newer"),
+        ('{"retriever_order": "no"}', ':1: "retriever_order" must be true or false, not "no"'),
         ('{"User": "u1"}', ":1: unknown key 'User'; the keys of a problem are user, history"),
         ("version https://git-lfs.github.com/spec/v1\noid", " is a git-LFS pointer"),
     ],
@@ -153,7 +154,19 @@ def test_a_key_that_gives_the_positive_away_is_refused(read):
     with pytest.raises(RecpromptError, match="the positive alone has the key 'rating'"):
         read("\n".join(map(json.dumps, problems)))
     problems[-1]["candidates"][0]["rating"] = 4.0
+    with pytest.raises(RecpromptError, match="in most problems the positive alone has"):
+        read("\n".join(map(json.dumps, problems)))
+    problems[-2]["candidates"][0]["rating"] = 4.0
     assert len(read("\n".join(map(json.dumps, problems)))) == 6
+
+
+def test_a_key_that_is_empty_in_all_but_the_positive_is_refused(read):
+    problems = [problem(number) for number in range(6)]
+    for row in problems:
+        for item in row["candidates"]:
+            item["paid"] = 9.5 if item["id"] == row["positive"] else None
+    with pytest.raises(RecpromptError, match="alone has the key 'paid'"):
+        read("\n".join(map(json.dumps, problems)))
 
 
 def test_a_bad_dataset_fails_its_cells_before_any_call(project):
@@ -227,6 +240,12 @@ def test_a_dataset_in_memory_is_the_same_as_its_file(read):
 def test_format_1_is_written_where_it_says_everything(tmp_path, changes, format):
     write_dataset(tmp_path / "d.jsonl", {}, [problem(1) | changes])
     assert json.loads((tmp_path / "d.jsonl").read_text().split("\n")[0]) == {"format": format}
+
+
+def test_the_key_that_format_2_lacks_is_written_as_format_3(tmp_path):
+    write_dataset(tmp_path / "d.jsonl", {"retriever_order": True}, [problem(1)])
+    assert (tmp_path / "d.jsonl").read_text().startswith('{"format":3,')
+    assert read_dataset(tmp_path / "d.jsonl")[0].retriever_order
 
 
 def test_what_could_not_be_read_is_not_written(tmp_path):

@@ -18,12 +18,20 @@ def test_only_a_prompt_that_shows_the_example_is_warned_of(tmp_path):
         chat.opening = f"Some items: {chat.problem.candidates}"  # the usual one has the example
         return parse_numbers(chat.ask("Rank them."), chat.problem)
 
+    @prompt
+    def skips_newcomers(chat):
+        if not chat.problem.history:
+            return [item["id"] for item in chat.problem.candidates][::-1]
+        return None
+
     lab, problems = Lab(tmp_path), [problem(n) for n in range(30)]
     problems = [one | {"positive": one["candidates"][2]["id"]} for one in problems]
+    problems[0]["history"] = []
     model = lab.model(call=lambda messages: places)
-    result = lab.record(lab.study(baseline, own_words, problems=problems, models=[model]))
-    assert [cell.ndcg for cell in result.cells] == [0, 0]
+    prompts = baseline, own_words, skips_newcomers
+    result = lab.record(lab.study(*prompts, problems=problems, models=[model]))
+    assert [cell.ndcg for cell in result.cells] == [0, 0, 0]
     result.report(tmp_path / "report")
     warnings = json.loads((tmp_path / "report/report.json").read_bytes())["warnings"]
     [warning] = [one for one in warnings if one["kind"] == "inverse"]
-    assert [case["prompt"] for case in warning["cases"]] == ["baseline"]
+    assert [case["prompt"] for case in warning["cases"]] == ["baseline", "skips_newcomers"]

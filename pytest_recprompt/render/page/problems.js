@@ -122,13 +122,12 @@ for (const section of all("#problems")) {
   function notesOn(problem, side, { score, ranked, size, top, grades, ending, edited }) {
     const [[rank]] = grades;
     const missing = grades.filter(([place]) => !place).length;
-    const order = data.givenOrder.includes(problem.dataset) ? "the fallback's" : "random";
     return [
       score !== null && `${metric} ${figure(score)}.`,
       rank && `The ${grades.length > 1 ? "first " : ""}relevant item is in place ${rank}.`,
       missing && `Relevant items that were not candidates: ${missing}.`,
-      ranked === 0 && `Nothing was ranked, so the order is ${order}.`,
-      ranked && ranked < size && `After place ${ranked} the order is ${order}.`,
+      ranked === 0 && "Nothing was ranked, so the order is the fallback's.",
+      ranked && ranked < size && `After place ${ranked} the order is the fallback's.`,
       top && top < size && `Of ${size} candidates, the top ${top} and the relevant ones are listed.`,
       !top && (sides[side].accepted ? "These scores were accepted in an older format, which kept no ranking." : "Its ranking is not known."),
       edited && "It ranked another version of this problem, whose titles are not shown.",

@@ -47,7 +47,6 @@ def pack(lookup: Lookup, room: int) -> str:
             }
             for side, references in zip(sides, lookup.references(), strict=True)
         ],
-        "givenOrder": sorted({printable(c.dataset) for c in run.cells if c.given_order}),
     }
     room -= len(_json(head)) + 200  # for the keys and counts that are added below
     texts = {text for one in run.conversations for _, text in one.turns}

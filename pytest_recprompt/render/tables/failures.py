@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
-from pytest_recprompt.analysis.warning_checks import MANY
+from pytest_recprompt.analysis.warnings import MANY
 from pytest_recprompt.analysis.wording import RANKERS
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
@@ -25,14 +25,14 @@ def failure_tables(grid: Grid) -> Iterator[Table]:
             ("half_rate", "incomplete_rate"),
         ),
     ]
-    order = "The fallback" if report.given_order else "A random order"
     for name, title, rates in tables if report.has_paper_metrics else tables[:1]:
         columns = [[_entry(grid.row(p, m), rates) for p in grid.prompts] for m in grid.models]
         yield Table(
             name,
             title,
             f"In percent of {report.unit}s, and bold where either is {MANY:.0%} or more. A failure "
-            f"ranks nothing, and does not count as a partial answer. {order} completes both.",
+            "ranks nothing, and does not count as a partial answer. The fallback, which is a "
+            "random order by default, completes both.",
             ["prompt", *(model or RANKERS for model in grid.models)],
             by_rows(grid.prompts, columns),
         )
