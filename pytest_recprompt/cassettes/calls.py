@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,8 +90,13 @@ _decode_call = msgspec.json.Decoder(Call).decode
 
 def read_calls(path: Path) -> CassetteFile:
     """Read a cassette, with both sides of any merge conflict: each holds paid replies."""
+    return parse_calls(_read(path), path)
+
+
+def parse_calls(content: bytes, path: Path) -> CassetteFile:
+    """Read the content of the cassette at `path`, or a part of it that starts at a line."""
     headers, calls, has_conflict = [], [], False
-    for number, line in enumerate(_whole_lines(path), 1):
+    for number, line in enumerate(_whole_lines(content, path), 1):
         if line.startswith(b'{"key":'):
             try:
                 calls.append(_decode_call(line))
@@ -116,6 +122,23 @@ def by_key(calls: Sequence[Call]) -> dict[str, Call]:
     return index
 
 
+def replies_by_key(calls: Iterable[Call]) -> list[list[Call]]:
+    """Group the calls by key, with the two sides of a merge in the same order in every group.
+
+    Git writes one side's line before the other's for every key that they share, so that order is
+    the only record of which replies belong together. It is kept, or reversed as a whole, so that
+    the direction of the merge does not matter.
+    """
+    grouped = defaultdict(list)
+    for call in dict.fromkeys(calls):
+        grouped[call.key].append(call)
+    groups = [grouped[key] for key in sorted(grouped)]
+    first = next((group for group in groups if len(group) > 1), None)
+    if first and _precedence(first[0]) > _precedence(first[-1]):
+        return [group[::-1] for group in groups]
+    return groups
+
+
 def _precedence(call: Call) -> tuple[str, int, bytes, bool, bytes]:
     # By a digest and not by the text, so that no kind of reply is favoured.
     digest = hashlib.sha256(call.reply.encode("utf-8", "surrogatepass")).digest()
@@ -139,7 +162,7 @@ def _read_line(line: bytes, where: str) -> Header | Call:
 
 def prepare_to_append(path: Path) -> None:
     """Leave a file that has a header and ends with a whole line."""
-    lines = [line + b"\n" for line in _whole_lines(path) if line.strip()]
+    lines = [line + b"\n" for line in _whole_lines(_read(path), path) if line.strip()]
     _write_if_changed(path, lines or [_header(Header())])
 
 
@@ -158,7 +181,7 @@ def append_call(path: Path, call: Call) -> None:
 
 def write_calls(path: Path, header: Header, calls: Iterable[Call]) -> None:
     """Write the file in its stable order. Of two replies with one key, both are kept."""
-    ordered = sorted(dict.fromkeys(calls), key=_precedence)
+    ordered = [call for replies in replies_by_key(calls) for call in replies]
     _write_if_changed(path, [_header(header), *map(json_line, msgspec.to_builtins(ordered))])
 
 
@@ -180,8 +203,8 @@ def _read(path: Path) -> bytes:
         raise RecpromptError(f"{path}: {error.strerror}.") from None
 
 
-def _whole_lines(path: Path) -> list[bytes]:
-    refuse_lfs_pointer(path, content := _read(path))
+def _whole_lines(content: bytes, path: Path) -> list[bytes]:
+    refuse_lfs_pointer(path, content)
     *lines, tail = content.split(b"\n")
     try:
         json.loads(tail)

@@ -4,15 +4,18 @@ It holds model calls and not HTTP traffic. So replay needs no credential and no 
 dict look-up, and never stores a header or an outage.
 """
 
+import copy
+import hashlib
 import os
 import tempfile
 import threading
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+import msgspec
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import (
@@ -23,10 +26,11 @@ from pytest_recprompt.cassettes.calls import (
     by_key,
     prepare_to_append,
     read_calls,
+    replies_by_key,
     write_calls,
 )
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import file_lock, path_name
+from pytest_recprompt.files import file_lock, json_line, path_name
 
 _NO_MODEL = "+rankers"  # no model's name is escaped to this
 _SPARE_BYTES = 2**20
@@ -43,28 +47,56 @@ class Cassette:
         stored = read_calls(path) if path else CassetteFile(Header(), [], False)
         self.header, self.calls, self.has_conflict = stored
         self.played: set[str] = set()
-        self._index = by_key(self.calls)
+        self._index: MutableMapping[str, Call] = by_key(self.calls)
+        groups = replies_by_key(self.calls) if len(self._index) < len(self.calls) else []
+        self._merged = {replies[0].key: replies for replies in groups if len(replies) > 1}
+        """The replies of each key that has several, in the order of a merge's sides."""
+        self._sides = [
+            {key: replies[min(side, len(replies) - 1)] for key, replies in self._merged.items()}
+            for side in range(max(map(len, self._merged.values()), default=0))
+        ]
+        self._played_merged: set[Call] = set()
 
     def __contains__(self, key: str) -> bool:
         return key in self._index
 
     def get(self, key: str) -> Call | None:
         self.played.add(key)
+        if key in self._merged:
+            self._played_merged.add(self._index[key])
         return self._index.get(key)
 
     def add(self, call: Call) -> None:
         self.calls.append(call)
         self._index.setdefault(call.key, call)
 
+    def views(self) -> Iterator["Cassette"]:
+        """After a merge, yield the cassette as it usually plays, and then as each side had it.
+
+        A view is only for reading. Its calls count as played once it is given to `mark_played`.
+        """
+        for side in [{}, *self._sides] if self._sides else []:
+            view = copy.copy(self)
+            view._index, view._sides = ChainMap(side, self._index), []
+            view.played, view._played_merged = set(), set()
+            yield view
+
+    def mark_played(self, view: "Cassette") -> None:
+        self.played |= view.played
+        self._played_merged |= view._played_merged
+
     def unplayed(self) -> list[str]:
         return [key for key in self._index if key not in self.played]
 
+    def superseded(self) -> list[str]:
+        """Return the ids, for `prune`, of the replies that another reply played in place of."""
+        merged = (call for key in self.played & self._merged.keys() for call in self._merged[key])
+        return sorted(_reply_id(call) for call in merged if call not in self._played_merged)
+
     def ambiguous(self) -> int:
-        """How many keys have two different replies, as after a merge."""
-        if len(self.calls) == len(self._index):
-            return 0
-        replies = {(call.key, call.reply, call.logprobs) for call in self.calls}
-        return sum(count > 1 for count in Counter(key for key, *_ in replies).values())
+        """Return how many keys have two different replies, as after a merge."""
+        texts = ({(call.reply, call.logprobs) for call in calls} for calls in self._merged.values())
+        return sum(len(replies) > 1 for replies in texts)
 
 
 class WritableCassette(Cassette):
@@ -144,10 +176,16 @@ def recorded_rankers(folder: Path) -> set[str]:
 
 
 def prune(path: Path, unused: Collection[str]) -> int:
-    """Drop the calls with these keys, and replies that never play. Returns how many went."""
+    """Drop the calls with these keys or these ids of replies, and return how many went."""
     with file_lock(path):
         header, calls, _ = read_calls(path)
-        kept = [call for key, call in by_key(calls).items() if key not in unused]
+        needed = (call for call in dict.fromkeys(calls) if call.key not in unused)
+        kept = [call for call in needed if _reply_id(call) not in unused]
         if calls:
             write_calls(path, header, kept)
     return len(calls) - len(kept)
+
+
+def _reply_id(call: Call) -> str:
+    """Return a name for one of the replies that share a key."""
+    return hashlib.sha256(json_line(msgspec.to_builtins(call))).hexdigest()

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
 from pytest_recprompt.cassettes.changes import describe
+from pytest_recprompt.cassettes.http.attribution import outside_rankers
 from pytest_recprompt.data.problem import Case, ItemId, Problem
 from pytest_recprompt.engine.prompt_cache import with_prompt_cache
 from pytest_recprompt.engine.recording import StoppedError
-from pytest_recprompt.engine.solver import Outcome, Solve, Task
+from pytest_recprompt.engine.solver import Outcome, Solve, Task, replay_merged
 from pytest_recprompt.engine.sources import MADE_UP, Request, Source
 from pytest_recprompt.engine.threads import run_with_spare_threads
 from pytest_recprompt.engine.transcripts import Exchange
@@ -57,8 +58,15 @@ class PromptSolver:
     def running(self, source: Source) -> Iterator[Solve]:
         calls = _ModelCalls(self.model, source)
 
-        def solve(task: Task) -> Outcome:
+        def conduct(task: Task, calls: _ModelCalls) -> Outcome:
             return _PromptOutcome(self.prompt, calls, task.case, task.samples).solve(task)
+
+        def solve(task: Task) -> Outcome:
+            with outside_rankers():
+                merged = replay_merged(
+                    source.cassette, lambda side: conduct(task, _ModelCalls(self.model, side))
+                )
+                return merged or conduct(task, calls)
 
         yield with_prompt_cache(solve, self, self.model, source)
 

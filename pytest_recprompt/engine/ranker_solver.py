@@ -15,7 +15,7 @@ from pytest_recprompt.cassettes.http.recorder import HttpRecorder
 from pytest_recprompt.cassettes.http.usage import reply_text
 from pytest_recprompt.engine.event_loop import loop_in_background, wait_for
 from pytest_recprompt.engine.ranker import BuiltInRanker, Ranker
-from pytest_recprompt.engine.solver import Outcome, Solve, Task
+from pytest_recprompt.engine.solver import Outcome, Solve, Task, replay_merged
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained, problem_name
@@ -63,6 +63,11 @@ class _RankerRun:
         self._is_cautious, self._is_checked = source.is_live, False
 
     def solve(self, task: Task) -> Outcome:
+        def replay(side: Source) -> Outcome:
+            return _RankerOutcome(self._ranker, self._recorder(side), task)
+
+        if merged := replay_merged(self._source.cassette, replay):
+            return merged
         with self._one_at_a_time:
             if self._is_cautious:
                 outcome = self._solve(task)

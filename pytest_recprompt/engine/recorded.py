@@ -1,6 +1,7 @@
 """What a project has recorded so far, as recording and planning ask about it."""
 
 import threading
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pytest_recprompt.cassettes.batches import BatchFolder
@@ -26,6 +27,10 @@ class Recorded:
 
     def find(self, request: Request) -> Call | None:
         return self._cache(request.model).get(request.key)
+
+    def claim(self, request: Request) -> AbstractContextManager[Call | None]:
+        """Keep other runs from buying the call during a block, and give it if one of them has."""
+        return self._cache(request.model).claim(request.key)
 
     def is_pending(self, request: Request) -> bool:
         """Whether a batch held it when this was first asked about its model."""

@@ -105,7 +105,12 @@ class RecordSource(Source):
             store(call)
 
         try:
-            self._buy(request, share_and_store)
+            with self._recorded.claim(request) as from_another_run:
+                if from_another_run:
+                    share_and_store(from_another_run)
+                    self._purchases.count_reuse()
+                else:
+                    self._buy(request, share_and_store)
         finally:
             self._purchases.release(request.key, bought)
 

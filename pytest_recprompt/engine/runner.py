@@ -67,13 +67,13 @@ class Runner:
         return cell_output(done, problems, other, notes, self._held)
 
     def unused_calls(self, done: CellPass) -> list[str] | None:
-        """The keys that no problem of the dataset needs. None if that cannot be told."""
-        if not done.job.solver.is_pure:
-            return []  # it may have spared calls through a cache of its own
+        """Return what pruning may drop from the cassette, or None if that cannot be told."""
         cassette = done.source.cassette
+        if not done.job.solver.is_pure:
+            return cassette.superseded()  # it may have spared calls through a cache of its own
         with suppress(RecpromptError):
             CellPass(done.job, self.datasets.problems(done.job).left_out, Source(cassette))
-            return cassette.unplayed()
+            return cassette.unplayed() + cassette.superseded()
         return None
 
     def plan(self, jobs: Mapping[Job, Mode]) -> Iterator[CellPlan]:
@@ -172,8 +172,8 @@ class Runner:
         if ambiguous := cassette.ambiguous():
             yield (
                 f"warning: {path} has two different replies for {count(ambiguous, 'call')}, as "
-                "after a merge. The later rewrite's reply plays, or else the one with the lower "
-                "digest. Pruning drops the other."
+                "after a merge. Each problem plays one whole conversation, the later rewrite's if "
+                "there is one. --recprompt-prune drops the replies that do not play."
             )
         if (
             cassette.calls

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from pytest_recprompt.cassettes.calls import Call, Header
+from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.engine.transcripts import Exchange
@@ -119,6 +120,19 @@ class Outcome(ABC):
 
 
 Solve = Callable[[Task], Outcome]
+
+
+def replay_merged(cassette: Cassette, replay: Callable[[Source], Outcome]) -> Outcome | None:
+    """Return a problem's outcome from the first view of a merged cassette that has all its calls.
+
+    A call that follows from several replies was recorded only for one side's combination of them.
+    The result is None if the cassette is no merge, or if no view is whole.
+    """
+    for view in cassette.views():
+        if not (outcome := replay(Source(view))).error:
+            cassette.mark_played(view)
+            return outcome
+    return None
 
 
 class Solver(Protocol):

@@ -1,7 +1,8 @@
 """Which problem a request belongs to, when a ranker runs on several at once.
 
 A context variable names the problem. It is carried into the threads, thread-pool jobs and tasks
-that the problem starts.
+that the problem starts. The clients are patched for the whole process, so the same variable marks
+the requests of a study's models, which another thread may be recording.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -87,6 +88,12 @@ class _Origin(NamedTuple):
 
 _origin: ContextVar[_Origin | None] = ContextVar("recprompt_origin", default=None)
 _running: list[RunningProblem] = []
+_OUTSIDE = _Origin(RunningProblem(""))
+
+
+def outside_rankers() -> AbstractContextManager[None]:
+    """Keep the requests of a block, and of the workers that it starts, from any running ranker."""
+    return _coming_from(_OUTSIDE)
 
 
 @contextmanager
@@ -108,9 +115,11 @@ def running(problem: RunningProblem) -> Iterator[None]:
         _running.remove(problem)
 
 
-def current_problem() -> RunningProblem:
-    """Return the problem that is making a request here, or raise."""
+def current_problem() -> RunningProblem | None:
+    """Return the problem that is making a request here, None if it is no ranker's, or raise."""
     origin, problems = _origin.get(), list(_running)
+    if origin and origin.problem is _OUTSIDE.problem:
+        return None
     if origin and origin.problem in problems:
         for worker in origin.workers:
             worker.overlapped |= len(problems) > 1
@@ -164,6 +173,8 @@ def _coming_from(origin: _Origin | None) -> Iterator[None]:
 def _new_worker() -> _Origin | None:
     """Return the origin of a worker that starts here, or None outside any problem."""
     origin = _origin.get()
+    if origin and origin.problem is _OUTSIDE.problem:
+        return _Origin(origin.problem, (_Worker(),))
     if not origin or not (origin.workers or origin.problem in _running):
         return None
     worker = _Worker()

@@ -241,6 +241,16 @@ class _SentRequest:
             self.closed.set_result(None)
 
 
+class _UnrecordedRequest:
+    """A request that is no ranker's. It goes to the real service, and nothing is stored."""
+
+    def receive(self, response: Response) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 class _Patches:
     """The process's one set of patches, which stays while any recorder holds it."""
 
@@ -265,12 +275,16 @@ class _Patches:
                 if not self._holders:
                     self._stack.close()
 
-    def _ask(self, request: HttpRequest, is_async: bool) -> Response | _SentRequest:
+    def _ask(
+        self, request: HttpRequest, is_async: bool
+    ) -> Response | _SentRequest | _UnrecordedRequest:
         try:
             problem = attribution.current_problem()
         except (Halt, RecpromptError):
             self.strays += 1
             raise
+        if problem is None:
+            return _UnrecordedRequest()
         assert isinstance(problem, ProblemRequests)
         return problem.ask(request, is_async)
 
