@@ -23,7 +23,7 @@ from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import RequestDigests, call_key, model_digest
-from pytest_recprompt.llm.logprobs import ONE_TOKEN, probabilities
+from pytest_recprompt.llm.logprobs import ONE_TOKEN, choice_settings, option_logprobs
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
 from pytest_recprompt.llm.prices import budget_price, retirement_notice
 from pytest_recprompt.parsing.answers import parse_numbers
@@ -165,12 +165,13 @@ class _PromptOutcome(Outcome):
     def choose(
         self, messages: list[Message], settings: _Settings, options: Sequence[str]
     ) -> list[float]:
-        call = self._get(self._request(messages, {**ONE_TOKEN, **settings}, sorted(options))(1))
+        request = self._request(messages, {**ONE_TOKEN, **settings}, sorted(options))(1)
+        call = self._get(request._replace(settings=choice_settings(request.model, settings)))
         self.calls.append(call)
         if not (logprobs := _answered(call).logprobs):
             self.unreadable += 1
             raise _NoAnswerError
-        return probabilities(logprobs, options)
+        return option_logprobs(logprobs, call.reply, options)
 
     def branch(self, functions: Sequence[Callable[[], _Value]]) -> list[_Value]:
         """Each runs to its end whatever another raises, so that timing decides no call."""

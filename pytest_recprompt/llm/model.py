@@ -80,8 +80,8 @@ class Reply:
     reasoning_tokens: int = 0
     finish_reason: str = "stop"
     """"context_overflow" and "content_filter" fail the problem at once, with no further attempt."""
-    logprobs: Mapping[str, float] | None = None
-    """The likeliest first tokens, each with the natural logarithm of its probability."""
+    logprobs: Mapping[str, float | None] | None = None
+    """The likeliest first tokens, each with the natural logarithm of its probability, or None."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str) or not isinstance(self.finish_reason, str):
@@ -100,7 +100,8 @@ class Reply:
 
 def _is_logprob(entry: tuple[object, object]) -> bool:
     token, value = entry
-    return isinstance(token, str) and isinstance(value, Real) and value <= 1e-4  # may be rounded up
+    is_in_range = isinstance(value, Real) and value <= 1e-4  # it may be rounded up
+    return isinstance(token, str) and (value is None or is_in_range)
 
 
 class Model:

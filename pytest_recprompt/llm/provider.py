@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_recprompt.llm.cache_marks import MARKS, with_marks
+from pytest_recprompt.llm.defaults import RefusedDefaults, defaults_in, refused_in, with_fallbacks
 from pytest_recprompt.llm.faults import Failure, model_error
-from pytest_recprompt.llm.key import model_digest
-from pytest_recprompt.llm.logprobs import summed
+from pytest_recprompt.llm.logprobs import CHOICE, first_token_logprobs
 from pytest_recprompt.llm.model import (
     REFUSAL,
     DefaultTemperature,
@@ -41,8 +41,7 @@ _TIMEOUT = 600
 # In any provider's JSON. A reply's own text cannot match, since its quotes are escaped.
 _FINISH_REASON = re.compile(r'"(?:finish|stop|done)_?[rR]eason":\s*"([^"]+)"')
 
-_refuse_a_temperature: set[tuple[bytes, str]] = set()
-"""The models, each with its settings and address, that have refused the default temperature."""
+_refused_defaults = RefusedDefaults()
 
 
 class _TemperatureDropped(BaseException):
@@ -81,29 +80,57 @@ def complete(
 ) -> tuple[Reply, Price | None, float]:
     """Return the reply, litellm's price for it and its latency, or raise a ModelError.
 
-    An overflow or a refusal is a reply. A model that refuses the default temperature is asked
-    again with none; nothing else is repeated.
+    An overflow or a refusal is a reply. A model that refuses one of our defaults is asked again
+    with its fallback; nothing else is repeated.
     """
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = _without_none(_for_a_choice(model, settings))
     sendable = with_marks(_encodable(messages), given.pop(MARKS, ()))
-    variant = model_digest(model.name, model.id, None, given), str(given.get("api_base"))
-    is_default = isinstance(given.get("temperature"), DefaultTemperature)
-    if is_default and variant in _refuse_a_temperature:
-        del given["temperature"]
-        is_default = False
-    outcome = _request(model, sendable, given)
-    if is_default and isinstance(outcome, Failure) and outcome.is_about_temperature:
-        del given["temperature"]
-        outcome = _request(model, sendable, given)
-        if not isinstance(outcome, Failure):
-            _refuse_a_temperature.add(variant)
+    known = _refused_defaults.of(model, given)
+    refused = set(known)
+    while True:
+        sent = _without_none(with_fallbacks(given, refused))
+        outcome = _request(model, sendable, sent)
+        answer = outcome if isinstance(outcome, Failure) else outcome[0]
+        if not (names := refused_in(answer, defaults_in(sent))):
+            break
+        refused |= names
     if isinstance(outcome, Failure):
         raise model_error(outcome, model, settings)
+    known |= refused
     return outcome
 
 
 def takes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
     """Return whether litellm would pass a request for logprobs on. Nothing is sent."""
+    return _passes_logprobs(model, _for_a_choice(model, settings))
+
+
+def _without_none(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _for_a_choice(model: Model, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the settings of a `chat.choose` as this model needs them, and others as they are."""
+    fitted = dict(settings)
+    if not fitted.pop(CHOICE, False):
+        return settings
+    if not _is_an_openai_reasoning_model(model, settings):
+        return fitted
+    if fitted.get("reasoning_effort") is None and not _passes_logprobs(model, fitted):
+        fitted["reasoning_effort"] = "none"
+    # These models are known to refuse the defaults, and a batch can take a day to say so.
+    return with_fallbacks(fitted, ["top_logprobs", "max_tokens"])
+
+
+def _is_an_openai_reasoning_model(model: Model, settings: Mapping[str, Any]) -> bool:
+    try:
+        name, provider = _route(model, settings)
+    except Exception:  # an unknown provider is for the call itself to report
+        return False
+    return provider in ("openai", "azure") and bool(litellm.supports_reasoning(name, provider))
+
+
+def _passes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
     deciding = "logprobs", "top_logprobs", "reasoning_effort", "allowed_openai_params"
     given = {name: settings[name] for name in deciding if settings.get(name) is not None}
     try:
@@ -199,10 +226,9 @@ def _reply(response: Any) -> Reply:
     logprobs = None
     if response.choices:
         choice = response.choices[0]
-        if tokens := getattr(getattr(choice, "logprobs", None), "content", None):
-            logprobs = summed((one.token, one.logprob) for one in tokens[0].top_logprobs or ())
+        logprobs = first_token_logprobs(_plain_logprobs(choice))
         refusal = getattr(choice.message, "refusal", None)
-        text = choice.message.content or refusal or ""
+        text = _tool_arguments(response) or choice.message.content or refusal or ""
         reason = REFUSAL if refusal else choice.finish_reason or "stop"
     # litellm fills in zeros for counts that the server does not send.
     if usage is None or not usage.prompt_tokens:
@@ -219,6 +245,24 @@ def _reply(response: Any) -> Reply:
         finish_reason=reason,
         logprobs=logprobs,
     )
+
+
+def _plain_logprobs(choice: Any) -> Any:
+    logprobs: Any = getattr(choice, "logprobs", None)
+    return logprobs.model_dump(warnings=False) if hasattr(logprobs, "model_dump") else logprobs
+
+
+def _tool_arguments(response: Any) -> str:
+    """Return the arguments of a response's tool calls, one call to a line."""
+    arguments = []
+    # litellm makes a choice of each part that the Responses API gives.
+    for choice in response.choices:
+        message = choice.message.model_dump(warnings=False)
+        for call in message.get("tool_calls") or [{"function": message.get("function_call")}]:
+            match call:
+                case {"function": {"arguments": str(text)}} | {"custom": {"input": str(text)}}:
+                    arguments.append(text)
+    return "\n".join(text for text in arguments if text.strip() not in ("", "{}"))
 
 
 def _price(model: Model, response: Any, reply: Reply) -> Price | None:

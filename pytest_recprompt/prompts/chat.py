@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Protocol, Self, TypeVar
@@ -28,9 +29,37 @@ class Caller(Protocol):
 
     def choose(
         self, messages: list[Message], settings: Mapping[str, Any], options: Sequence[str]
-    ) -> list[float]: ...
+    ) -> list[float]:
+        """Return the logprob of each option, or minus infinity. At least one is finite."""
 
     def branch(self, functions: Sequence[Callable[[], _Value]]) -> list[_Value]: ...
+
+
+class Probabilities(dict[str, float]):
+    """The answer of `chat.choose`: each option with its share of the options' probability."""
+
+    _logprobs: Mapping[str, float]
+
+    @classmethod
+    def _of(cls, logprobs: Mapping[str, float]) -> Self:
+        highest = max(logprobs.values())
+        weights = {option: math.exp(logprob - highest) for option, logprob in logprobs.items()}
+        total = math.fsum(weights.values())
+        shares = cls({option: weight / total for option, weight in weights.items()})
+        shares._logprobs = logprobs
+        return shares
+
+    def log_odds(self, option: str) -> float:
+        """Return the log odds of an option against the others, which differ where shares tie at 1.
+
+        A side that is not among the likeliest tokens counts at the most that it can have.
+        """
+        others = [logprob for name, logprob in self._logprobs.items() if name != option]
+        for_it, against = (
+            logprob_left(self._logprobs.values()) if side == -math.inf else side
+            for side in (self._logprobs[option], logprob_sum(others))
+        )
+        return round(for_it - against, 6)  # the precision of a cassette
 
 
 class Chat:
@@ -136,7 +165,7 @@ class Chat:
         shown = problem_in(fork.phrases)
         return self._caller().rank(closing_request(fork), shown) if shown.candidates else []
 
-    def choose(self, text: str, options: Iterable[str], **settings: Any) -> dict[str, float]:
+    def choose(self, text: str, options: Iterable[str], **settings: Any) -> Probabilities:
         """Ask for one token, and return each option's probability. They sum to 1.
 
         If the likeliest tokens hold no option, the problem is a failure. The chat stays as it was.
@@ -149,8 +178,8 @@ class Chat:
                 "chat.choose takes two or more options that differ in more than case, "
                 f'such as ["Yes", "No"], not {options!r:.80}.'
             )
-        chances = self._caller().choose(self._messages(text), settings, plain)
-        return dict(zip(given, chances, strict=True))
+        logprobs = self._caller().choose(self._messages(text), settings, plain)
+        return Probabilities._of(dict(zip(given, logprobs, strict=True)))
 
     def map(self, fn: Callable[[Self, _Item], _Value], items: Iterable[_Item]) -> list[_Value]:
         """Return `fn(fork, item)` for each item, in order. While recording they run at once."""
@@ -212,6 +241,20 @@ def closing_request(chat: Chat) -> list[Message]:
 def plain_token(token: str) -> str:
     """Return a token or an option without its case and spaces, which tokenizers write as ▁ or Ġ."""
     return token.lstrip("▁Ġ").strip().casefold()
+
+
+def logprob_sum(logprobs: Iterable[float]) -> float:
+    """Return the logprob that one of these tokens comes."""
+    *lower, highest = sorted(logprobs)
+    if highest == -math.inf:
+        return highest
+    return min(highest + math.log1p(sum(math.exp(low - highest) for low in lower)), 0.0)
+
+
+def logprob_left(logprobs: Iterable[float]) -> float:
+    """Return the logprob that none of these tokens comes."""
+    left = -math.expm1(logprob_sum(logprobs))
+    return math.log(left) if left > 0 else -math.inf
 
 
 def _copies(items: Iterable[Item]) -> list[Item]:

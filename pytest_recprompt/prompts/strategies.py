@@ -5,7 +5,7 @@ Their text and their orders are part of cassette keys, so they may never change.
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 
 from pytest_recprompt.data.problem import Item, ItemId
@@ -14,6 +14,8 @@ from pytest_recprompt.prompts.chat import Chat
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt, prompt
 
 _PAIRWISE_PLACES = 10
+
+_Score = tuple[float, ...]
 
 
 def sliding_window(base: Prompt, size: int = 20, step: int = 10) -> Prompt:
@@ -51,7 +53,7 @@ def shuffled(base: Prompt, times: int = 5) -> Prompt:
             unranked = (len(places) + len(items) - 1) / 2  # the mean of the places that are left
             for id, place in places.items():
                 points[id] = points.get(id, 0) + unranked - place
-        return _best_first(chat, points)
+        return _best_first(chat, {id: (total,) for id, total in points.items()})
 
     return Prompt(f"shuffled_{base.name}", vote, base.parse, base.attempts, base.fallback)
 
@@ -62,10 +64,10 @@ def pointwise(chat: Chat) -> list[ItemId]:
     question = f"Answer Yes or No. Would this user like the following {chat.problem.item}?"
     chat = _with_history_only(chat)
 
-    def score(fork: Chat, item: Item) -> tuple[ItemId, float]:
+    def score(fork: Chat, item: Item) -> tuple[ItemId, _Score]:
         # The candidate comes last, so that a server can reuse its reading of the rest.
         text = f"{question}\n{fork.phrases.describe(item)}"
-        return item["id"], fork.choose(text, ["Yes", "No"])["Yes"]
+        return item["id"], _preference(fork, text, "Yes", "No")
 
     return _best_first(chat, dict(chat.map(score, chat.problem.candidates)))
 
@@ -77,9 +79,9 @@ def pairwise(chat: Chat) -> list[ItemId]:
     chat = _with_history_only(chat)
     winners: dict[tuple[ItemId, ItemId], Item] = {}  # so later knockouts need log n new matches
 
-    def first_wins(fork: Chat, pair: tuple[Item, Item]) -> float:
+    def first_wins(fork: Chat, pair: tuple[Item, Item]) -> _Score:
         a, b = map(fork.phrases.describe, pair)
-        return fork.choose(f"{question}\nA: {a}\nB: {b}", ["A", "B"])["A"]
+        return _preference(fork, f"{question}\nA: {a}\nB: {b}", "A", "B")
 
     def match(fork: Chat, pair: tuple[Item | None, Item | None]) -> Item | None:
         a, b = pair
@@ -97,6 +99,12 @@ def pairwise(chat: Chat) -> list[ItemId]:
             left = chat.map(match, zip_longest(left[::2], left[1::2]))
         top += [item["id"] for item in left if item]
     return top
+
+
+def _preference(fork: Chat, text: str, first: str, second: str) -> _Score:
+    """Return the first option's probability, and its log odds for where that rounds to 0 or 1."""
+    probabilities = fork.choose(text, [first, second])
+    return probabilities[first], probabilities.log_odds(first)
 
 
 def _places(base: Prompt, fork: Chat, items: list[Item]) -> dict[ItemId, int]:
@@ -117,10 +125,10 @@ def _mixed(chat: Chat, items: Iterable[Item], seed: int = 0) -> list[Item]:
     )
 
 
-def _best_first(chat: Chat, scores: dict[ItemId, float]) -> list[ItemId]:
+def _best_first(chat: Chat, scores: Mapping[ItemId, _Score]) -> list[ItemId]:
     """Return the ids that have a score, the highest first, with ties in a random order."""
     ids = [item["id"] for item in _mixed(chat, chat.problem.candidates) if item["id"] in scores]
-    return sorted(ids, key=lambda id: -scores[id])
+    return sorted(ids, key=lambda id: scores[id], reverse=True)
 
 
 def _with_history_only(chat: Chat) -> Chat:

@@ -10,6 +10,7 @@ import pytest
 from loopback import HANG_UP, USAGE, anthropic_message, completion, converse, failure
 
 from pytest_recprompt import Model, Reply
+from pytest_recprompt.llm.defaults import RefusedDefaults
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.model import FatalError, ModelError, OutageError
 from pytest_recprompt.llm.offline import SWITCHES, offline_switches
@@ -25,7 +26,7 @@ def ask(server, monkeypatch):
     """Call a model whose server gives these responses, and return (reply, price)."""
     from pytest_recprompt.llm import provider
 
-    monkeypatch.setattr(provider, "_refuse_a_temperature", set())
+    monkeypatch.setattr(provider, "_refused_defaults", RefusedDefaults())
 
     def call(id, *responses, text="Rank.", turn=None, **options):
         server.script = list(responses)
