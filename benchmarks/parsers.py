@@ -37,6 +37,9 @@ PIECES = [
         "a",
     ),
     *("b1,", "b1-", "b77 ", "b1\n", "b1. ", '"b1",', "1. b1 2. b2 ", "a-"),
+    *('{"ranking":[1,2],', '"a":["The Alien 1",', '{"k":"The Alien 2"}', "['", '"k":"', '\\"'),
+    *("The Alien 1: A ", "x - The Alien 1, ", "The Alien 1 of the ", "Answer: The Alien 3\n"),
+    *("For x:\n1. Item 2\n2. Item 3\n", "- The Alien 1\n  x\n", "not like ", "\u0301"),
 ]
 PROBLEM = Problem(
     user="u", history=[], candidates=[{"id": n, "title": f"The Alien {n}"} for n in range(10)]
@@ -49,6 +52,8 @@ LONG = [
     (parse_numbers, PROBLEM, "[1] is off topic. " * 55_000),
     (parse_titles, PROBLEM, "1. A 2. B \U0001f600 " * 170_000),
     (parse_titles, PROBLEM, "1. The Alien 1 2. The Alien 2 \U0001f600 " * 62_000),
+    (parse_titles, PROBLEM, '{"ranking": ["The Alien 1"], "b": ["The Alien 2"]}\n' * 10_000),
+    (parse_titles, PROBLEM, "Answer:\n1. Speed - The Alien 1\n2. Jaws - The Alien 2\n" * 10_000),
     (parse_ids, WITH_IDS, json.dumps([item["id"] for item in WITH_IDS.candidates[::-1]])),
 ]
 

@@ -1,16 +1,18 @@
 """The built-in parsers. Each returns candidate ids, best first; none means an unreadable reply."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.parsing.cleanup import plain_symbols, unescape, without_thoughts
-from pytest_recprompt.parsing.find_lists import Form, FoundList, find_lists
+from pytest_recprompt.parsing.find_lists import Form, FoundList, find_lists, find_title_lists
 from pytest_recprompt.parsing.ids import IdReader
 from pytest_recprompt.parsing.line_lists import line_lists
 from pytest_recprompt.parsing.numbers import NumberReader
-from pytest_recprompt.parsing.pick_list import FINAL, pick_list
+from pytest_recprompt.parsing.pick_list import json_objects, pick_list
 from pytest_recprompt.parsing.readings import Reading, note_reading
+from pytest_recprompt.parsing.titles import LONGEST_ENTRY, NAME_ALONE
 
 _JUST_A_LIST = re.compile(r"\s*\[((?:\d{1,9}, ?)*+\d{1,9})\]\s*")
 # The example in the paper's instruction, in the sentence that introduces it. It may be cut off.
@@ -20,6 +22,12 @@ _PAPERS_EXAMPLE = re.compile(
     r"|\bexample|for instance|\be\.g\.|such as)[\s:,(`*\"']{0,9}"
     r"(?:\[? ?3, ?1, ?2(?: ?\]|(?![ ,]{0,9}\d))|\[3(?:, ?(?:1,? ?)?)?\Z)"
     r"|(?:\bIf [\w ]{1,40} IDs \[|\[101, ?(?:102, ?)?)10?\s{0,9}\Z",
+    re.IGNORECASE,
+)
+_ANNOUNCES_ANSWER = re.compile(
+    r"(?<![^\W_])(?:(?:final|revised|updated|corrected)(?:(?: \w+){0,2} (?:answer|rank|order|list"
+    r"|recommend|suggest|pick|choice|select|decision|verdict|result|top)\w*(?: \w+){0,3})?"
+    r"|(?<!(?-i:The) )answer|(?-i:answer)|correction)[*_\"']{0,3}(?: is\b| ?[:=\n])",
     re.IGNORECASE,
 )
 
@@ -37,7 +45,7 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
     if "3" in text or "1" in text:  # the pattern is slow, and needs one of them
         text = _PAPERS_EXAMPLE.sub("\n...\n", text)
     reader = NumberReader(problem)
-    return _report(reply, problem, *pick_list(find_lists(text, reader), text, reader.size))
+    return _report(reply, problem, *_read_numbers(text, reader))
 
 
 def parse_ids(reply: str, problem: Problem) -> list[ItemId]:
@@ -47,40 +55,70 @@ def parse_ids(reply: str, problem: Problem) -> list[ItemId]:
     """
     reader = IdReader(problem)
     text = plain_symbols(reader.encode(unescape(without_thoughts(reply))))
-    return _report(reply, problem, *pick_list(find_lists(text, reader), text, reader.size))
+    return _report(reply, problem, *_read_numbers(text, reader))
 
 
 def parse_titles(reply: str, problem: Problem) -> list[ItemId]:
     """Read the candidates' titles, for prompts that ask for them by name.
 
-    Letter case, punctuation, a year and the place of an article do not matter.
+    Letter case, punctuation, accents and an article do not matter. A title with another year or a
+    subtitle of its own is another work.
     """
-    text = unescape(without_thoughts(reply))
-    reader = NumberReader(problem)
-    final = max((cue.end() for cue in FINAL.finditer(text)), default=0)
-    for part in dict.fromkeys((text[final:], text)):
-        if numbers := _titles_in(part, reader):
-            return _report(reply, problem, numbers)
-    return _report(reply, problem, [])
+    text = unicodedata.normalize("NFC", unescape(without_thoughts(reply)))
+    return _report(reply, problem, _read_titles(text, NumberReader(problem)))
 
 
-def _titles_in(text: str, reader: NumberReader) -> list[int]:
-    """Return a list's titles. Prose counts where no list does more than repeat the candidates."""
-    lists = list(_title_lists(text, reader))
-    listed, _ = pick_list(lists, text, reader.size)
+def _read_numbers(text: str, reader: NumberReader) -> tuple[list[int], int]:
+    return pick_list(find_lists(text, reader), text, reader.size) or ([], 0)
+
+
+def _read_titles(text: str, reader: NumberReader) -> list[int]:
+    """Return the titles of the list that is the answer, or else those that the prose mentions."""
+    lists = list(find_title_lists(text, reader))
+    prose = _blanked(text, _other_works(text, reader))
+    if answer_start := _announced_answer(text, lists, reader):
+        if later := [found for found in lists if found.start >= answer_start]:
+            lists = later
+        elif numbers := list(reader.titles.mentioned(prose[answer_start:])):
+            lists.append(FoundList(answer_start, len(text), Form.SENTENCE, numbers))
+    if (picked := pick_list(lists, text, reader.size)) is None:
+        return []
+    listed, _ = picked
     if listed != list(range(1, len(listed) + 1)):
         return listed
-    after = max((found.end for found in lists), default=0)
-    return list(reader.titles.mentioned(text[after:])) or listed
+    # The list may only repeat the candidates in their given order, on the way to an answer.
+    spans = [*json_objects(text)] if lists else []
+    after = max([0, *(found.end for found in lists), *(end for _, end in spans)])
+    return list(reader.titles.mentioned(prose[after:])) or listed
 
 
-def _title_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    """Yield each list of titles. Only the title that starts an entry counts."""
+def _other_works(text: str, reader: NumberReader) -> Iterator[tuple[int, int]]:
+    """Yield the spans of entries such as "Dead Heat" or "Jaws - scarier than Alien"."""
     for lines in line_lists(text, reader):
-        by_place = sorted(lines, key=lambda line: line.place or 0)
-        numbers = [number for line in by_place for number in reader.titles.leading(line.text)]
-        if len(numbers) > 1:
-            yield FoundList(lines[0].start, lines[-1].end, Form.LINES, numbers)
+        for line in lines:
+            is_heading = "\n" in text[line.start : min(line.end, line.start + LONGEST_ENTRY)]
+            if NAME_ALONE.match(line.text) and not (is_heading or reader.titles.leading(line.text)):
+                yield line.start, line.end
+
+
+def _announced_answer(text: str, lists: list[FoundList], reader: NumberReader) -> int:
+    """Return where the last "Final answer:" or its like ends, or 0. One in a list is an entry."""
+    if not _ANNOUNCES_ANSWER.search(text):
+        return 0
+    spans = [*json_objects(text), *reader.titles.spans(text)]
+    for found in lists:
+        spans += [(part.start, part.end) for part in found.entries or [found]]
+    return max((cue.end() for cue in _ANNOUNCES_ANSWER.finditer(_blanked(text, spans))), default=0)
+
+
+def _blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Return the text with a placeholder for each character in these spans, which may overlap."""
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if end > done:
+            parts += [text[done:start], "\0" * (end - max(start, done))]
+            done = end
+    return "".join([*parts, text[done:]])
 
 
 def _report(reply: str, problem: Problem, numbers: Iterable[int], unknown: int = 0) -> list[ItemId]:

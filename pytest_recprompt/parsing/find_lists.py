@@ -1,12 +1,13 @@
 """Finding every list in a reply that could be its ranking."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from pytest_recprompt.parsing.line_lists import (
     PLACE,
+    Line,
     are_verdicts,
     line_lists,
     read_lines,
@@ -14,6 +15,7 @@ from pytest_recprompt.parsing.line_lists import (
 )
 from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
 from pytest_recprompt.parsing.scores import best_first, read_pairs
+from pytest_recprompt.parsing.titles import NAME_ALONE
 
 
 class Form(Enum):
@@ -30,7 +32,13 @@ class FoundList(NamedTuple):
     form: Form
     numbers: list[int]
     """Candidate numbers, best first. One that is out of range is an entry that was made up."""
+    entries: Sequence[Line] = ()
+    """In a list with an entry a line, the lines that are about an item."""
+    is_unclear: bool = False
+    """It names candidates, but can be read in two ways."""
 
+
+_Read = Callable[[str], int | None]
 
 _INNERMOST = re.compile(r"\[([^\[\]]++)(\]|\Z)")
 _NESTED = re.compile(r"""\[(?=[^\[\]]*+\[)(?:[\d\s,.#"']++|\[[\d\s,.#"']++\])++\]""")
@@ -72,6 +80,10 @@ _ONE_ANSWER = re.compile(
     rf"(?:\A\W{{0,20}}|\b(?:answer|ranking|pick|choice)(?: is)?\W{{1,9}})({NUMBER})\W{{0,20}}\Z",
     re.IGNORECASE,
 )
+_HEAD = re.compile(r"[^:(\[]{0,200}?(?=[:(\[]| - |\Z)")
+_STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
+_STRINGS = re.compile(rf"\[\s*+{_STRING}(?:\s*+,\s*+{_STRING})*+")
+_STRING_FIELD = re.compile(rf"""["'](\w{{1,40}})["']: ?({_STRING})""")
 
 
 def find_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
@@ -85,13 +97,45 @@ def find_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
                 yield found
         text = "".join([*parts, text[end:]])
     yield from _brackets(text, reader)
-    yield from _objects(text, reader)
+    yield from _objects(text, reader.read, reader.read_object)
     yield from _keyed_objects(text, reader)
     yield from _lines(text, reader)
     if re.search(r"\d", text):
         text = re.sub(r"\[(?!#?\d+\])[^\[\]]*+(?:\]|\Z)", lambda m: "\0" * len(m[0]), text)
         yield from _runs(text, reader)
         yield from _sentences(text, reader)
+
+
+def find_title_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield each list of titles: in lines, in a JSON array, in JSON objects or in a JSON string."""
+    titles = reader.titles
+    for lines in line_lists(text, reader):
+        in_order = sorted(lines, key=lambda line: line.place or 0)
+        named = titles.in_entries([line.text for line in in_order])
+        numbers = [number for entry in named or () for number in entry]
+        only_names = all(NAME_ALONE.match(line.text) or titles.leading(line.text) for line in lines)
+        is_list = len(lines) > 1 or lines[0].place is not None
+        is_unclear = named is None and any(titles.leading(line.text) for line in lines)
+        if len(numbers) > 1 or is_unclear or (numbers and only_names and is_list):
+            yield FoundList(lines[0].start, lines[-1].end, Form.LINES, numbers, lines, is_unclear)
+    for array in _STRINGS.finditer(text):
+        named = titles.in_entries([string[1:-1] for string in re.findall(_STRING, array[0])])
+        numbers = [number for entry in named or () for number in entry]
+        # A ranking of works that are no candidates must not leave its place to another key's list.
+        yield FoundList(*array.span(), Form.BRACKETS, numbers or [0], is_unclear=named is None)
+    for field in _STRING_FIELD.finditer(text):
+        if numbers := list(titles.mentioned(field[2][1:-1])):
+            yield FoundList(*field.span(2), Form.BARE, numbers)
+
+    def read(entry: str) -> int | None:
+        return next(iter(titles.leading(entry)), None)
+
+    def read_object(fields: str) -> int | None:
+        strings = dict(_STRING_FIELD.findall(fields))
+        title = strings.get("title") or strings.get("name")
+        return next(filter(None, map(read, [title] if title else strings.values())), None)
+
+    yield from (found for found in _objects(text, read, read_object) if len(found.numbers) > 1)
 
 
 def _pairs(text: str, reader: NumberReader) -> Iterator[FoundList]:
@@ -180,7 +224,7 @@ def _opens_the_reply(found: re.Match[str]) -> bool:
     return not (before.strip(" \n*`") or "[" in after or _NEGATION.search(after[:200]))
 
 
-def _objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
+def _objects(text: str, read: _Read, read_object: _Read) -> Iterator[FoundList]:
     """Yield JSON with an object for each candidate, or with one object from places to entries."""
     objects: list[tuple[int, str]] = []
     start = end = 0
@@ -189,12 +233,12 @@ def _objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
             yield FoundList(start, end, Form.BRACKETS, best_first(objects))
             objects = []
         end = found.end()
-        pairs = [(read_place(p), reader.read(v)) for p, v in _PLACE_AND_VALUE.findall(found[0])]
+        pairs = [(read_place(p), read(v)) for p, v in _PLACE_AND_VALUE.findall(found[0])]
         if len(pairs) > 1 and [place for place, _ in pairs] == list(range(1, len(pairs) + 1)):
             numbers = [number for _, number in pairs if number]
             if len(set(numbers)) == len(pairs):
                 yield FoundList(*found.span(), Form.LINES, numbers)
-        elif (number := reader.read_object(found[0])) is not None:
+        elif (number := read_object(found[0])) is not None:
             start = start if objects else found.start()
             objects.append((number, found[0]))
     if objects:
@@ -217,7 +261,15 @@ def _lines(text: str, reader: NumberReader) -> Iterator[FoundList]:
         # A lone "Item 3 does not fit" is a remark, unless it is all that was said.
         if len(lines) > 1 or lines[0].place is not None or is_terse:
             form = Form.SENTENCE if are_verdicts(lines) else Form.LINES
-            yield FoundList(lines[0].start, lines[-1].end, form, read_lines(lines, reader))
+            numbers = read_lines(lines, reader)
+            entries = [line for line in lines if numbers and _starts_with_item(line, reader)]
+            yield FoundList(lines[0].start, lines[-1].end, form, numbers, entries)
+
+
+def _starts_with_item(line: Line, reader: NumberReader) -> bool:
+    """Tell an entry such as "Item 4: ..." from a step of reasoning, such as "Ranking: ..."."""
+    head = _HEAD.match(line.text)
+    return reader.starts_entry(line.text.lstrip()) or bool(head and reader.read(head[0]))
 
 
 def _runs(text: str, reader: NumberReader) -> Iterator[FoundList]:

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.data.problem import Problem
 from pytest_recprompt.parsing.cleanup import unescape
-from pytest_recprompt.parsing.numbers import LONGEST_ENTRY, NUMBER, NumberReader
+from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
+from pytest_recprompt.parsing.titles import LONGEST_ENTRY
 
 _FIRST_CODE = 100_000_000
 _SHORT_NUMERAL = re.compile(r"0|[1-9][0-9]{0,7}")
@@ -29,6 +30,10 @@ _CODE_FIELD = re.compile(r""": ?["']?#(\d{9})["']?\s*(?:,|\Z)""")
 _NUMERIC_FIELD = re.compile(r""": ?["']?(\d{1,9})["']?\s*(?:,|\Z)""")
 _SET_APART = re.compile(
     r"(?:\A|[(\[|]|[-,:\u2013\u2014] )(?:\w+:? ?)?[*`\"']*#(\d{9})|#(\d{9})\W*\Z"
+)
+_PAIR = re.compile(
+    r"#?(\d{1,9})[*`\"']*(?: [-\u2013\u2014|]|:| ?(?:[-=]>|\u2192)) ?[*`\"']*#?(\d{1,9})"
+    r"(?:\W*\Z|[*`\"']*(?::| [-\u2013\u2014(|]))"
 )
 
 
@@ -90,6 +95,9 @@ class IdReader(NumberReader):
 
     def read(self, entry: str) -> int | None:
         text = entry[:LONGEST_ENTRY].lstrip(" \n*`\"'")
+        pair = _PAIR.match(text)
+        if pair and self.number(pair[1]) > self.size and self._is_plainly_an_id(pair[2]):
+            return self.number(pair[2])  # a seen item, and the candidate that it leads to
         if found := _SET_APART.search(text):
             return self.number(found[1] or found[2])
         if (number := super().read(entry)) is not None:

@@ -42,7 +42,9 @@ def line_lists(text: str, reader: NumberReader) -> Iterator[list[Line]]:
     places: set[int] = set()
     plain: list[Line] = []
     indent = 0  # of the latest entry
-    for start, end, line in _split_lines(text):
+    end = 0
+    for start, line_end, line in _split_lines(text):
+        previous_end, end = end, line_end
         stripped = line.strip()
         depth = len(line) - len(line.lstrip())
         marker = _MARKER.match(stripped)
@@ -60,7 +62,10 @@ def line_lists(text: str, reader: NumberReader) -> Iterator[list[Line]]:
             above[-1] = above[-1]._replace(text=f"{above[-1].text[:300]}, {rest}")
             continue
         elif above and depth > indent:
-            continue  # a remark under an entry
+            # A remark under an entry belongs to it, unless other text has come between them.
+            if above[-1].end >= previous_end:
+                above[-1] = above[-1]._replace(end=end)
+            continue
         elif marker or reader.starts_entry(rest):
             plain.append(Line(start, end, None, rest))
             indent = depth
@@ -80,6 +85,15 @@ def read_lines(lines: list[Line], reader: NumberReader) -> list[int]:
         for line, tie in zip(lines, tied, strict=True)
         for text in (re.split("[,=]| and ", line.text) if tie and not all(tied) else [line.text])
     ]
+    if not reader.reads_ids and any(number is None for _, number, _ in read):
+        # Some titles can be read only beside the list's other entries.
+        unread = [text if number is None else "" for _, number, text in read]
+        if (titles := reader.titles.in_entries(unread)) is None:
+            return []
+        read = [
+            (place, named[0] if len(named) == 1 else number, text)
+            for (place, number, text), named in zip(read, titles, strict=True)
+        ]
     places = [place for place, _, _ in read]
     marked = list(map(reader.number, places))
     counts_up = all(one <= after for one, after in pairwise(places))

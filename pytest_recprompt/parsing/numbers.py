@@ -6,13 +6,11 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from pytest_recprompt.data.problem import Problem
-from pytest_recprompt.parsing.titles import Titles
+from pytest_recprompt.parsing.titles import LONGEST_ENTRY, Titles
 
 NUMBER = r"(?<![\w.])\d{1,9}(?![\w%/]|\.\d|-\d)"
 """A whole number: no part of 4.5, 8/10, 90%, 3D or 1-10."""
 SCORE_WORD = r"(?:scores?|relevanc[ey]|probabilit(?:y|ies)|similarity|predicted[ _]ratings?)"
-LONGEST_ENTRY = 600
-"""How many characters of an entry are read. It bounds the work for each."""
 
 _DECORATION = " \t\r\n*_`'\"\\\u2018\u2019\u201c\u201d[]{}<>()#"
 _ALONE = re.compile(r"(\d{1,9})[\W_]*")

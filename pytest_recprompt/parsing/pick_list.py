@@ -1,8 +1,10 @@
 """Deciding which of a reply's lists is its answer, by their form and the words before each."""
 
 import re
-from collections.abc import Callable, Iterable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
+from itertools import groupby
 from typing import NamedTuple
 
 from pytest_recprompt.parsing.find_lists import Form, FoundList
@@ -15,8 +17,9 @@ def _pattern(source: str) -> re.Pattern[str]:
     return re.compile(source, re.IGNORECASE)
 
 
-FINAL = _pattern(
-    r"(?<![^\W_])(?:(?:final|revised|updated|corrected)(?:[ _]\w+){0,4}|answer|correction)"
+_FINAL = _pattern(
+    r"(?<![^\W_])(?:(?:final|revised|updated|corrected)(?![ _](?:thought|note|remark|comment))"
+    r"(?:[ _]\w+){0,4}|answer|correction)"
     r"[*_\"']{0,3}(?: is\b| ?[:=\n])"
 )
 # A tag that opens the answer, or closes a block that is neither the answer nor emphasis.
@@ -59,11 +62,21 @@ _LOWER = (
 )
 _NOT = r"n['\u2019]t|(?<![^\W_])(?:not|cannot|unable)"
 _REJECTS = _pattern(rf"(?:{_NOT}|(?<![^\W_])(?:{_LOWER}|dislike\w*|previous\w*))(?![^\W_])")
+_NEGATION = _pattern(_NOT)
+_HARMLESS_PHRASE = _pattern(
+    r"\bat least\b|\A\W*to avoid\b|\bagainst(?= (?:her|his|their|your|the user))"
+    r"|\b(?:similar to|match\w*|in line with)(?: [\w']+){0,3} previous\w*"
+)
+_NEGATIVE_LABEL = _pattern(r"\A\W*not(?:[ _]\w+){0,3}\W*\Z")
+_SET_ASIDE = _pattern(
+    r"\A\W*(?:\w+[ _])?(?:(?:filtered|left|ruled)[ _]?out|dropped|skipped|discarded|omitted|ignored"
+    r"|irrelevant|ineligible|unranked)(?:[ _]\w+)?\W*\Z"
+)
 _ENDS_IN_REJECTION = _pattern(
-    rf"(?:(?<![^\W_])(?:{_LOWER}|disliked?)(?![^\W_])|(?:{_NOT})(?:[ _]\w+){{0,2}}?"
-    r"[ _](?:recommend|suggest|rank|like|enjoy|want|fit|match|suit|relevant|interest|good|possible)"
-    r"\w*)"
-    r"(?: \w+){0,2}\W*\Z"
+    rf"(?<![^\W_])(?:{_LOWER}|disliked?)(?![^\W_])(?: \w+){{0,2}}\W*\Z"
+    rf"|(?:{_NOT})(?:[ _]\w+){{0,2}}?[ _](?:recommend|suggest|rank|like|enjoy|want(?! to miss)|fit"
+    r"|match|suit|relevant|interest|good|possible|appeal|align)\w*"
+    r"(?: (?!here|try|instead|rank|best|top)[\w']+){0,8}\W*\Z"
 )
 _BEST_FIRST = _pattern(
     r"\b(?:best|most|top|highest)\b.{0,30}?\bto (?:the )?(?:worst|least|bottom|lowest)"
@@ -73,6 +86,21 @@ _WORST_FIRST = _pattern(r"\b(?:worst|least)\b.{0,30}?\bto (?:the )?(?:best|most)
 _LETTER = _pattern(r"[^\W\d]")
 _IS_SPOKEN_OF = _pattern(r" (?:are|were)\b")
 _LABELS_CANDIDATES = _pattern(r"\A\W*(?:the |here are the )?candidates?(?: \w+){0,2}\W*\Z")
+_NAMES_A_PART = _pattern(r"\b(?:for|if|also|other|more|additional|further|next|second)\b")
+
+_KEY = r"""(?:["']([^"'\n]{1,60})["']|[{,]\s{0,9}(\w{1,60})) ?:\s*+"""
+_KEY_BEFORE = re.compile(rf"""{_KEY}[\s\[{{"'#]*+\Z""")
+_KEY_OF_NOTHING = re.compile(rf"{_KEY}(?:\[\s*+\]|null|None)")
+_RANKING_WORD = _pattern(
+    r"(?:re)?rank(?:ed|ings?)?|recommend(?:ed|ations?)?|recs|(?:re)?order(?:ed|ing)?|sorted|top"
+    r"|best|picks?|answer|results?|output|response|suggest(?:ed|ions?)|select(?:ed|ion)|final"
+)
+_ITEM_WORD = _pattern(r"ids?|items?|list|titles?|names?|numbers?|indices|products?|movies?")
+_FILLER_WORD = _pattern(r"\d+|[kn]|my|new|candidates?|by|relevance|preference|revised|updated")
+_OTHER_WORD = _pattern(
+    rf"{_LOWER}|not?|non|low|less|out|original|initial|input|previous|old|draft|before|history"
+    r"|alternat\w+|scores?|ratings?|reason\w*|explanations?|rationale"
+)
 
 
 class _Lead(NamedTuple):
@@ -87,6 +115,12 @@ class _Lead(NamedTuple):
     has_negative_word: bool
     is_worst_first: bool
     is_the_candidates: bool
+    may_be_rejected: bool
+    """Its sentence has a negation that need not be about the list: "films she has not seen"."""
+    names_a_part: bool
+    """It is introduced as one part of the answer: "For light evenings", "Also good"."""
+    key: str
+    """The JSON key whose value it is, if any."""
 
 
 class _Merits(NamedTuple):
@@ -105,20 +139,181 @@ class _Merits(NamedTuple):
     numbers: list[int]
     is_final: bool
     unknown: int
+    found: FoundList
+    lead: _Lead
 
 
-def pick_list(lists: Iterable[FoundList], text: str, size: int) -> tuple[list[int], int]:
-    """Return the answer's candidate numbers, and how many of its entries are no candidate."""
+def pick_list(lists: Iterable[FoundList], text: str, size: int) -> tuple[list[int], int] | None:
+    """Return the answer's candidate numbers, and how many of its entries are no candidate.
+
+    The result is None if several lists could be the answer, or the answer has two readings.
+    """
+    lists = [found for found in lists if found.numbers or found.is_unclear]
     letter_in = cache(partial(_LETTER.search, text))  # many lists can share one long line
-    found = (_judge(one, text, size, letter_in) for one in lists if one.numbers)
-    judged = list(filter(None, found))
+    judged = [
+        merits
+        for found, lead in _outside_entries(lists, text)
+        if (merits := _judge(found, lead, text, size, letter_in))
+    ]
+    if (chosen := _chosen_by_key(judged, text)) is None:
+        return None
     # A final answer, even an empty one, withdraws the lists before it.
     empty = max((match.start() for match in _NO_ANSWER.finditer(text)), default=0)
-    since = max([empty, *(one.start for one in judged if one.is_final and one.numbers)])
-    if not (best := max((one for one in judged if one.start >= since and one.size), default=None)):
-        return [], max((one.unknown for one in judged if not one.numbers), default=0)
-    best = max((best, *(one for one in judged if _extends(one, best))), key=lambda one: one.size)
+    since = max([empty, *(merits.start for merits in chosen if merits.is_final and merits.size)])
+    standing = [merits for merits in chosen if merits.start >= since]
+    if any(merits.found.is_unclear for merits in standing):
+        return None
+    if not (standing := [merits for merits in standing if merits.size]):
+        return [], max((merits.unknown for merits in chosen if not merits.numbers), default=0)
+    best = max(standing, key=_precedence)
+    if best.lead.may_be_rejected:
+        # Rejected candidates are those that the ranking leaves out.
+        listed = set(best.numbers)
+        plain = [merits for merits in standing if not merits.lead.may_be_rejected]
+        rivals = [m for m in plain if m.is_stated and m.is_list and listed.isdisjoint(m.numbers)]
+        best = max(rivals, key=_precedence, default=best)
+    if not best.is_final and len(sections := _sections(best, standing)) > 1:
+        return _read_sections(sections)
+    whole = [merits for merits in chosen if _extends(merits, best)]
+    best = max([best, *whole], key=lambda merits: merits.size)
     return best.numbers, best.unknown
+
+
+def json_objects(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the span of each outermost pair of braces. The last may be cut off."""
+    depth = start = 0
+    for brace in re.finditer(r"[{}]", text):
+        if brace[0] == "{":
+            start, depth = start if depth else brace.start(), depth + 1
+        elif depth and not (depth := depth - 1):
+            yield start, brace.end()
+    if depth:
+        yield start, len(text)
+
+
+def _precedence(merits: _Merits) -> tuple[object, ...]:
+    return merits[: _Merits._fields.index("found")]
+
+
+def _outside_entries(lists: list[FoundList], text: str) -> Iterator[tuple[FoundList, _Lead]]:
+    """Yield the lists that are no part of another's entry, each with what introduces it.
+
+    An entry's words are about its item. They neither hold the answer nor introduce the next list.
+    """
+    long_lists = [found for found in lists if len({line.start for line in found.entries}) > 1]
+    entries = sorted(
+        (line.start, line.end, line is found.entries[-1])
+        for found in long_lists
+        for line in found.entries
+    )
+    arrays = sorted(
+        (found.start, found.end)
+        for found in lists
+        if len(found.numbers) > 1 and text.startswith("{", found.start)
+    )
+    ends = sorted(f.end for f in long_lists if ":" not in text[max(0, f.end - 4) : f.end])
+    for found in lists:
+        start, before = found.start, bisect_right(ends, found.start)
+        lead_start = max(0, start - _REACH, ends[before - 1] if before else 0)
+        lead = _read_lead(text[lead_start:start], found.form)
+        is_long = len(found.numbers) > 1
+        if place := bisect_right(entries, (start,)):
+            entry_start, entry_end, is_last = entries[place - 1]
+            # A walk through the candidates can end in the answer, with no new line between them.
+            is_set_apart = is_long or "\n" in text[max(entry_start, start - _REACH) : start]
+            is_answer = is_last and is_set_apart and (lead.is_final or lead.names_a_ranking)
+            # A run of numbers can take in the numbering of the next line.
+            is_inside = start < entry_end and found.end <= entry_end + len("\n100")
+            if is_inside and not found.entries and not is_answer:
+                continue
+        place = bisect_right(arrays, (start,))
+        is_field = place and found.end <= arrays[place - 1][1] and found.form is not Form.PAIRS
+        if not is_field or (is_long and _key_rank(lead.key) > 1):
+            yield found, lead
+
+
+def _chosen_by_key(judged: list[_Merits], text: str) -> list[_Merits] | None:
+    """Keep, of the lists in each JSON object, those whose key names the ranking.
+
+    The result is None if an object has different lists and their keys do not decide.
+    """
+    objects = list(json_objects(text))
+
+    def object_of(merits: _Merits) -> tuple[int, int] | None:
+        place = bisect_right(objects, (merits.start, len(text)))
+        return objects[place - 1] if place and merits.start < objects[place - 1][1] else None
+
+    chosen: list[_Merits] = []
+    for span, group in groupby(sorted(judged, key=lambda merits: merits.start), object_of):
+        lists = list(group)
+        if not span or not (keyed := [merits for merits in lists if merits.lead.key]):
+            chosen += lists
+            continue
+        rank = max(_key_rank(merits.lead.key) for merits in keyed)
+        empty_keys = ["".join(key) for key in _KEY_OF_NOTHING.findall(text, *span)]
+        if rank < 0 or any(_key_rank(key) > max(rank, 0) for key in empty_keys):
+            continue
+        named = [merits for merits in keyed if _key_rank(merits.lead.key) == rank]
+        longest = max(named, key=lambda merits: merits.size)
+        for merits in named:
+            is_top = longest.numbers[: merits.size] == merits.numbers
+            if merits.lead.key != longest.lead.key and not is_top:
+                return None
+        chosen += named if rank else [m for m in lists if _key_rank(m.lead.key) == 0]
+    return chosen
+
+
+@lru_cache(maxsize=256)
+def _key_rank(key: str) -> int:
+    """Return how surely a JSON key names the ranking.
+
+    That is 4 for "final_ranking", 3 for "ranking", 2 for "top_picks", 1 for "ranked_books" or
+    "ids", 0 for a key that we do not know, and -1 for "not_recommended".
+    """
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", key)
+    if any(map(_OTHER_WORD.fullmatch, words)):
+        return -1
+    rest = [word for word in words if not _RANKING_WORD.fullmatch(word)]
+    if len(rest) == len(words):
+        return int(bool(words) and all(map(_ITEM_WORD.fullmatch, words)))
+    if not all(_ITEM_WORD.fullmatch(word) or _FILLER_WORD.fullmatch(word) for word in rest):
+        return 1
+    return 4 if _FINAL.search(f"{key}:") else 3 if "rank" in key.lower() else 2
+
+
+def _sections(best: _Merits, lists: list[_Merits]) -> list[_Merits]:
+    """Return `best` and the lists of its layout that hold other candidates, as written."""
+
+    def layout(merits: _Merits) -> str:
+        if entries := merits.found.entries:
+            return "bullets" if entries[0].place is None else "numbers"
+        return merits.lead.key
+
+    listed = set(best.numbers)
+    return [
+        merits
+        for merits in lists
+        if merits is best
+        or (
+            layout(best)
+            and layout(merits) == layout(best)
+            and merits.is_stated
+            and not (merits.lead.may_be_rejected and merits.start > best.start)
+            and 2 * len(listed.intersection(merits.numbers)) <= min(merits.size, best.size)
+        )
+    ]
+
+
+def _read_sections(sections: list[_Merits]) -> tuple[list[int], int] | None:
+    """Return the ranking in several sections, if their headings tell how they relate."""
+    named = [section for section in sections if section.lead.names_a_ranking]
+    whole = [section for section in named if not section.lead.names_a_part]
+    if len(whole) != 1:
+        return None
+    # "Top picks" may go on under "Also good". Nothing before it is part of the ranking.
+    parts = [s for s in sections if s.start > whole[0].start and s.lead.names_a_part]
+    numbers = [number for section in whole + parts for number in section.numbers]
+    return list(dict.fromkeys(numbers)), sum(section.unknown for section in whole + parts)
 
 
 def _extends(one: _Merits, best: _Merits) -> bool:
@@ -130,11 +325,10 @@ def _extends(one: _Merits, best: _Merits) -> bool:
 
 
 def _judge(
-    found: FoundList, text: str, size: int, letter_in: Callable[[int, int], object]
+    found: FoundList, lead: _Lead, text: str, size: int, letter_in: Callable[[int, int], object]
 ) -> _Merits | None:
     """Return a list's merits, or None if it cannot be the answer."""
     numbers = [number for number in dict.fromkeys(found.numbers) if 1 <= number <= size]
-    lead = _read_lead(text[max(0, found.start - _REACH) : found.start], found.form)
     if lead.is_worst_first:
         numbers.reverse()
     is_reordered = numbers != list(range(1, len(numbers) + 1))
@@ -162,17 +356,23 @@ def _judge(
         numbers=numbers,
         is_final=lead.is_final and not lead.is_doubtful,
         unknown=len(set(found.numbers)) - len(numbers),
+        found=found,
+        lead=lead,
     )
 
 
 @lru_cache(maxsize=256)  # a model that is stuck repeats one passage up to its token limit
 def _read_lead(before: str, form: Form) -> _Lead:
+    key = _KEY_BEFORE.search(before) if form is not Form.SENTENCE else None
     if form is not Form.SENTENCE and _FINAL_TAG.search(before):
         before = "Answer:"
     lead = re.sub(r"```\w*", "", before).rstrip(_DECORATION)
     clause = _CLAUSE_BREAK.split(re.sub(r"\((?![^()]*\bto\b)[^()]*\)", "", lead))[-1].strip()
+    key_name = (key[1] or key[2]) if key else ""
     if form is Form.PAIRS:
         clause = re.sub(SCORE_WORD, "ranking", clause, flags=re.IGNORECASE)
+        key_name = re.sub(SCORE_WORD, "list", key_name, flags=re.IGNORECASE)
+    clause = _HARMLESS_PHRASE.sub("", clause)
     is_stated = (
         "\n" in before[len(lead) :] or form is Form.LINES or bool(_INTRODUCES.search(clause))
     )
@@ -180,19 +380,30 @@ def _read_lead(before: str, form: Form) -> _Lead:
     negative = None if is_worst_first or _BEST_FIRST.search(clause) else _REJECTS.search(clause)
     # A label's first words say what the list is: "Top picks she has not seen", "Not for her".
     has_grounds = is_stated and _GROUNDS.search(clause)
-    is_rejected = negative and (
-        not (has_grounds or (is_stated and _NAMES_A_RANKING.search(clause, 0, negative.start())))
-        or _ENDS_IN_REJECTION.search(clause)
+    may_be_rejected = negative and not (
+        has_grounds or (is_stated and _NAMES_A_RANKING.search(clause, 0, negative.start()))
+    )
+    is_sentence = is_stated and not key and not _NEGATIVE_LABEL.search(clause)
+    is_rejected = _SET_ASIDE.search(clause) or (
+        negative
+        and (
+            _ENDS_IN_REJECTION.search(clause)
+            or (may_be_rejected and not (is_sentence and _NEGATION.fullmatch(negative[0])))
+        )
     )
     # After "her ratings were" come ratings, but after "sorted by rating" comes a ranking.
     other = (_LABELS_OTHER_NUMBERS if is_stated else _MENTIONS_OTHER_NUMBERS).search(clause)
-    is_other = other and not has_grounds and not _ABOUT_RANKING.search(clause)
+    is_negated = is_stated and negative and _NEGATION.fullmatch(negative[0])  # "not yet watched"
+    is_other = other and not (has_grounds or is_negated) and not _ABOUT_RANKING.search(clause)
     return _Lead(
         is_stated=is_stated,
-        is_final=is_stated and bool(FINAL.search(clause + "\n")),
+        is_final=is_stated and bool(_FINAL.search(clause + "\n")),
         names_a_ranking=bool(_NAMES_A_RANKING.search(clause)),
         is_doubtful=bool(is_rejected or is_other or _EXAMPLE.search(lead[-40:])),
         has_negative_word=bool(negative or other),
         is_worst_first=is_worst_first and form is not Form.PAIRS,
         is_the_candidates=bool(_LABELS_CANDIDATES.search(clause)),
+        may_be_rejected=bool(may_be_rejected),
+        names_a_part=bool(_NAMES_A_PART.search(clause)),
+        key=key_name,
     )

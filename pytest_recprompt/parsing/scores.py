@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from pytest_recprompt.parsing.numbers import LONGEST_ENTRY, SCORE_WORD, NumberReader
+from pytest_recprompt.parsing.numbers import SCORE_WORD, NumberReader
+from pytest_recprompt.parsing.titles import LONGEST_ENTRY
 
 _VALUE = r"""[*_"'\\]{0,3}(?: ?[:=#]| of| is)? ?[*_"'\\]{0,3}(-?\d{1,9}(?:\.\d{1,20})?(?:e-\d+)?)"""
 _RANK = re.compile(rf"(?<![^\W_])(?:rank|ranking|ranked|position|place){_VALUE}", re.IGNORECASE)
