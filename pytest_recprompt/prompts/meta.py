@@ -6,7 +6,7 @@ This text is part of every cassette key, so it may never change.
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.chat import Chat
 from pytest_recprompt.prompts.printing import print_numbered
-from pytest_recprompt.prompts.prompt import Prompt, check_prompt, lead_in
+from pytest_recprompt.prompts.prompt import Prompt, check_prompt, lead_in, with_options_of
 
 
 def self_refine(base: Prompt) -> Prompt:
@@ -20,7 +20,7 @@ def self_refine(base: Prompt) -> Prompt:
             "feedback so that more accurate predictions can be made in the future."
         )
 
-    return Prompt(f"self_refine_{base.name}", refine, base.parse, base.attempts, base.fallback)
+    return with_options_of(base, f"self_refine_{base.name}", refine)
 
 
 def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
@@ -43,9 +43,7 @@ def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
             f"# Collected answers:\n{answers}",
         )
 
-    return Prompt(
-        f"self_consistency_{base.name}", collect, base.parse, base.attempts, base.fallback
-    )
+    return with_options_of(base, f"self_consistency_{base.name}", collect)
 
 
 def _answer(base: Prompt, chat: Chat) -> str:

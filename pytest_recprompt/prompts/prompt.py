@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, get_args, overload
+from typing import Any, Literal, Protocol, get_args, overload
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.errors import RecpromptError
@@ -33,6 +33,8 @@ class Prompt:
     parse: Parser | None = field(default=None, repr=False)
     attempts: int = field(default=ATTEMPTS, repr=False)
     fallback: Fallback = field(default="random", repr=False)
+    _explicit: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """The options that its author wrote out, which in `a >> b` hold even at their default."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -58,12 +60,15 @@ class Prompt:
             lead_in(self, chat)
             return other(chat)
 
+        has_attempts = "attempts" in other._explicit or other.attempts != ATTEMPTS
+        has_fallback = "fallback" in other._explicit or other.fallback != "random"
         return Prompt(
             f"{self.name}_then_{other.name}",
             both,
             other.parse or self.parse,
-            self.attempts if other.attempts == ATTEMPTS else other.attempts,
-            self.fallback if other.fallback == "random" else other.fallback,
+            other.attempts if has_attempts else self.attempts,
+            other.fallback if has_fallback else self.fallback,
+            self._explicit | other._explicit,
         )
 
     def named(self, name: str) -> "Prompt":
@@ -90,8 +95,8 @@ class _PromptDecorator:
         /,
         *,
         parse: Parser | None = None,
-        attempts: int = ATTEMPTS,
-        fallback: Fallback = "random",
+        attempts: int | None = None,
+        fallback: Fallback | None = None,
     ) -> Prompt: ...
     @overload
     def __call__(
@@ -99,8 +104,8 @@ class _PromptDecorator:
         /,
         *,
         parse: Parser | None = None,
-        attempts: int = ATTEMPTS,
-        fallback: Fallback = "random",
+        attempts: int | None = None,
+        fallback: Fallback | None = None,
     ) -> Callable[[Conduct], Prompt]: ...
     def __call__(
         self,
@@ -108,8 +113,8 @@ class _PromptDecorator:
         /,
         *,
         parse: Parser | None = None,
-        attempts: int = ATTEMPTS,
-        fallback: Fallback = "random",
+        attempts: int | None = None,
+        fallback: Fallback | None = None,
     ) -> Prompt | Callable[[Conduct], Prompt]:
         """Turn a function of a chat into a prompt, named after the function.
 
@@ -125,15 +130,15 @@ class _PromptDecorator:
         name = getattr(function, "__name__", "prompt")
         if inspect.iscoroutinefunction(function):
             raise RecpromptError(f"The prompt {name!r} is async. Write it as a plain function.")
-        return Prompt(name, function, parse, attempts, fallback)
+        return _new_prompt(name, function, parse, attempts, fallback)
 
     def from_file(
         self,
         path: str | os.PathLike[str],
         *,
         parse: Parser | None = None,
-        attempts: int = ATTEMPTS,
-        fallback: Fallback = "random",
+        attempts: int | None = None,
+        fallback: Fallback | None = None,
     ) -> Prompt:
         """Return the prompt that sends a Jinja file and nothing else, named by the file's stem.
 
@@ -148,10 +153,27 @@ class _PromptDecorator:
         frame = inspect.currentframe()
         caller = frame.f_back.f_globals.get("__file__") if frame and frame.f_back else None
         file = (Path(caller or "").parent / path).absolute()
-        return Prompt(file.stem, TemplateFile(file), parse, attempts, fallback)
+        return _new_prompt(file.stem, TemplateFile(file), parse, attempts, fallback)
 
 
 prompt = _PromptDecorator()
+
+
+def _new_prompt(
+    name: str,
+    conduct: Conduct,
+    parse: Parser | None,
+    attempts: int | None,
+    fallback: Fallback | None,
+) -> Prompt:
+    options: dict[str, Any] = {"attempts": attempts, "fallback": fallback}
+    explicit = {option: value for option, value in options.items() if value is not None}
+    return Prompt(name, conduct, parse, **explicit, _explicit=frozenset(explicit))
+
+
+def with_options_of(base: Prompt, name: str, conduct: Conduct) -> Prompt:
+    """Return a new prompt that has the parser, attempts and fallback of `base`."""
+    return dataclasses.replace(base, name=name, _conduct=conduct)
 
 
 def check_fallback(who: str, fallback: object) -> None:

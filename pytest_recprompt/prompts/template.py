@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 import yaml
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import htmlsafe_json_dumps
 from jinja2.visitor import NodeTransformer
@@ -20,6 +20,7 @@ from pytest_recprompt.prompts.chat import Chat
 
 _NAMES = ("history", "candidates", "context", "user")
 _FORMAT_FIELD = re.compile(rf"(?<!{{){{(?:{'|'.join(_NAMES)})}}")
+_TEXT_AS_COMMENT = re.compile(r"[ \t]+#(?:\d|.*?{[{%]).*")
 
 
 class TemplateFile:
@@ -44,6 +45,11 @@ class TemplateFile:
         self._path = path
         is_yaml = path.suffix.lower() in (".yaml", ".yml")
         self._turns = _read_yaml(path, text) if is_yaml else {"user": _Turn(path, text)}
+        if not any(turn.uses_candidates for turn in self._turns.values()):
+            raise RecpromptError(
+                f"{path}: the prompt never shows the candidates, so the model could not rank them. "
+                "Add {{ candidates }}, or a loop over them."
+            )
 
     def __call__(self, chat: Chat) -> None:
         values = {name: getattr(chat.problem, name) for name in _NAMES}
@@ -62,6 +68,7 @@ class _Turn:
         with self._naming_the_line():
             code = environment.compile(source, filename=str(path))
             self._template = jinja2.Template.from_code(environment, code, environment.globals)
+            self.uses_candidates = _uses_candidates(environment, source, set())
 
     def render(self, values: Mapping[str, Any]) -> str:
         with self._naming_the_line():
@@ -89,6 +96,26 @@ class _Turn:
             raise RecpromptError(f"{file}, line {line}: {reason}.") from None
 
 
+def _uses_candidates(environment: jinja2.Environment, source: str, visited: set[str]) -> bool:
+    """Tell whether a template, or a file that it includes, reads the variable `candidates`."""
+    tree = environment.parse(source)
+    if any(name.name == "candidates" for name in tree.find_all(nodes.Name)):
+        return True
+    assert environment.loader
+    for file in meta.find_referenced_templates(tree):
+        if file is None:
+            return True  # its name is computed, so we cannot look inside
+        if file not in visited:
+            visited.add(file)
+            try:
+                included = environment.loader.get_source(environment, file)[0]
+                if _uses_candidates(environment, included, visited):
+                    return True
+            except jinja2.TemplateError:
+                return True  # rendering reports this, with the line
+    return False
+
+
 def _read_yaml(path: Path, text: str) -> dict[str, _Turn]:
     def refuse(line: int, reason: str) -> RecpromptError:
         return RecpromptError(
@@ -111,6 +138,9 @@ def _read_yaml(path: Path, text: str) -> dict[str, _Turn]:
             raise refuse(key.start_mark.line, f"`{key.value}` is given twice")
         if not isinstance(value, yaml.ScalarNode):
             raise refuse(key.start_mark.line, f"YAML does not read `{key.value}` as text")
+        if lost := _TEXT_AS_COMMENT.match(text, value.end_mark.index) if not value.style else None:
+            reason = f"YAML takes {lost[0].strip()!r:.60} for a comment, and would not send it"
+            raise refuse(value.end_mark.line, reason)
         source = "" if value.tag.endswith(":null") else value.value
         line = value.start_mark.line + (2 if value.style in ("|", ">") else 1)
         turns[key.value] = _Turn(path, source, line, keeps_lines=value.style == "|")

@@ -101,6 +101,23 @@ def test_combinations():
         assert run(combined, "I say Alien")[0].ranked == 1
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, (1, "given")),
+        ({"attempts": 5}, (5, "given")),
+        ({"attempts": 2}, (2, "given")),
+        ({"fallback": "random"}, (1, "random")),
+    ],
+)
+def test_an_option_written_on_the_second_prompt_holds_even_at_its_default(options, expected):
+    first, second = prompt(rephrase, attempts=1, fallback="given"), prompt(mock, **options)
+    for later in (second, second.named("x"), self_refine(second), second >> emotion):
+        combined = first >> later
+        assert (combined.attempts, combined.fallback) == expected
+    assert run(first >> second, "No.")[0].attempts == expected[0]
+
+
 def test_an_empty_history():
     [request] = requests_of(reuse_item, dataclasses.replace(PROBLEM, history=[]))
     assert "# Observation:\n{}\n" in request[1]["content"]

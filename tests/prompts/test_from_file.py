@@ -43,6 +43,7 @@ def send(tmp_path):
     return run
 
 
+FIRST = "{{ candidates[0].id }}"
 YAML = """\
 system: You rank for {{ user }}.
 user: |
@@ -66,7 +67,8 @@ def test_only_the_files_text_is_sent_however_it_was_saved(send, saved, name):
 
 @pytest.mark.parametrize("system", ["", "system:\n", "system: null\n"])
 def test_there_is_no_default_system_message(send, system):
-    assert send(f"{system}user: Hi", "p.yaml") == send("Hi\r\n") == [("user", "Hi")]
+    assert send(f"{system}user: Hi {FIRST}", "p.yaml") == [("user", "Hi b2")]
+    assert send(f"Hi {FIRST}\r\n") == [("user", "Hi b2")]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_there_is_no_default_system_message(send, system):
         "{{ candidates | tojson }} {{ context | tojson(indent=2) }}",
         "{% for key, value in candidates[0].items() %}\n  {{ key.title() }}\n{% endfor %}\n",
         "{{ candidates[0].get('brand', context.query.upper()) }} {{ context.page | default(1) }}",
-        "{% set ns = namespace(n=1) %}{% set ns.n = ns.n + 1 %}{{ ns.n }}",
+        "{% set ns = namespace(n=1) %}{% set ns.n = ns.n + 1 %}{{ ns.n }}" + FIRST,
         "{{ candidates | map(attribute='id') | join(', ') }} {{ candidates }}",
     ],
 )
@@ -99,31 +101,44 @@ def test_a_template_includes_its_neighbours(send, tmp_path):
     assert send("n={% include 'part.j2' %}") == [("user", "n=1")]
     (tmp_path / "part.j2").write_text("\n\n{{ nope }}")
     with pytest.raises(RecpromptError, match=r"part\.j2, line 3: 'nope'"):
+        send("{% include 'part.j2' %}" + FIRST)
+    (tmp_path / "part.j2").write_text("Rank.{% if false %}{% include 'part.j2' %}{% endif %}")
+    with pytest.raises(RecpromptError, match="never shows the candidates"):
         send("{% include 'part.j2' %}")
 
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("p.txt", "a\n{{ histroy }}", "line 2: 'histroy' is undefined. A template sees history"),
-        ("p.txt", "a\n\n{{ context.qurey }}", "line 3: there is no key 'qurey' .*query"),
-        ("p.txt", "{{ context.values }}", "line 1: there is no key 'values'"),
-        ("p.txt", "{{ user.title }}", "line 1: .* no attribute 'title'"),
+        (
+            "p.txt",
+            "a\n{{ histroy }}" + FIRST,
+            "line 2: 'histroy' is undefined. A template sees history",
+        ),
+        ("p.txt", "a\n\n{{ context.qurey }}" + FIRST, "line 3: there is no key 'qurey' .*query"),
+        ("p.txt", "{{ context.values }}" + FIRST, "line 1: there is no key 'values'"),
+        ("p.txt", "{{ user.title }}" + FIRST, "line 1: .* no attribute 'title'"),
         ("p.txt", "{{ candidates | map(attribute='x') | list }}", "no key 'x'"),
         ("p.txt", "{{ candidates | map(attribute='x') | list | tojson }}", "no key 'x'"),
         ("p.txt", "{{ candidates | map(attribute='id') }}", r"`\| list`"),
         ("p.txt", "a\n{% for %}", "line 2: Expected an expression"),
         ("p.txt", "a\n{{ candidates | random }}", "line 2: No filter named 'random'"),
-        ("p.txt", "a\n{{ 1 / 0 }}", "line 2: division by zero"),
+        ("p.txt", "a\n{{ 1 / 0 }}" + FIRST, "line 2: division by zero"),
         ("p.txt", "{{ candidates.pop() }}", "line 1: .*unsafe"),
-        ("p.txt", "{{ user.__class__ }}", "line 1: .*__class__"),
+        ("p.txt", "{{ user.__class__ }}" + FIRST, "line 1: .*__class__"),
         ("p.txt", "{% include 'gone' %}", "line 1: there is no 'gone'"),
         ("p.txt", "Rank\n{candidates}", r"line 2: .* write \{\{candidates}}"),
         ("p.txt", b"a\ncaf\xe9", "line 2: not UTF-8"),
-        ("p.txt", "\n", "empty"),
-        ("p.yaml", "system: a\nuser: |\n  b\n  {{ nope }}", "line 4: 'nope'"),
+        ("p.txt", "{{ candidates[9:] | join }}\n", "empty"),
+        ("p.txt", "Rank the candidates for {{ user }}.", "never shows the candidates"),
+        ("p.txt", "Rank {# {{ candidates }} #}", "never shows the candidates"),
+        ("p.yaml", "user: Rank\n# {{ candidates }}", "never shows the candidates"),
+        ("p.yaml", "user: Your #1 pick first {{ candidates }}", "line 1: YAML takes '#1 pick"),
+        ("p.yaml", "user: Rank {{ candidates }}, #1 first", "line 1: YAML takes '#1 first'"),
+        ("p.yaml", "user: Rank\n  by # of sales {{ candidates }}", "line 2: YAML takes '# of"),
+        ("p.yaml", "system: a\nuser: |\n  b\n  {{ nope }}" + FIRST, "line 4: 'nope'"),
         ("p.yaml", "system: a\nuser: |\n  b\n  {% if %}", "line 4: Expected"),
-        ("p.yaml", 'system: a\nuser: "b\\n\\n{{ nope }}"', "line 2: 'nope'"),
+        ("p.yaml", 'system: a\nuser: "b\\n\\n{{ nope }}{{ candidates }}"', "line 2: 'nope'"),
         ("p.yaml", "system: a\nuser: Rank: these", "line 2: not valid YAML"),
         ("p.yaml", "user: {{ candidates }}", "line 1: YAML does not read `user` as text"),
         ("p.yaml", "user: a\nsytem: b", "line 2: the key 'sytem'"),
@@ -140,26 +155,31 @@ def test_an_error_names_the_file_and_the_line(send, name, text, message):
 
 def test_the_path_is_relative_to_the_calling_file_or_else_the_folder(tmp_path, monkeypatch):
     (evals := tmp_path / "evals").mkdir()
-    (evals / "prod.j2").write_text("beside the file")
-    (tmp_path / "prod.j2").write_text("in the folder")
+    (evals / "prod.j2").write_text(f"beside the file {FIRST}")
+    (tmp_path / "prod.j2").write_text(f"in the folder {FIRST}")
     code = "made = prompt.from_file('prod.j2')"
     (evals / "study.py").write_text(code)
     monkeypatch.chdir(tmp_path)
     exec(code, notebook := {"prompt": prompt})
     in_file = runpy.run_path(str(evals / "study.py"), {"prompt": prompt})
-    assert messages_of(in_file["made"]) == [("user", "beside the file")]
-    assert messages_of(notebook["made"]) == [("user", "in the folder")]
+    assert messages_of(in_file["made"]) == [("user", "beside the file b2")]
+    assert messages_of(notebook["made"]) == [("user", "in the folder b2")]
     with pytest.raises(RecpromptError, match=r"gone\.j2: No such file"):
         prompt.from_file("gone.j2")
 
 
 def test_the_name_and_the_options(tmp_path):
-    (path := tmp_path / "prod.v2.md").write_text("Hi")
+    (path := tmp_path / "prod.v2.md").write_text(FIRST)
     made = prompt.from_file(path, parse=parse_ids, attempts=1, fallback="given")
     assert (made.name, made.parse, made.attempts) == ("prod.v2", parse_ids, 1)
     assert made.fallback == "given"
     with pytest.raises(RecpromptError, match="parse= is a function"):
         prompt.from_file(path, parse="ids")
+
+
+def test_a_real_comment_and_a_hash_in_a_block_are_no_errors(send):
+    text = f"system: See {FIRST}  # short\nuser: |\n  Your #1 pick"
+    assert send(text, "p.yaml") == [("system", "See b2"), ("user", "Your #1 pick")]
 
 
 def test_the_manuals_example(send):
