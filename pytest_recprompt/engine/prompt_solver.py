@@ -30,7 +30,7 @@ from pytest_recprompt.parsing.answers import parse_numbers
 from pytest_recprompt.parsing.readings import Reading, Readings
 from pytest_recprompt.prompts.chat import Chat, Message, closing_request
 from pytest_recprompt.prompts.phrases import problem_in
-from pytest_recprompt.prompts.prompt import ATTEMPTS, Prompt
+from pytest_recprompt.prompts.prompt import Prompt
 
 _TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
 
@@ -154,7 +154,8 @@ class _PromptOutcome(Outcome):
     def rank(self, messages: list[Message], shown: Problem) -> list[ItemId]:
         first = len(self.calls)
         numbers = self._ask_for_ranking(messages, shown)
-        _answered(self.calls[-1])
+        if not numbers:
+            _answered(self.calls[-1])
         self.unreadable += len(self.calls) - first - 1 + (not numbers)
         asked = {str(item["id"]) for item in shown.candidates}
         ids = [self.case.problem.candidates[number - 1]["id"] for number in numbers]
@@ -254,12 +255,12 @@ class _PromptOutcome(Outcome):
             if attempt > 1:
                 self.retries.append(call)
             ranked = ranked or read(call)
-            # Older cassettes mark every fifth attempt as the last, even an unreadable one.
-            ended = call.last and (ranked or attempt != ATTEMPTS)
-            if ended or call.finish_reason in _TURNED_DOWN:
+            if call.finish_reason in _TURNED_DOWN or (ranked and call.last):
                 break
-            # Attempts that an earlier parser needed were paid for, so they still count.
-            if ranked and request(attempt + 1).key not in self._model_calls.cassette:
+            # The parser may have changed since the recording. Attempts that were paid for still
+            # count, and a problem that was complete then needs no further one now.
+            is_complete = ranked or call.last
+            if is_complete and request(attempt + 1).key not in self._model_calls.cassette:
                 break
         return ranked
 

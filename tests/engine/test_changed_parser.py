@@ -4,7 +4,8 @@ import pytest
 from lab import rows
 from project import problem
 
-from pytest_recprompt import prompt
+from pytest_recprompt import Reply, prompt
+from pytest_recprompt.llm.model import REFUSAL
 from pytest_recprompt.prompts import baseline, shuffled
 
 STRATEGIES = {"closing": lambda base: base, "chat.rank": lambda base: shuffled(base, times=1)}
@@ -31,7 +32,7 @@ def outcome(result):
     return row.ranked, row.attempts
 
 
-@pytest.mark.parametrize(("read_at", "attempts"), [(1, 5), (3, 5), (5, 5)])
+@pytest.mark.parametrize(("read_at", "attempts"), [(1, 5), (3, 5), (5, 5), (5, 7)])
 def test_a_reply_that_is_no_longer_read_is_a_failure_and_needs_no_call(
     lab, study, read_at, attempts
 ):
@@ -47,6 +48,12 @@ def test_a_reply_that_is_now_read_is_scored_and_its_retries_still_count(lab, stu
     assert lab.calls() == 3
     assert outcome(lab.run(study("new"))) == outcome(lab.record(study("new"))) == (1, 3)
     assert lab.calls() == 0
+
+
+def test_a_reply_that_is_now_read_stands_though_its_retry_was_refused(lab, study):
+    refusal = Reply("", 1, 1, finish_reason=REFUSAL)
+    assert outcome(lab.record(study("old", "new", refusal))) == (0, 2)
+    assert outcome(lab.run(study("new"))) == (1, 2)
 
 
 def test_an_interrupted_recording_is_still_an_error_and_resumes(lab, study):
