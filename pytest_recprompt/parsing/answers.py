@@ -87,8 +87,8 @@ def _read_titles(text: str, reader: NumberReader) -> list[int]:
     if listed != list(range(1, len(listed) + 1)):
         return listed
     # The list may only repeat the candidates in their given order, on the way to an answer.
-    spans = [*json_objects(text)] if lists else []
-    after = max([0, *(found.end for found in lists), *(end for _, end in spans)])
+    ends = [found.end for found in lists if any(found.numbers)]
+    after = max([*ends, *(end for _, end in json_objects(text))]) if ends else 0
     return list(reader.titles.mentioned(prose[after:])) or listed
 
 

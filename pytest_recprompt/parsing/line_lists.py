@@ -87,12 +87,16 @@ def read_lines(lines: list[Line], reader: NumberReader) -> list[int]:
     ]
     if not reader.reads_ids and any(number is None for _, number, _ in read):
         # Some titles can be read only beside the list's other entries.
-        unread = [text if number is None else "" for _, number, text in read]
-        if (titles := reader.titles.in_entries(unread)) is None:
+        texts = [
+            text if number is None or reader.titles.leading(text) else ""
+            for _, number, text in read
+        ]
+        if (titles := reader.titles.in_entries(texts)) is None:
             return []
         read = [
-            (place, named[0] if len(named) == 1 else number, text)
+            (place, candidate, text)
             for (place, number, text), named in zip(read, titles, strict=True)
+            for candidate in (named if named and number is None else [number])
         ]
     places = [place for place, _, _ in read]
     marked = list(map(reader.number, places))

@@ -96,7 +96,7 @@ _RANKING_WORD = _pattern(
     r"|best|picks?|answer|results?|output|response|suggest(?:ed|ions?)|select(?:ed|ion)|final"
 )
 _ITEM_WORD = _pattern(r"ids?|items?|list|titles?|names?|numbers?|indices|products?|movies?")
-_FILLER_WORD = _pattern(r"\d+|[kn]|my|new|candidates?|by|relevance|preference|revised|updated")
+_FILLER_WORD = _pattern(r"\d+|[kn]|my|new|candidates?|revised|updated")
 _OTHER_WORD = _pattern(
     rf"{_LOWER}|not?|non|low|less|out|original|initial|input|previous|old|draft|before|history"
     r"|alternat\w+|scores?|ratings?|reason\w*|explanations?|rationale"
@@ -270,7 +270,8 @@ def _key_rank(key: str) -> int:
     That is 4 for "final_ranking", 3 for "ranking", 2 for "top_picks", 1 for "ranked_books" or
     "ids", 0 for a key that we do not know, and -1 for "not_recommended".
     """
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", key)
+    name = re.split(r"[_ ]by[_ ]|By(?=[A-Z])", key)[0]  # "ranked_by_score" holds no scores
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)
     if any(map(_OTHER_WORD.fullmatch, words)):
         return -1
     rest = [word for word in words if not _RANKING_WORD.fullmatch(word)]

@@ -51,7 +51,7 @@ _SUBTITLE = re.compile(
     rf"(?!.{{0,30}}\b(?:Best|Top|Pick|Match|Recommended|Score|Rating|Relevance|Yes)\b): {_NAME}"
     rf"""(?:(?P<enclosed>[*_"\u201d]| \({_YEAR}|: | [-\u2013\u2014] )|(?={_FIELD_END}))"""
 )
-_WORD_BEFORE = re.compile(r"[\w,:] (?!The |An? )([A-Z][a-z]{1,20}) \Z")
+_WORD_BEFORE = re.compile(r"[\w,:] (?!The |An? |Recommend |Suggest )([A-Z][a-z]{1,20}) \Z")
 _OFFERS = ("recommend ", "suggest ", "pick ", "choose ", "buy ", " is ")
 _PROSE_GOES_ON = re.compile(r" [a-z]")
 _PAIR_SIGN = re.compile(
@@ -83,6 +83,8 @@ class _Entry(NamedTuple):
     paired: list[int]
     """The candidates that stand in a later field, as Heat does in "Speed - Heat"."""
     starts_with_history: bool
+    is_bare: bool
+    """It starts with a candidate's title, and no colon follows."""
 
 
 class Titles:
@@ -116,7 +118,7 @@ class Titles:
         """Return the candidates that each entry of one list names, or None if that is unclear.
 
         A form that several entries share is the list's layout. So "Heat: Crime" has a remark
-        and no subtitle if most entries look like it, and "Speed - Heat" names Heat if another
+        and no subtitle if every entry looks like it, and "Speed - Heat" names Heat if another
         entry is a pair too, or if Speed is in the history.
         """
         entries = list(map(self._entry, texts))
@@ -125,11 +127,14 @@ class Titles:
             return None
         if pairs and any(entry.paired and entry.leading.numbers for entry in entries):
             return None
-        has_remarks = 2 * sum(entry.leading.may_have_subtitle for entry in entries) > len(entries)
+        uncertain = sum(entry.leading.may_have_subtitle for entry in entries)
+        has_remarks = uncertain > 1 and not any(entry.is_bare for entry in entries)
+        if not has_remarks and 2 * uncertain > len(entries):
+            return None
         return [
-            []
-            if entry.leading.may_have_subtitle and not (has_remarks and len(entries) > 1)
-            else entry.leading.numbers or entry.paired
+            entry.leading.numbers or entry.paired
+            if has_remarks or not entry.leading.may_have_subtitle
+            else []
             for entry in entries
         ]
 
@@ -159,13 +164,19 @@ class Titles:
     def _read_entry(self, text: str) -> _Entry:
         leading = self._field(text, 0) or _Match([], 0)
         starts_with_history = _words(text[: leading.end]) in self._history
+        is_bare = bool(leading.numbers) and ":" not in text[leading.end :]
+        return _Entry(leading, self._paired(text, leading), starts_with_history, is_bare)
+
+    def _paired(self, text: str, leading: _Match) -> list[int]:
         for sign in _PAIR_SIGN.finditer(text, leading.end):
+            if leading.numbers and sign[0][0].isalpha():
+                continue  # "Heat, if you enjoy Alien"
             match = self._field(text, sign.end())
             if match and match.numbers and not match.may_have_subtitle:
                 before = text[max(0, sign.start() - 30) : sign.start()]
                 if _ENDS_FIELD.match(text, match.end) and not _COMPARES_OR_REJECTS.search(before):
-                    return _Entry(leading, match.numbers, starts_with_history)
-        return _Entry(leading, [], starts_with_history)
+                    return match.numbers
+        return []
 
     def _field(self, text: str, start: int) -> _Match | None:
         """Match the title that starts a field of an entry, and any listed right after it."""

@@ -125,6 +125,7 @@ def test_an_entry_that_pairs_a_seen_item_with_a_candidate(parse, pair, history):
         (["Heat - Speed", "Alien - Jaws", "Emma", "Up"], ["Speed", "Jaws"], FOUR),
         (["Heat", "Jaws - scarier than Dune", "Alien, Emma", "Up"], [], FOUR),
         (["Heat", "Jaws - similar to: Dune", "Alien", "Emma", "Up"], [], FOUR),
+        (["Heat - if you enjoy Dune, this too", "Speed - Alien", "Emma", "Up"], ["Speed"], FOUR),
         # A lone pair could be one title, and a pair of candidates could rank either.
         (["Mission: Impossible - Heat", "Alien", "Emma"], [], []),
         (["Speed - Heat", "Dune - Alien", "Jaws - Emma"], [], []),
@@ -203,9 +204,19 @@ def test_a_remark_does_not_make_another_work(entry):
 
 
 @pytest.mark.parametrize("parse", [parse_titles, parse_numbers])
-def test_words_after_a_colon_are_remarks_if_most_entries_have_them(parse):
+def test_words_after_a_colon_are_remarks_if_every_entry_has_them(parse):
     reply = "1. Heat: Crime Drama\n2. Alien: Horror\n3. Thor: Ragnarok: Comedy\n4. Emma: Romance"
     assert read(reply, parse=parse) == ["Heat", "Alien", "Emma"]
+    assert read("1. Alien: Covenant\n2. Heat\n3. Thor: Ragnarok", parse=parse) == []
+
+
+@pytest.mark.parametrize("parse", [parse_titles, parse_numbers])
+def test_an_entry_may_hold_two_titles(parse):
+    assert read("1. Heat (1995) and Alien (1979)\n2. Emma\n3. Up", parse=parse) == FOUR
+
+
+def test_a_list_of_other_things_does_not_hide_the_prose():
+    assert read('I recommend Heat. Tags: ["crime"]') == ["Heat"]
 
 
 def test_a_year_may_have_a_key_of_its_own():
@@ -288,6 +299,7 @@ def by_parser(parse, names):
         ("ranking", "original_ranking", True),
         ("rankedIds", "alreadySeen", True),
         ("recommendations", "considered", True),
+        ("ranked_by_score", "scores_low", True),
         ("top_2", "candidates", True),
         ("ranked_books", "low_ranked", True),
         ("ids", "unavailable", True),
