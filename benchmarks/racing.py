@@ -88,6 +88,30 @@ class Paper:
         return kept[best], kept[cheapest], ran @ self.costs
 
 
+class NearEqual(Paper):
+    """Prompts on one model, at one cost, whose true nDCG@3 is spread evenly from 0.49 to 0.51."""
+
+    def __init__(self, options: int) -> None:
+        self.arms = [(f"prompt_{number}", "model") for number in range(options)]
+        self.costs, self.models = np.ones(options), np.zeros(options, dtype=int)
+        self.truth = np.linspace(0.49, 0.51, options)
+        self.cuts = np.array([[thresholds(mean)] for mean in self.truth])
+
+
+def race_near_equal(options: int, seeds: range) -> None:
+    """Print how often a race misses the whole grid's highest score, and what that loses."""
+    study, losses = NearEqual(options), []
+    for seed in seeds:
+        scores = study.scores(seed)
+        means = scores.mean(axis=1)
+        losses.append(means.max() - means[study.race(scores)[0]])
+    missed = [loss for loss in losses if loss > 0]
+    print(
+        f"{options} simulated options: the race missed the grid's best in {len(missed)} of "
+        f"{len(seeds)} trials, and then by {fmean(missed or [0]):.4f} on average."
+    )
+
+
 EMPTY = {"history": [], "candidates": []}
 
 
@@ -96,12 +120,17 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0, help="z was chosen on 1000 to 1399")
     parser.add_argument("--z", type=float, help="in place of the product's")
+    parser.add_argument("--near-equal", type=int, metavar="N", help="race N near-equal options")
     arguments = parser.parse_args()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.trials)
+    if arguments.near_equal:
+        race_near_equal(arguments.near_equal, seeds)
+        return
     options = {"z": arguments.z} if arguments.z else {}
 
     paper, seen = Paper(), defaultdict(lambda: defaultdict(list))
     whole, spreads = USERS * paper.costs.sum(), defaultdict(list)
-    for seed in range(arguments.first_seed, arguments.first_seed + arguments.trials):
+    for seed in seeds:
         scores = paper.scores(seed)
         grid = paper.picks(scores)
         ways = {
