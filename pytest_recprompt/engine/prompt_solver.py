@@ -26,8 +26,7 @@ from pytest_recprompt.llm.key import RequestDigests, call_key, model_digest
 from pytest_recprompt.llm.logprobs import ONE_TOKEN, choice_settings, option_logprobs
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
 from pytest_recprompt.llm.prices import budget_price, retirement_notice
-from pytest_recprompt.parsing.answers import parse_numbers
-from pytest_recprompt.parsing.readings import Reading, Readings
+from pytest_recprompt.parsing.answers import Reading, Readings, parse_numbers
 from pytest_recprompt.prompts.chat import Chat, Message, closing_request
 from pytest_recprompt.prompts.phrases import problem_in
 from pytest_recprompt.prompts.prompt import Prompt

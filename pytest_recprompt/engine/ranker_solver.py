@@ -21,7 +21,7 @@ from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.engine.user_errors import explained, problem_name
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import ModelError, Price
-from pytest_recprompt.parsing.readings import Readings
+from pytest_recprompt.parsing.answers import Readings
 from pytest_recprompt.prompts.phrases import problem_in
 
 _SIGN_IN = re.compile(r'token"\s*:|token=[^&]*&token_type|SecretAccessKey', re.IGNORECASE)

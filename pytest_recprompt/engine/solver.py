@@ -12,7 +12,7 @@ from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Price
-from pytest_recprompt.parsing.readings import Reading
+from pytest_recprompt.parsing.answers import Reading
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Fallback
 from pytest_recprompt.scores.results import all_known

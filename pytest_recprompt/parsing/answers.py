@@ -1,21 +1,24 @@
-"""The built-in parsers. Each returns candidate ids, best first; none means an unreadable reply."""
+"""The built-in parsers, and a record of what they read for the engine's counts.
+
+A parser returns candidate ids, best first. An empty list means that the reply is unreadable.
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import NamedTuple, Self
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.parsing.cleanup import plain_symbols, unescape, without_thoughts
-from pytest_recprompt.parsing.find_lists import Form, FoundList, find_lists, find_title_lists
+from pytest_recprompt.parsing.find_lists import find_lists
 from pytest_recprompt.parsing.ids import IdReader
-from pytest_recprompt.parsing.line_lists import line_lists
 from pytest_recprompt.parsing.numbers import NumberReader
-from pytest_recprompt.parsing.pick_list import json_objects, pick_list
-from pytest_recprompt.parsing.readings import Reading, note_reading
-from pytest_recprompt.parsing.titles import LONGEST_ENTRY, NAME_ALONE
+from pytest_recprompt.parsing.pick_list import pick_list
+from pytest_recprompt.parsing.title_lists import read_titles
 
 _JUST_A_LIST = re.compile(r"\s*\[((?:\d{1,9}, ?)*+\d{1,9})\]\s*")
-# The example in the paper's instruction, in the sentence that introduces it. It may be cut off.
+# Small models repeat the example "[3,1,2]" from the paper's instruction, whole or cut off.
 _PAPERS_EXAMPLE = re.compile(
     r"(?:\b10[123]\b[^\[\].\n]{0,120}?"
     r"|your (?:response|answer) in the [a-z ]{0,12}format(?: below)?|\bformat(?= [^:\s])"
@@ -24,18 +27,43 @@ _PAPERS_EXAMPLE = re.compile(
     r"|(?:\bIf [\w ]{1,40} IDs \[|\[101, ?(?:102, ?)?)10?\s{0,9}\Z",
     re.IGNORECASE,
 )
-_ANNOUNCES_ANSWER = re.compile(
-    r"(?<![^\W_])(?:(?:final|revised|updated|corrected)(?:(?: \w+){0,2} (?:answer|rank|order|list"
-    r"|recommend|suggest|pick|choice|select|decision|verdict|result|top)\w*(?: \w+){0,3})?"
-    r"|(?<!(?-i:The) )answer|(?-i:answer)|correction)[*_\"']{0,3}(?: is\b| ?[:=\n])",
-    re.IGNORECASE,
-)
+
+
+class Reading(NamedTuple):
+    """What a built-in parser found in one reply."""
+
+    reply: str
+    found: int
+    """How many candidates the reply ranks."""
+    unknown: int = 0
+    """How many ids in the reply belong to no candidate."""
+
+
+class Readings(list[Reading]):
+    """Collects the readings of all the built-in parsers that are called inside its `with` block.
+
+    That lets the engine count unreadable replies even when a prompt calls a parser itself.
+    """
+
+    def __enter__(self) -> Self:
+        self._token = _readings.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _readings.reset(self._token)
+
+
+_readings: ContextVar[Readings | None] = ContextVar("readings", default=None)
 
 
 def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
-    """Read candidate numbers, in whatever form of list. This is the default parser.
+    """Read a list of candidate numbers, counted from 1, and return those candidates' ids.
 
-    Repeated and out-of-range numbers are dropped. An empty result is a failure to rank.
+    This is the default parser. It drops numbers that are repeated or out of range.
+
+    >>> problem = Problem(user="u", history=[], candidates=[{"id": "b4"}, {"id": "b9"}])
+    >>> parse_numbers("My ranking: [2, 7, 1]", problem)
+    ['b9', 'b4']
     """
     if plain := _JUST_A_LIST.fullmatch(reply):
         written, size = dict.fromkeys(map(int, plain[1].split(","))), len(problem.candidates)
@@ -44,85 +72,45 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
     text = plain_symbols(unescape(without_thoughts(reply)))
     if "3" in text or "1" in text:  # the pattern is slow, and needs one of them
         text = _PAPERS_EXAMPLE.sub("\n...\n", text)
-    reader = NumberReader(problem)
-    return _report(reply, problem, *_read_numbers(text, reader))
+    return _read_lists(reply, problem, text, NumberReader(problem))
 
 
 def parse_ids(reply: str, problem: Problem) -> list[ItemId]:
-    """Read the candidates' own ids, numeric ones too, from JSON, a list, lines or prose.
+    """Read the candidates' ids, numeric ones too, from JSON, a list, lines or prose.
 
-    An id must be written exactly. Those that are no candidate's are dropped, and counted.
+    An id must be written exactly. Ids that belong to no candidate are dropped and counted.
+
+    >>> problem = Problem(user="u", history=[], candidates=[{"id": "b4"}, {"id": "b9"}])
+    >>> parse_ids('{"ranking": ["b9", "b7", "b4"]}', problem)
+    ['b9', 'b4']
     """
     reader = IdReader(problem)
     text = plain_symbols(reader.encode(unescape(without_thoughts(reply))))
-    return _report(reply, problem, *_read_numbers(text, reader))
+    return _read_lists(reply, problem, text, reader)
 
 
 def parse_titles(reply: str, problem: Problem) -> list[ItemId]:
-    """Read the candidates' titles, for prompts that ask for them by name.
+    """Read the candidates' titles, for prompts that ask for items by name, and return their ids.
 
-    Letter case, punctuation, accents and an article do not matter. A title with another year or a
-    subtitle of its own is another work.
+    Letter case, punctuation, accents and articles do not matter. A title with another year or
+    with a subtitle of its own is another work, and is skipped.
+
+    >>> films = [{"id": 1, "title": "Amélie (2001)"}, {"id": 2, "title": "Dune (1984)"}]
+    >>> parse_titles("Dune (2021), Amelie", Problem(user="u", history=[], candidates=films))
+    [1]
     """
     text = unicodedata.normalize("NFC", unescape(without_thoughts(reply)))
-    return _report(reply, problem, _read_titles(text, NumberReader(problem)))
+    return _report(reply, problem, read_titles(text, NumberReader(problem)))
 
 
-def _read_numbers(text: str, reader: NumberReader) -> tuple[list[int], int]:
-    return pick_list(find_lists(text, reader), text, reader.size) or ([], 0)
-
-
-def _read_titles(text: str, reader: NumberReader) -> list[int]:
-    """Return the titles of the list that is the answer, or else those that the prose mentions."""
-    lists = list(find_title_lists(text, reader))
-    prose = _blanked(text, _other_works(text, reader))
-    if answer_start := _announced_answer(text, lists, reader):
-        if later := [found for found in lists if found.start >= answer_start]:
-            lists = later
-        elif numbers := list(reader.titles.mentioned(prose[answer_start:])):
-            lists.append(FoundList(answer_start, len(text), Form.SENTENCE, numbers))
-    if (picked := pick_list(lists, text, reader.size)) is None:
-        return []
-    listed, _ = picked
-    if listed != list(range(1, len(listed) + 1)):
-        return listed
-    # The list may only repeat the candidates in their given order, on the way to an answer.
-    ends = [found.end for found in lists if any(found.numbers)]
-    after = max([*ends, *(end for _, end in json_objects(text))]) if ends else 0
-    return list(reader.titles.mentioned(prose[after:])) or listed
-
-
-def _other_works(text: str, reader: NumberReader) -> Iterator[tuple[int, int]]:
-    """Yield the spans of entries such as "Dead Heat" or "Jaws - scarier than Alien"."""
-    for lines in line_lists(text, reader):
-        for line in lines:
-            is_heading = "\n" in text[line.start : min(line.end, line.start + LONGEST_ENTRY)]
-            if NAME_ALONE.match(line.text) and not (is_heading or reader.titles.leading(line.text)):
-                yield line.start, line.end
-
-
-def _announced_answer(text: str, lists: list[FoundList], reader: NumberReader) -> int:
-    """Return where the last "Final answer:" or its like ends, or 0. One in a list is an entry."""
-    if not _ANNOUNCES_ANSWER.search(text):
-        return 0
-    spans = [*json_objects(text), *reader.titles.spans(text)]
-    for found in lists:
-        spans += [(part.start, part.end) for part in found.entries or [found]]
-    return max((cue.end() for cue in _ANNOUNCES_ANSWER.finditer(_blanked(text, spans))), default=0)
-
-
-def _blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    """Return the text with a placeholder for each character in these spans, which may overlap."""
-    parts, done = [], 0
-    for start, end in sorted(spans):
-        if end > done:
-            parts += [text[done:start], "\0" * (end - max(start, done))]
-            done = end
-    return "".join([*parts, text[done:]])
+def _read_lists(reply: str, problem: Problem, text: str, reader: NumberReader) -> list[ItemId]:
+    numbers, unknown = pick_list(find_lists(text, reader), text, reader.size) or ([], 0)
+    return _report(reply, problem, numbers, unknown)
 
 
 def _report(reply: str, problem: Problem, numbers: Iterable[int], unknown: int = 0) -> list[ItemId]:
     """Return the ids of these candidates, and note the reading for the engine's counts."""
     ids = [problem.candidates[number - 1]["id"] for number in dict.fromkeys(numbers)]
-    note_reading(Reading(reply, len(ids), unknown))
+    if (readings := _readings.get()) is not None:
+        readings.append(Reading(reply, len(ids), unknown))
     return ids

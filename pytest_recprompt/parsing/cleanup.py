@@ -1,8 +1,9 @@
-"""Preparing a reply to be read: no thoughts, no escapes, and plain digits and punctuation."""
+"""Preparing a reply to be read, by removing thoughts and rewriting escapes and unusual symbols."""
 
 import json
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # A tag is known by its name, whatever its brackets: <think>, [/THINK], <|end_of_thought|>.
 _THOUGHT_TAG = re.compile(
@@ -33,7 +34,8 @@ _PUNCTUATION = str.maketrans(
 def without_thoughts(reply: str) -> str:
     """Return the reply without what stands between a reasoning model's tags.
 
-    A thought may lack its first tag, which the chat template wrote, or its last, if it is cut off.
+    The opening tag is missing if the chat template wrote it, and the closing tag if the reply was
+    cut off.
     """
     reply = _THOUGHT_FENCE.sub("", reply)
     kept: list[str] = []
@@ -49,19 +51,29 @@ def without_thoughts(reply: str) -> str:
         else:
             kept.clear()
         start, opening = tag.end(), None
-    # "[Reasoning]" that nothing closes is a heading.
+    # An unclosed "[Reasoning]" is a heading, so the text after it stays.
     is_cut_off = opening and (opening["bracket"] != "[" or opening["name"] == "THINK")
     return "\n".join([*kept, reply[start : opening.start() if opening and is_cut_off else None]])
 
 
 def unescape(text: str) -> str:
-    """Return the text with JSON's escapes decoded, but for those of quotation marks."""
+    """Return the text with JSON's escapes decoded, except for escaped quotation marks."""
     return _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text).replace("\r\n", "\n")
 
 
 def plain_symbols(text: str) -> str:
     """Return the text with ASCII in place of enclosed numbers and other scripts' punctuation."""
     return text if text.isascii() else _ENCLOSED_NUMBER.sub(_digits, text.translate(_PUNCTUATION))
+
+
+def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Return the text with a NUL for each character in these spans, which hides them."""
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if end > done:
+            parts += [text[done:start], "\0" * (end - max(start, done))]
+            done = end
+    return "".join([*parts, text[done:]])
 
 
 def _digits(found: re.Match[str]) -> str:

@@ -1,10 +1,11 @@
-"""Finding every list in a reply that could be its ranking."""
+"""Finding every list of numbers or ids in a reply that could be its ranking."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from pytest_recprompt.parsing.cleanup import blanked
 from pytest_recprompt.parsing.line_lists import (
     PLACE,
     Line,
@@ -15,10 +16,11 @@ from pytest_recprompt.parsing.line_lists import (
 )
 from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
 from pytest_recprompt.parsing.scores import best_first, read_pairs
-from pytest_recprompt.parsing.titles import NAME_ALONE
 
 
 class Form(Enum):
+    """The way in which a list is written."""
+
     SENTENCE = 0  # I recommend item 4, then item 9.
     BARE = 1  # 4, 9, 8
     LINES = 2  # 1. Item 4
@@ -27,20 +29,23 @@ class Form(Enum):
 
 
 class FoundList(NamedTuple):
+    """A list in a reply, with the positions at which it starts and ends."""
+
     start: int
     end: int
     form: Form
     numbers: list[int]
-    """Candidate numbers, best first. One that is out of range is an entry that was made up."""
+    """Candidate numbers, best first. A number out of range stands for an unknown item."""
     entries: Sequence[Line] = ()
-    """In a list with an entry a line, the lines that are about an item."""
+    """The lines that are about an item, if the list has one entry on each line."""
     is_unclear: bool = False
-    """It names candidates, but can be read in two ways."""
+    """Whether it names candidates but can be read in two ways."""
 
 
 _Read = Callable[[str], int | None]
 
 _INNERMOST = re.compile(r"\[([^\[\]]++)(\]|\Z)")
+_BRACKETED_LIST = re.compile(r"\[(?!#?\d+\])[^\[\]]*+(?:\]|\Z)")
 _NESTED = re.compile(r"""\[(?=[^\[\]]*+\[)(?:[\d\s,.#"']++|\[[\d\s,.#"']++\])++\]""")
 _ELEMENT = re.compile(r"""(?:"[^"\n]{0,400}"|\([^()\n]{0,400}\)|[^,;>\n\u2192])++""")
 _PLAIN_NUMBERS = re.compile(r"[\d\s,=]*")
@@ -49,7 +54,7 @@ _CALLED_THE_ANSWER = re.compile(r"(?i:answer|ranking|pick|choice)(?: is)?\W{1,9}
 _ASIDE = re.compile(r"\([^()]*+\)")
 _TIE = rf"[\[({{]#?{NUMBER}(?: ?[,=] ?#?{NUMBER})++[\])}}]"
 _SIGN = re.compile(r"[<=>~/\u2192\u223c\u2248\u2265]")
-# Between "[4]" and the next link, a title may come before the sign, or any mark stand for it.
+# After "[4]" in a chain, a title may come before the ">", or other punctuation may replace it.
 _BETWEEN_LINKS = re.compile(
     rf"(?:(?<=\])[^\[\]<>=.\n]{{0,80}}?)?[*\s]*+-?{_SIGN.pattern}{{1,3}}\s{{0,3}}\**"
     r"|(?<=\])(?:[^\w.\[\]\n]{1,5}|,? and |,? then )"
@@ -81,61 +86,23 @@ _ONE_ANSWER = re.compile(
     re.IGNORECASE,
 )
 _HEAD = re.compile(r"[^:(\[]{0,200}?(?=[:(\[]| - |\Z)")
-_STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
-_STRINGS = re.compile(rf"\[\s*+{_STRING}(?:\s*+,\s*+{_STRING})*+")
-_STRING_FIELD = re.compile(rf"""["'](\w{{1,40}})["']: ?({_STRING})""")
 
 
 def find_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    # These forms are read, or refused, as a whole: no later step may read a part of one.
+    """Yield the lists of every form. They may overlap, and `pick_list` chooses among them."""
+    # A later step must not read a part of these forms, even of one that was too unclear to read.
     for find in (_pairs, _chains, _nested_lists):
-        parts, end = [], 0
-        for found in find(text, reader):
-            parts += [text[end : found.start], "\0" * (found.end - found.start)]
-            end = found.end
-            if found.numbers:
-                yield found
-        text = "".join([*parts, text[end:]])
+        lists = list(find(text, reader))
+        yield from lists
+        text = blanked(text, [(found.start, found.end) for found in lists])
     yield from _brackets(text, reader)
-    yield from _objects(text, reader.read, reader.read_object)
+    yield from object_lists(text, reader.read, reader.read_object)
     yield from _keyed_objects(text, reader)
     yield from _lines(text, reader)
     if re.search(r"\d", text):
-        text = re.sub(r"\[(?!#?\d+\])[^\[\]]*+(?:\]|\Z)", lambda m: "\0" * len(m[0]), text)
+        text = blanked(text, map(re.Match.span, _BRACKETED_LIST.finditer(text)))
         yield from _runs(text, reader)
         yield from _sentences(text, reader)
-
-
-def find_title_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    """Yield each list of titles: in lines, in a JSON array, in JSON objects or in a JSON string."""
-    titles = reader.titles
-    for lines in line_lists(text, reader):
-        in_order = sorted(lines, key=lambda line: line.place or 0)
-        named = titles.in_entries([line.text for line in in_order])
-        numbers = [number for entry in named or () for number in entry]
-        only_names = all(NAME_ALONE.match(line.text) or titles.leading(line.text) for line in lines)
-        is_list = len(lines) > 1 or lines[0].place is not None
-        is_unclear = named is None and any(titles.leading(line.text) for line in lines)
-        if len(numbers) > 1 or is_unclear or (numbers and only_names and is_list):
-            yield FoundList(lines[0].start, lines[-1].end, Form.LINES, numbers, lines, is_unclear)
-    for array in _STRINGS.finditer(text):
-        named = titles.in_entries([string[1:-1] for string in re.findall(_STRING, array[0])])
-        numbers = [number for entry in named or () for number in entry]
-        # A ranking of works that are no candidates must not leave its place to another key's list.
-        yield FoundList(*array.span(), Form.BRACKETS, numbers or [0], is_unclear=named is None)
-    for field in _STRING_FIELD.finditer(text):
-        if numbers := list(titles.mentioned(field[2][1:-1])):
-            yield FoundList(*field.span(2), Form.BARE, numbers)
-
-    def read(entry: str) -> int | None:
-        return next(iter(titles.leading(entry)), None)
-
-    def read_object(fields: str) -> int | None:
-        strings = dict(_STRING_FIELD.findall(fields))
-        title = strings.get("title") or strings.get("name")
-        return next(filter(None, map(read, [title] if title else strings.values())), None)
-
-    yield from (found for found in _objects(text, read, read_object) if len(found.numbers) > 1)
 
 
 def _pairs(text: str, reader: NumberReader) -> Iterator[FoundList]:
@@ -148,7 +115,7 @@ def _pairs(text: str, reader: NumberReader) -> Iterator[FoundList]:
         r"""(-?\d{1,9}(?:\.\d{1,20})?(?:e-\d+)?)(?:/\d+|%)?["']?(?= *(?:[,;}\n]|\Z))"""
     )
     for run in _adjacent(pair.finditer(text), _BETWEEN_PAIRS):
-        start, pairs = run[0].start(), [(one[1], one[2], one[3]) for one in run]
+        start, pairs = run[0].start(), [(match[1], match[2], match[3]) for match in run]
         numbers = read_pairs(pairs, text[max(0, start - 40) : start], reader)
         yield FoundList(start, run[-1].end(), Form.PAIRS, numbers)
 
@@ -164,9 +131,9 @@ def _chains(text: str, reader: NumberReader) -> Iterator[FoundList]:
     for run in _adjacent(link.finditer(text), _BETWEEN_LINKS):
         start, end = run[0].start(), run[-1].end()
         chain = text[start:end]
-        numbers = [reader.number(n) for one in run for n in re.findall(r"\d+", one[0])]
+        numbers = [number for match in run for number in _numbers_in(match[0], reader)]
         if not _SIGN.search(chain) or (
-            any(one[1] for one in run) and len(set(numbers)) < len(numbers)
+            any(match[1] for match in run) and len(set(numbers)) < len(numbers)
         ):
             continue  # "[2, 4, 9] -> [4, 9, 2]" is two lists
         if chain[0] == "[" or (len(numbers) > 2 and re.search("[<>\u2192\u2265]", chain)):
@@ -181,16 +148,22 @@ def _nested_lists(text: str, reader: NumberReader) -> Iterator[FoundList]:
         rows = [
             re.findall(r"[\d.]+", row) for row in re.findall(r"\[.*?\]|[\d.]+", found[0][1:], re.S)
         ]
-        numbers = [reader.number(n) for row in rows for n in row if re.fullmatch(r"\d{1,9}", n)]
+        numbers = [
+            reader.number(numeral)
+            for row in rows
+            for numeral in row
+            if re.fullmatch(r"\d{1,9}", numeral)
+        ]
         if "." in found[0]:
             entries = list(zip(numbers, map(", ".join, rows), strict=False))
             numbers = best_first(entries) if len(numbers) == len(rows) > 1 else []
         elif len(rows) > 1 and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
-            numbers = []  # ties, whole scores or several rankings: there is no telling
+            numbers = []  # the rows could be ties, whole-number scores or several rankings
         yield FoundList(*found.span(), Form.BRACKETS, numbers)
 
 
 def _brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield lists in square brackets. The last may lack its closing bracket."""
     for found in _INNERMOST.finditer(text):
         inside, closed = found.groups()
         if "{" in inside:
@@ -203,15 +176,20 @@ def _brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
         ):
             continue  # "[3] is a comedy" only speaks of a candidate
         if _PLAIN_NUMBERS.fullmatch(inside):
-            numbers = [reader.number(n) for n in re.findall(r"\d+", inside) if len(n) < 10]
+            numbers = _numbers_in(inside, reader)
         elif re.search(r"\d\.\d", _ASIDE.sub("", inside)):
             continue  # a list with fractions holds scores
         else:
             elements = _ELEMENT.findall(inside)
             if len(elements) == 1 and not is_single:
                 continue
-            read = ((reader.read(e.strip("- ")), e) for e in elements if not re.match(r"\s*-\d", e))
-            numbers = best_first([(number, e) for number, e in read if number is not None])
+            entries = [
+                (number, element)
+                for element in elements
+                if not re.match(r"\s*-\d", element)
+                and (number := reader.read(element.strip("- "))) is not None
+            ]
+            numbers = best_first(entries)
         breaks_off = inside[-1].isalnum() if reader.reads_ids else inside[-1].isdigit()
         if not closed and breaks_off and numbers and reader.may_be_cut(numbers):
             numbers.pop()
@@ -219,13 +197,13 @@ def _brackets(text: str, reader: NumberReader) -> Iterator[FoundList]:
 
 
 def _opens_the_reply(found: re.Match[str]) -> bool:
-    """Whether the reply is this one candidate and a reason: "[4] because she likes drama"."""
+    """Tell whether the reply is one candidate and a reason: "[4] because she likes drama"."""
     before, after = found.string[: found.start()], found.string[found.end() :]
     return not (before.strip(" \n*`") or "[" in after or _NEGATION.search(after[:200]))
 
 
-def _objects(text: str, read: _Read, read_object: _Read) -> Iterator[FoundList]:
-    """Yield JSON with an object for each candidate, or with one object from places to entries."""
+def object_lists(text: str, read: _Read, read_object: _Read) -> Iterator[FoundList]:
+    """Yield lists such as `[{"id": 4}, {"id": 9}]` and `{"first": 4, "second": 9}`."""
     objects: list[tuple[int, str]] = []
     start = end = 0
     for found in _OBJECT.finditer(text):
@@ -233,7 +211,9 @@ def _objects(text: str, read: _Read, read_object: _Read) -> Iterator[FoundList]:
             yield FoundList(start, end, Form.BRACKETS, best_first(objects))
             objects = []
         end = found.end()
-        pairs = [(read_place(p), read(v)) for p, v in _PLACE_AND_VALUE.findall(found[0])]
+        pairs = [
+            (read_place(key), read(value)) for key, value in _PLACE_AND_VALUE.findall(found[0])
+        ]
         if len(pairs) > 1 and [place for place, _ in pairs] == list(range(1, len(pairs) + 1)):
             numbers = [number for _, number in pairs if number]
             if len(set(numbers)) == len(pairs):
@@ -246,7 +226,7 @@ def _objects(text: str, read: _Read, read_object: _Read) -> Iterator[FoundList]:
 
 
 def _keyed_objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
-    """Yield `{4: {...}, 9: {...}}`. In rising order, it only repeats the prompt's candidates."""
+    """Yield `{4: {...}, 9: {...}}`. In rising order it is a copy of the prompt, and is skipped."""
     keys = list(_KEY_OF_AN_OBJECT.finditer(text))
     numbers = [reader.number(key[1]) for key in keys]
     if len(set(numbers)) == len(numbers):
@@ -256,6 +236,7 @@ def _keyed_objects(text: str, reader: NumberReader) -> Iterator[FoundList]:
 
 
 def _lines(text: str, reader: NumberReader) -> Iterator[FoundList]:
+    """Yield numbered lists, bulleted lists and tables."""
     is_terse = len(text.split(maxsplit=3)) <= 3
     for lines in line_lists(text, reader):
         # A lone "Item 3 does not fit" is a remark, unless it is all that was said.
@@ -287,7 +268,7 @@ def _runs(text: str, reader: NumberReader) -> Iterator[FoundList]:
             and run[1].start() < run[1].start(1)
             and re.search(r"[a-z]", before)
         ):
-            continue  # one line's score and the next line's candidate
+            continue  # these are one line's score and the next line's candidate
         if before.endswith(("[", "[#")):
             yield FoundList(start - 1, end, Form.BRACKETS, numbers)
         elif len(set(numbers)) >= max(reader.size, 3) or _INTRODUCES_NUMBERS.search(before):
@@ -310,6 +291,10 @@ def _sentences(text: str, reader: NumberReader) -> Iterator[FoundList]:
     if advice:
         numbers = [number for _, number in advice]
         yield FoundList(advice[0][0].start(), advice[-1][0].end(), Form.SENTENCE, numbers)
+
+
+def _numbers_in(text: str, reader: NumberReader) -> list[int]:
+    return [reader.number(numeral) for numeral in re.findall(r"\d+", text) if len(numeral) < 10]
 
 
 def _adjacent(

@@ -17,10 +17,11 @@ from pytest_recprompt.parsing.titles import LONGEST_ENTRY
 
 _FIRST_CODE = 100_000_000
 _SHORT_NUMERAL = re.compile(r"0|[1-9][0-9]{0,7}")
-_LETTER = r"[^\W_\u2e80-\u9fff\uac00-\ud7af]"  # or digit; East Asian text sets no space by an id
+# A letter or a digit, but no East Asian one, since those scripts put no space around an id.
+_LETTER = r"[^\W_\u2e80-\u9fff\uac00-\ud7af]"
 _COMMA = re.compile(r"""["'`]? ?[,>] ?["'`]?|\r?\n(?=[\w-]+\r?\n)""")
 _END_OF_ENTRY = re.compile(r"""["'`]?(?: ?[,>\]}\r\n]|\Z)""")
-# Where a candidate's id is "A" or "I", the English word is not it.
+# The English words "A" and "I" must not be taken for candidates with those ids.
 _ARTICLE = re.compile(r"[AaI](?:'| (?!and |then |or |is |first)[a-z])")
 _ONE_WORD = re.compile(r"""(\w[^\s"'`*,()]*+)["'`*\\]*(?:\s*\Z| [-\u2013\u2014(]|(?<=:) )""")
 _ID_FIELD = re.compile(
@@ -38,7 +39,7 @@ _PAIR = re.compile(
 
 
 class IdReader(NumberReader):
-    """Reads ids where its base class reads candidate numbers, from the text that `encode` gives."""
+    """Tells which candidate an id stands for, in a text that `encode` has rewritten."""
 
     reads_ids = True
 
@@ -61,7 +62,7 @@ class IdReader(NumberReader):
         self._shapes = {shape for name in self._codes for shape in _shapes(name)}
 
     def encode(self, text: str) -> str:
-        """Return the text with a code for each id, and for each word that is meant as one."""
+        """Replace each candidate's id with its code, and each word that looks like an id too."""
         lengths: dict[str, set[int]] = defaultdict(set)  # by an id's first token
         for name in self._codes:
             lengths[self._token.findall(name)[0]].add(len(name))
@@ -110,7 +111,7 @@ class IdReader(NumberReader):
         if found := _ID_FIELD.search(text) or _CODE_FIELD.search(text):
             return self.number(found[1])
         fields = _NUMERIC_FIELD.findall(text)
-        return next((self.number(n) for n in fields if self._is_plainly_an_id(n)), None)
+        return next(map(self.number, filter(self._is_plainly_an_id, fields)), None)
 
     def starts_entry(self, line: str) -> bool:
         first = re.match(NUMBER, line.lstrip("*`"))
@@ -129,14 +130,18 @@ class IdReader(NumberReader):
         if numbers[-1] > self.size:
             return True
         last, listed = self._ids[numbers[-1] - 1], set(numbers)
-        return any(n not in listed for n, name in enumerate(self._ids, 1) if name.startswith(last))
+        return any(
+            name.startswith(last) and number not in listed
+            for number, name in enumerate(self._ids, 1)
+        )
 
     def _is_plainly_an_id(self, numeral: str) -> bool:
-        """Whether a candidate has this id, and it is unlikely to be a count or a year."""
+        """Tell whether a candidate has this id, and it is unlikely to be a count or a year."""
         value = int(numeral)
         return value in self._numbers and value > 100 and not 1900 <= value <= 2050
 
     def _is_made_up(self, token: re.Match[str], after_id: bool) -> bool:
+        """Tell by its place or its shape whether an unknown word was meant as an id."""
         word, text = token[0], token.string
         if word.isdecimal():
             return len(word) > 8 and not text.endswith(".", 0, token.start())
@@ -159,7 +164,7 @@ def _spellings(name: str) -> set[str]:
 
 
 def _shapes(word: str) -> list[str | int]:
-    """Return what ids of one catalogue share: the text before their digits, or a long length."""
+    """Return the traits that a catalogue's ids share: their prefix, and their length if long."""
     prefix = re.split(r"\d", word, maxsplit=1)[0]
     if prefix == word:
         return []

@@ -1,4 +1,4 @@
-"""Lists that have an entry a line: numbered, bulleted or in a table."""
+"""Reading lists that have one entry on each line: numbered, bulleted or in a table."""
 
 import re
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ _VERDICT = re.compile(r"\A\W*+(?:\w+:? )?#?\d+[\]*]*(?: [a-z]|\W+(?i:yes|not?|ir
 
 
 class Line(NamedTuple):
+    """An entry of a list. The indented remarks below it are in its span, but not in `text`."""
+
     start: int
     end: int
     place: int | None
@@ -80,46 +82,50 @@ def read_lines(lines: list[Line], reader: NumberReader) -> list[int]:
     """Return the candidate numbers of one list, best first."""
     # "2. 9, 8" is a tie, unless every line has two numbers: then the second may be a score.
     tied = [_TIE.fullmatch(line.text.strip()) for line in lines]
-    read = [
+    entries = [
         (line.place or 0, reader.read(text), text)
         for line, tie in zip(lines, tied, strict=True)
         for text in (re.split("[,=]| and ", line.text) if tie and not all(tied) else [line.text])
     ]
-    if not reader.reads_ids and any(number is None for _, number, _ in read):
+    if not reader.reads_ids and any(number is None for _, number, _ in entries):
         # Some titles can be read only beside the list's other entries.
         texts = [
             text if number is None or reader.titles.leading(text) else ""
-            for _, number, text in read
+            for _, number, text in entries
         ]
         if (titles := reader.titles.in_entries(texts)) is None:
             return []
-        read = [
+        entries = [
             (place, candidate, text)
-            for (place, number, text), named in zip(read, titles, strict=True)
+            for (place, number, text), named in zip(entries, titles, strict=True)
             for candidate in (named if named and number is None else [number])
         ]
-    places = [place for place, _, _ in read]
+    places = [place for place, _, _ in entries]
     marked = list(map(reader.number, places))
-    counts_up = all(one <= after for one, after in pairwise(places))
+    counts_up = all(place <= following for place, following in pairwise(places))
     if reader.reads_ids:
         is_numbering = max(places) <= len(places) or (counts_up and places[0] <= 1)
     else:
         is_numbering = counts_up
-    others = sum(n != reader.number(place) for place, n, _ in read if n and n <= reader.size)
-    if not is_numbering and others <= len(read) / 2:
+    unlike_marker = sum(
+        number != reader.number(place)
+        for place, number, _ in entries
+        if number and number <= reader.size
+    )
+    if not is_numbering and unlike_marker <= len(entries) / 2:
         return marked  # "4. Alien", "9. Emma": the markers are the candidates
-    read.sort(key=lambda entry: entry[0])
-    given = [(number, text) for _, number, text in read if number is not None]
+    entries.sort(key=lambda entry: entry[0])
+    given = [(number, text) for _, number, text in entries if number is not None]
     numbers = [number for number, _ in given]
     if any(places) and numbers != sorted(numbers):
-        return numbers  # its numbering outranks its scores
+        return numbers  # a list's numbering counts for more than its entries' scores
     ranked = best_first(given)
-    # A verdict on each candidate in turn ranks nothing.
+    # Comments on each candidate in the given order are no ranking.
     return [] if ranked == list(range(1, len(given) + 1)) and are_verdicts(lines) else ranked
 
 
 def are_verdicts(lines: list[Line]) -> bool:
-    """Whether lines with no numbering speak of candidates, as in "[1] is off topic", "[2]: yes"."""
+    """Tell whether unnumbered lines comment on candidates: "[1] is off topic", "[2]: yes"."""
     return lines[0].place is None and any(_VERDICT.match(line.text) for line in lines)
 
 

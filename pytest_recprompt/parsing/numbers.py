@@ -9,7 +9,7 @@ from pytest_recprompt.data.problem import Problem
 from pytest_recprompt.parsing.titles import LONGEST_ENTRY, Titles
 
 NUMBER = r"(?<![\w.])\d{1,9}(?![\w%/]|\.\d|-\d)"
-"""A whole number: no part of 4.5, 8/10, 90%, 3D or 1-10."""
+"""Matches a whole number that is not part of 4.5, 8/10, 90%, 3D or 1-10."""
 SCORE_WORD = r"(?:scores?|relevanc[ey]|probabilit(?:y|ies)|similarity|predicted[ _]ratings?)"
 
 _DECORATION = " \t\r\n*_`'\"\\\u2018\u2019\u201c\u201d[]{}<>()#"
@@ -52,7 +52,7 @@ def _labels_for(item: str) -> Labels:
 class NumberReader:
     """Tells which candidate a numeral or an entry of a list stands for.
 
-    Its methods return candidate numbers, from 1. One out of range was made up by the model.
+    Its methods return candidate numbers, from 1. A number out of range names no candidate.
     """
 
     reads_ids = False
@@ -88,21 +88,21 @@ class NumberReader:
         return self.number(found[1]) if found else None
 
     def starts_entry(self, line: str) -> bool:
-        """Whether a line with no bullet and no numbering is an entry of a list all the same."""
+        """Tell whether a line is an entry of a list although it has no bullet or numbering."""
         text = line.lstrip("*")
         labelled = self.labels.anywhere.match(text) or _BEFORE_SCORE.match(text)
         return bool(labelled or re.match(r"\[#?\d+]", text))
 
     def mentioned(self, sentence: str) -> Iterator[int]:
-        """Yield the numbers that a sentence gives as candidates': "item 4", "[4]"."""
+        """Yield the numbers that a sentence labels as candidates: "item 4", "[4]"."""
         for found in re.finditer(rf"(?i){self.labels.anywhere.pattern}|\[(\d{{1,4}})\]", sentence):
             yield self.number(found[1] or found[2])
 
     def names_several(self, sentence: str) -> bool:
-        """Whether a sentence is a ranking by what it names alone. With numbers it never is."""
+        """Tell whether a sentence names several ids, which makes it a ranking."""
         return False
 
     def may_be_cut(self, numbers: Sequence[int]) -> bool:
-        """Whether the last entry of a list that breaks off could have gone on, as 1 to 10."""
+        """Tell whether a cut-off list may end inside a number, as "[4, 1" may inside 10."""
         longer = range(10 * numbers[-1], min(10 * numbers[-1] + 9, self.size) + 1)
         return bool(set(longer) - set(numbers))

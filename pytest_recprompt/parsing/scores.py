@@ -21,7 +21,7 @@ _SAYS_WHAT = re.compile(
 
 
 def best_first(entries: Sequence[tuple[int, str]]) -> list[int]:
-    """Return the numbers of (number, text) entries, by the rank or score in each, else as given."""
+    """Order (number, text) entries by the rank or score in each text, or else leave their order."""
     numbers = [number for number, _ in entries]
     for pattern, sign in ((_RANK, 1), (_SCORE, -1), (_UNNAMED_SCORE, -1)):
         found = [pattern.search(text, 0, LONGEST_ENTRY) for _, text in entries]
@@ -33,25 +33,27 @@ def best_first(entries: Sequence[tuple[int, str]]) -> list[int]:
     return [] if is_graded and numbers == sorted(numbers) else numbers
 
 
-def read_pairs(pairs: Sequence[tuple[str, str, str]], lead: str, reader: NumberReader) -> list[int]:
+def read_pairs(
+    pairs: Sequence[tuple[str, str, str]], before: str, reader: NumberReader
+) -> list[int]:
     """Return the ranking in (label, key, value) pairs, as in `{"4": 0.9}` or "Item 4: 9".
 
-    They map places to candidates, candidates to ranks, or candidates to scores. `lead` is the text
-    before them, which may say which. Where nothing does, the result is empty.
+    They map places to candidates, candidates to ranks, or candidates to scores. `before` is the
+    preceding text, which may say which. Where nothing does, the result is empty.
     """
     keys = [int(key) for _, key, _ in pairs]
     values = [float(value) for _, _, value in pairs]
     numbers = list(map(reader.number, keys))
     places = list(range(1, len(pairs) + 1))
-    said = _SAYS_WHAT.search(lead)
+    said = _SAYS_WHAT.search(before)
     if (said and said[1]) or not all(value.isdecimal() for _, _, value in pairs):
         return _in_order(numbers, [-value for value in values])
     if values in (places, places[::-1]) and numbers != sorted(numbers) and not said:
-        return numbers  # ranks or scores, they agree with the order of writing
+        return numbers  # whether ranks or scores, the values agree with the written order
     if sorted(keys) == places and not any(label.strip("#") for label, _, _ in pairs):
         named = _in_order([reader.number(value) for _, _, value in pairs], keys)
         if 2 * len({number for number in named if 1 <= number <= reader.size}) > len(named):
-            # With a repeat, these are as likely to be each candidate's score.
+            # If a value repeats, the values could as well be the candidates' scores.
             return named if len(set(named)) == len(named) or max(numbers) > reader.size else []
     if sorted(values) == places:
         return _in_order(numbers, values) if said else []
@@ -59,7 +61,7 @@ def read_pairs(pairs: Sequence[tuple[str, str, str]], lead: str, reader: NumberR
 
 
 def _in_order(numbers: Sequence[int], keys: Sequence[float]) -> list[int]:
-    """Return the numbers by rising key. One score for all, in the given order, ranks nothing."""
+    """Sort the numbers by their keys. Equal keys on numbers in rising order are no ranking."""
     if len(keys) > 1 and len(set(keys)) == 1 and list(numbers) == sorted(numbers):
         return []
     return [numbers[place] for place in sorted(range(len(keys)), key=keys.__getitem__)]

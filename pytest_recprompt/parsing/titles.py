@@ -217,7 +217,9 @@ class Titles:
         if stated and any(years := [self._years[number - 1] for number in numbers]):
             # Catalogues often differ by one year on the same work.
             gaps = [abs(year - int(stated["year"])) if year else 0 for year in years]
-            return _Match([n for n, gap in zip(numbers, gaps, strict=True) if gap <= 1], end)
+            return _Match(
+                [number for number, gap in zip(numbers, gaps, strict=True) if gap <= 1], end
+            )
         subtitle = self._unless_title(_SUBTITLE.match(text, end))
         if (subtitle and subtitle["enclosed"]) or self._title_goes_on(text, end, is_entry):
             return _Match([], end)

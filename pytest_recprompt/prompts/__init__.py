@@ -1,11 +1,14 @@
 """The prompts of "Revisiting Prompt Engineering: A Comprehensive Evaluation for LLM-based
 Personalized Recommendation" (RecSys 2025, arXiv:2507.13525). The wording is the paper's.
-Beside them stand four strategies that rank with many calls.
+There are also four strategies that rank with many calls. Give any of them to a study:
+
+    from pytest_recprompt.prompts import baseline, rephrase, shuffled
+
+    study = Study("films", prompts=[baseline, rephrase, shuffled(baseline)], ...)
 
 The names in `__all__` are public; the modules of this package are not.
 """
 
-from pytest_recprompt.prompts.meta import self_consistency, self_refine
 from pytest_recprompt.prompts.paper import (
     baseline,
     both_inst,
@@ -24,6 +27,8 @@ from pytest_recprompt.prompts.paper import (
     roleplay_expert,
     roleplay_frederick,
     roleplay_user,
+    self_consistency,
+    self_refine,
     step_back,
     step_by_step,
     summarize_item,

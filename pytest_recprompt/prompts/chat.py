@@ -19,7 +19,7 @@ _Value = TypeVar("_Value")
 
 
 class Caller(Protocol):
-    """What makes a chat's calls, and keeps count of them."""
+    """The part of the engine that makes a chat's model calls and counts them."""
 
     def send(
         self, messages: list[Message], settings: Mapping[str, Any], *, shared: bool
@@ -50,9 +50,10 @@ class Probabilities(dict[str, float]):
         return shares
 
     def log_odds(self, option: str) -> float:
-        """Return the log odds of an option against the others, which differ where shares tie at 1.
+        """Return the log odds of an option against the others, as in `answer.log_odds("Yes")`.
 
-        A side that is not among the likeliest tokens counts at the most that it can have.
+        Sort by these, since they still differ where probabilities round to 1. An option that is
+        not among the likeliest tokens gets all the probability that the others leave.
         """
         others = [logprob for name, logprob in self._logprobs.items() if name != option]
         for_it, against = (
@@ -65,7 +66,13 @@ class Probabilities(dict[str, float]):
 class Chat:
     """One conversation about one problem.
 
-    `system`, `opening` and `closing` start as the paper's text. Every later call sees a rewrite.
+    `system`, `opening` and `closing` start as the paper's text. If you change one, every later
+    call uses the new text.
+
+        @prompt
+        def dislikes(chat):
+            chat.system = "You are a film critic."
+            chat.ask("List what this user would dislike.")
     """
 
     system: str | None = Phrases.default_sys_inst
@@ -78,7 +85,7 @@ class Chat:
     _is_mapping = False
 
     def __init__(self, phrases: Phrases, caller: Callable[[], Caller]) -> None:
-        vars(self).update(_phrases=phrases, _caller=caller)  # these need no check
+        vars(self).update(_phrases=phrases, _caller=caller)  # bypasses __setattr__
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("system", "opening", "closing"):
@@ -110,7 +117,7 @@ class Chat:
     @property
     def opening(self) -> str:
         """The text before the first turn: the history and the candidates."""
-        return self._opened("")
+        return self._after_opening("")
 
     @opening.setter
     def opening(self, text: str) -> None:
@@ -129,7 +136,13 @@ class Chat:
         self._closing = text
 
     def ask(self, text: str, *, reply: str | None = None, **settings: Any) -> str:
-        """Send a turn and return the reply. With `reply=`, script the reply and call nothing."""
+        """Send a turn and return the reply. With `reply=`, script the reply and call nothing.
+
+        For example:
+
+            taste = chat.ask("Describe this user's taste.", max_tokens=200)
+            chat.ask("Do you understand?", reply="Yes.")
+        """
         _check_text(text, "The text of chat.ask")
         self._check_may_change()
         if reply is None:
@@ -141,7 +154,10 @@ class Chat:
         return reply
 
     def ask_once(self, text: str, *, system: str | None = None, **settings: Any) -> str:
-        """Ask outside the conversation, once for all users. Its cost is reported apart."""
+        """Ask outside the conversation, once for all users. Its cost is reported separately.
+
+        For example, `chat.ask_once(f"Summarize {item['title']}.")` is bought once for each title.
+        """
         _check_text(text, "The text of chat.ask_once")
         messages = [*_system_turn(system), {"role": "user", "content": text}]
         return self._caller().send(messages, settings, shared=True)
@@ -150,6 +166,8 @@ class Chat:
         """Send the closing, about these candidates or all, and return the ids that were ranked.
 
         The prompt's parser and attempts apply. The chat stays as it was.
+
+            best_of_first_ten = chat.rank(chat.problem.candidates[:10])[:1]
         """
         fork = self.fork()
         if candidates is not None:
@@ -169,6 +187,8 @@ class Chat:
         """Ask for one token, and return each option's probability. They sum to 1.
 
         If the likeliest tokens hold no option, the problem is a failure. The chat stays as it was.
+
+            chat.choose("Would this user like Heat?", ["Yes", "No"])  # {"Yes": 0.9, "No": 0.1}
         """
         _check_text(text, "The text of chat.choose")
         given = [options] if isinstance(options, str) else list(options)
@@ -182,7 +202,10 @@ class Chat:
         return Probabilities._of(dict(zip(given, logprobs, strict=True)))
 
     def map(self, fn: Callable[[Self, _Item], _Value], items: Iterable[_Item]) -> list[_Value]:
-        """Return `fn(fork, item)` for each item, in order. While recording they run at once."""
+        """Return `fn(fork, item)` for each item, in order. While recording they run at once.
+
+        For example, `chat.map(lambda fork, half: fork.rank(half), halves)` ranks each half.
+        """
         branches = [partial(fn, self.fork(), item) for item in items]
         was_mapping, self._is_mapping = self._is_mapping, True
         try:
@@ -193,7 +216,10 @@ class Chat:
     def show(
         self, *, history: Iterable[Item] | None = None, candidates: Iterable[Item] | None = None
     ) -> None:
-        """Write the opening anew from these items. Answers then count these candidates."""
+        """Rewrite the opening to show these items. Numbers in an answer then refer to them.
+
+        For example, `chat.show(history=chat.problem.history[-5:])` shows only the newest five.
+        """
         self._check_may_change()
         shown = problem_in(self._phrases)
         problem = dataclasses.replace(
@@ -207,7 +233,10 @@ class Chat:
         vars(self).pop("problem", None)
 
     def fork(self) -> Self:
-        """An independent copy. Asking two forks the same thing draws two samples."""
+        """Return an independent copy. Asking two forks the same thing draws two samples.
+
+        For example, `[chat.fork().ask(chat.closing) for _ in range(3)]` gives three rankings.
+        """
         fork = copy.copy(self)
         vars(fork).pop("problem", None)
         vars(fork).pop("_is_mapping", None)
@@ -219,22 +248,23 @@ class Chat:
             raise RecpromptError("In chat.map, use the fork that the function gets, not the chat.")
 
     def _messages(self, text: str) -> list[Message]:
-        """The conversation so far, and `text` as its next turn."""
+        """Return the conversation so far, with `text` as its next turn."""
         messages = []
         for asked, said in self._turns:
             messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
         messages.append({"role": "user", "content": text})
-        messages[0]["content"] = self._opened(messages[0]["content"])
+        messages[0]["content"] = self._after_opening(messages[0]["content"])
         return _system_turn(self.system) + messages
 
-    def _opened(self, turn: str) -> str:
+    def _after_opening(self, turn: str) -> str:
+        """Return the first message, which is the opening and then this turn."""
         if self._opening is None:
             return default_opening(self._phrases, turn)
         return "\n\n".join(filter(None, (self._opening, turn)))
 
 
 def closing_request(chat: Chat) -> list[Message]:
-    """The messages that ask for the ranking."""
+    """Return the messages that ask for the ranking."""
     return chat._messages(chat.closing)
 
 

@@ -1,23 +1,25 @@
-"""The paper's 21 prompts, in its words (Tables 3 to 6 of arXiv:2507.13525).
+"""The paper's prompts, in its words (Tables 3 to 6 and 11 of arXiv:2507.13525).
 
 This text is part of every cassette key, so it may never change.
 """
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, Item
+from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.chat import Chat
-from pytest_recprompt.prompts.printing import print_item
-from pytest_recprompt.prompts.prompt import prompt
+from pytest_recprompt.prompts.phrases import print_item, print_numbered
+from pytest_recprompt.prompts.prompt import Prompt, check_prompt, lead_in, prompt, with_options_of
 
 # Table 3: one turn.
 
 
 @prompt
 def baseline(chat: Chat) -> None:
-    """The opening and the request for a ranking, and nothing else."""
+    """Show the history and the candidates, and ask for a ranking."""
 
 
 @prompt
 def emotion(chat: Chat) -> None:
+    """Add that the result matters to the asker's career."""
     chat.closing += (
         "\n\nI want to say this before anything else. These results will have a significant "
         "impact on my career. Therefore, please think this seriously."
@@ -26,23 +28,27 @@ def emotion(chat: Chat) -> None:
 
 @prompt
 def re_reading(chat: Chat) -> None:
+    """State the whole question twice."""
     chat.opening += f"\n\n{chat.closing}\n\nRead the question again:\n\n{chat.opening}"
 
 
 @prompt
 def both_inst(chat: Chat) -> None:
+    """Move the user's history into the system message."""
     chat.system = f"{chat.phrases.default_sys_inst}\n\n{chat.phrases.user_info}"
     chat.opening = chat.phrases.candidates_info
 
 
 @prompt
 def recency_focused(chat: Chat) -> None:
+    """Point out the newest item of the history."""
     note = f"Note that my most recently {chat.problem.item} is {chat.phrases.latest_item}."
     chat.opening = f"{chat.phrases.user_info}\n\n{note}\n\n{chat.phrases.candidates_info}"
 
 
 @prompt
 def roleplay_user(chat: Chat) -> None:
+    """Have the model play the user."""
     chat.system = (
         "You are an AI assistant that pretends to be a person who has interacted with the "
         f"following items.\n# Logs: {chat.phrases.user_item_history}"
@@ -56,16 +62,20 @@ def roleplay_user(chat: Chat) -> None:
 
 @prompt
 def roleplay_expert(chat: Chat) -> None:
+    """Have the model play an expert in the dataset's domain."""
     chat.system = f"You are an AI expert in {chat.problem.domain} recommendation."
 
 
 @prompt
 def roleplay_frederick(chat: Chat) -> None:
+    """Give the model a name that has nothing to do with the task."""
     chat.system = f"You are Frederick. {chat.phrases.default_sys_inst}"
 
 
 @prompt
 def summarize_item(chat: Chat) -> None:
+    """Replace each item with the model's summary of it, which all users share."""
+
     def summarized(item: Item) -> Item:
         summary = chat.ask_once(
             f"We have the following item details in the {chat.problem.domain} domain:\n"
@@ -88,11 +98,13 @@ def summarize_item(chat: Chat) -> None:
 
 @prompt
 def explain(chat: Chat) -> None:
+    """Ask for a ranking with reasons before the final one."""
     chat.ask("Please also include the reason for arranging them in that order.")
 
 
 @prompt
 def mock(chat: Chat) -> None:
+    """Script a reply in which the model confirms that it understands."""
     chat.ask("Do you understand?", reply="Yes! I understand. I am ready to answer your question.")
 
 
@@ -101,6 +113,7 @@ def mock(chat: Chat) -> None:
 
 @prompt
 def step_back(chat: Chat) -> None:
+    """Ask first for the principles behind the question."""
     chat.ask(
         f"{chat.phrases.preamble} please consider the principles and theories behind this question."
     )
@@ -108,6 +121,7 @@ def step_back(chat: Chat) -> None:
 
 @prompt
 def react(chat: Chat) -> None:
+    """Ask first for rounds of observation, thought and action."""
     chat.ask(
         f"{chat.phrases.preamble} please follow this format to proceed step by step with "
         "*Observation*, *Thought*, and *Action*:\n"
@@ -123,6 +137,7 @@ def react(chat: Chat) -> None:
 
 @prompt
 def rephrase(chat: Chat) -> None:
+    """Ask the model to restate the question first."""
     chat.ask(
         f"{chat.phrases.preamble} rephrase and expand it to help you do better answering. "
         "Maintain all information in the original question."
@@ -131,11 +146,13 @@ def rephrase(chat: Chat) -> None:
 
 @prompt
 def echo(chat: Chat) -> None:
+    """Script a reply that repeats the question."""
     chat.ask(f"{chat.phrases.preamble} let's repeat the question", reply=chat.opening)
 
 
 @prompt
 def summarize_user(chat: Chat) -> None:
+    """Ask first for a description of the user."""
     chat.ask(
         f"{chat.phrases.preamble} it is important to express who the target user is. Please "
         "describe the user in 100\N{EN DASH}500 words in a way that contributes to the final "
@@ -152,11 +169,13 @@ def _describe_features(chat: Chat) -> str:
 
 @prompt
 def generate_item(chat: Chat) -> None:
+    """Ask first which features of an item the user might like."""
     chat.ask(_describe_features(chat))
 
 
 @prompt
 def reuse_item(chat: Chat) -> None:
+    """Script the newest item of the history as the model's guess at what the user likes."""
     latest_item = chat.phrases.latest_item
     chat.show(history=chat.problem.history[:-1])
     chat.ask(_describe_features(chat), reply=latest_item)
@@ -172,18 +191,75 @@ def _go_ahead(chat: Chat, first_reply: str) -> None:
 
 @prompt
 def step_by_step(chat: Chat) -> None:
+    """Script a reply that promises to think step by step."""
     _go_ahead(chat, "Let's think step by step.")
 
 
 @prompt
 def deep_breath(chat: Chat) -> None:
+    """Script a reply that takes a deep breath and works step by step."""
     _go_ahead(chat, "take a deep breath and work on this problem step by step.")
 
 
 @prompt
 def plan_solve(chat: Chat) -> None:
+    """Script a reply that promises to make a plan and then follow it."""
     _go_ahead(
         chat,
         "Let's first understand the problem and devise a plan to solve the problem. "
         "Then, let's carry out the plan and solve the problem step by step.",
     )
+
+
+# Table 11: prompts that are made from another prompt.
+
+
+def self_refine(base: Prompt) -> Prompt:
+    """Return a prompt that runs `base`, asks the model to criticise its answer, and then to rank.
+
+    >>> self_refine(rephrase).name
+    'self_refine_rephrase'
+    """
+    check_prompt(base)
+
+    def refine(chat: Chat) -> None:
+        _answer(base, chat)
+        chat.ask(
+            "Thank you! As an expert, what do you think about the above answer? Please provide "
+            "feedback so that more accurate predictions can be made in the future."
+        )
+
+    return with_options_of(base, f"self_refine_{base.name}", refine)
+
+
+def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
+    """Return a prompt that samples several answers to `base`, shows them, and asks for a ranking.
+
+    >>> self_consistency(react, samples=3).name
+    'self_consistency_react'
+    """
+    check_prompt(base)
+    if samples < 1:
+        raise RecpromptError(f"self_consistency needs at least one sample, not {samples}.")
+
+    def collect(chat: Chat) -> None:
+        forks = [chat.fork() for _ in range(samples)]
+        answers = print_numbered(_answer(base, fork) for fork in forks)
+        # The final request must show the problem in the words and the order that the samples saw.
+        seen = forks[0]
+        if seen.phrases is not chat.phrases:
+            chat.show(history=seen.problem.history, candidates=seen.problem.candidates)
+        chat.system, chat.opening, chat.closing = seen.system, seen.opening, seen.closing
+        chat.ask(
+            "",
+            reply="We asked the monitors and got the following answers:\n"
+            f"# Collected answers:\n{answers}",
+        )
+
+    return with_options_of(base, f"self_consistency_{base.name}", collect)
+
+
+def _answer(base: Prompt, chat: Chat) -> str:
+    """Run a prompt and return the model's last reply. If it gave none, ask it for a ranking."""
+    lead_in(base, chat)
+    return chat.ask(chat.closing) if chat.answer is None else chat.answer

@@ -1,14 +1,15 @@
-"""The paper's standardized phrases, in its words (Table 2 of arXiv:2507.13525).
+"""The paper's standard phrases (Table 2 of arXiv:2507.13525), and its way to print items.
 
 This text is part of every cassette key, so it may never change.
 """
 
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from pytest_recprompt.data.problem import Item, Problem
-from pytest_recprompt.prompts.printing import print_item, print_items
+from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Item, Problem
 
 THANKS = "Thank you! Based on the above conversation, please provide the final answer. "
 
@@ -17,10 +18,19 @@ EXAMPLE = (
     "present your response in the format below: [3,1,2]."
 )
 
+# What repr() escapes depends on Python's Unicode tables: a new emoji is escaped by one version
+# and printed by the next. This fixed list gives every version the same text.
+_ESCAPED = re.compile(
+    r"[\\\x00-\x1f\x7f-\xa0\xad\u2000-\u200f\u2028-\u202f\u205f-\u206f\u3000\ud800-\uf8ff\ufeff]"
+)
+
 
 @dataclass(frozen=True)
 class Phrases:
-    """Table 2, filled in for one problem. Every cell shares it, so items are printed once."""
+    """The paper's phrases, filled in for one problem. A prompt gets them as `chat.phrases`.
+
+    All cells share one instance, so a problem's items are printed only once.
+    """
 
     _problem: Problem
 
@@ -32,11 +42,11 @@ class Phrases:
 
     @cached_property
     def user_item_history(self) -> str:
-        return print_items(self._problem.history)
+        return _print_items(self._problem.history)
 
     @cached_property
     def candidate_items(self) -> str:
-        return print_items(self._problem.candidates)
+        return _print_items(self._problem.candidates)
 
     @cached_property
     def latest_item(self) -> str:
@@ -86,12 +96,47 @@ class Phrases:
 
 
 def default_opening(phrases: Phrases, turn: str = "") -> str:
-    """`user_info`, `candidates_info` and any turn, as paragraphs. Long texts are copied once."""
+    """Join `user_info`, `candidates_info` and a turn as paragraphs, in a single copy."""
     user = phrases._before_history, phrases.user_item_history
     candidates = phrases._before_candidates, phrases.candidate_items
     return "".join((*user, "\n\n", *candidates, "\n\n" if turn else "", turn))
 
 
 def problem_in(phrases: Phrases) -> Problem:
-    """The problem that the phrases show. Cells share it, so users' code gets only copies."""
+    """Return the problem that the phrases show. Cells share it, so give users' code a copy."""
     return phrases._problem
+
+
+def print_item(item: Item) -> str:
+    """Return an item as a Python dict, without its hidden keys and the user's feedback."""
+    return _literal(_without(item, HIDDEN_KEYS | FEEDBACK_KEYS))
+
+
+def _print_items(items: Iterable[Item]) -> str:
+    return print_numbered(_without(item, HIDDEN_KEYS) for item in items)
+
+
+def print_numbered(values: Iterable[object]) -> str:
+    """Return the values as a Python dict whose keys count from 1."""
+    return _literal(dict(enumerate(values, 1)))
+
+
+def _without(item: Item, keys: frozenset[str]) -> Item:
+    return {key: value for key, value in item.items() if key not in keys}
+
+
+def _literal(value: object) -> str:
+    """Return the `repr` of a value, the same on every version of Python."""
+    # Versions differ only in characters above U+00FF, whose escapes start with \u or \U.
+    if "\\u" not in (fast := repr(value)) and "\\U" not in fast:
+        return fast
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_literal, value)) + "]"
+    if not isinstance(value, str):
+        return fast
+    text = _ESCAPED.sub(lambda match: ascii(match[0])[1:-1], value)
+    if "'" in text and '"' not in text:
+        return f'"{text}"'
+    return "'" + text.replace("'", "\\'") + "'"

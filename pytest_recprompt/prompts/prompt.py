@@ -1,4 +1,4 @@
-"""Prompts, and putting one after another."""
+"""The `Prompt` class, and the `@prompt` decorator that makes one from a function or a file."""
 
 import dataclasses
 import inspect
@@ -26,7 +26,15 @@ class Named(Protocol):
 
 @dataclass(frozen=True)
 class Prompt:
-    """A function of a chat, with a name. Make one with `@prompt`."""
+    """A named way to ask a model for a ranking. Make one with `@prompt` or `prompt.from_file`.
+
+    Calling it with a chat runs its turns, so one prompt can use another:
+
+        @prompt
+        def careful(chat):
+            rephrase(chat)
+            chat.closing += " Check your answer."
+    """
 
     name: str
     _conduct: Conduct = field(repr=False)
@@ -53,7 +61,10 @@ class Prompt:
         return self._conduct(chat)
 
     def __rshift__(self, other: "Prompt") -> "Prompt":
-        """This prompt's turns, and then the other's, in one chat."""
+        """Return a prompt that runs this one and then `other` in one chat: `rephrase >> react`.
+
+        An option that is set on `other` overrides this prompt's.
+        """
         check_prompt(other)
 
         def both(chat: Chat) -> Iterable[ItemId] | None:
@@ -72,15 +83,21 @@ class Prompt:
         )
 
     def named(self, name: str) -> "Prompt":
+        """Return this prompt under another name, and so with other cassettes: `p.named("v2")`."""
         return dataclasses.replace(self, name=name)
 
     def on(self, model: str | Named) -> "PromptOnModel":
-        """This prompt on one model, as a gate's reference: it judges a change of model."""
+        """Return this prompt on one model, as the reference of a gate that compares models.
+
+        For example, `study.expect(prod, model="new").no_worse_than(prod.on("old"), margin=0.05)`.
+        """
         return PromptOnModel(self, model if isinstance(model, str) else model.name)
 
 
 @dataclass(frozen=True)
 class PromptOnModel:
+    """A prompt on the model of this name, as `Prompt.on` returns it."""
+
     prompt: Prompt
     model: str
 
@@ -119,12 +136,16 @@ class _PromptDecorator:
         """Turn a function of a chat into a prompt, named after the function.
 
         If the function returns nothing, `chat.closing` is sent and `parse(reply, problem)` reads
-        candidate ids from the reply, in up to `attempts` tries. A function that ranks by itself
-        returns the ids, best first. `fallback` orders the candidates that are left: at "random",
-        or as "given" in the dataset.
+        candidate ids from the reply, in up to `attempts` tries (5 by default). A function that
+        ranks by itself returns the ids, best first. `fallback` orders the candidates that are
+        left: at "random" (the default), or as "given" in the dataset.
+
+            @prompt(attempts=1)
+            def dislikes(chat):
+                chat.ask("List what this user would dislike.")
         """
         if function is None:
-            return lambda one: self(one, parse=parse, attempts=attempts, fallback=fallback)
+            return lambda conduct: self(conduct, parse=parse, attempts=attempts, fallback=fallback)
         if not callable(function) or not (parse is None or callable(parse)):
             raise RecpromptError("Write @prompt, or @prompt(parse=a_function), above a function.")
         name = getattr(function, "__name__", "prompt")
@@ -145,6 +166,8 @@ class _PromptDecorator:
         A YAML file holds `system` and `user`; any other file is the user's turn. The template sees
         `history`, `candidates`, `context` and `user`. `path` is relative to the calling file, or
         to the current folder in a notebook. The options are those of `@prompt`.
+
+            prod = prompt.from_file("prod.yaml", parse=parse_ids, attempts=1)
         """
         from pytest_recprompt.prompts.template import TemplateFile
 
@@ -176,9 +199,9 @@ def with_options_of(base: Prompt, name: str, conduct: Conduct) -> Prompt:
     return dataclasses.replace(base, name=name, _conduct=conduct)
 
 
-def check_fallback(who: str, fallback: object) -> None:
+def check_fallback(owner: str, fallback: object) -> None:
     if fallback not in get_args(Fallback):
-        raise RecpromptError(f'{who}: fallback= is "random" or "given", not {fallback!r}.')
+        raise RecpromptError(f'{owner}: fallback= is "random" or "given", not {fallback!r}.')
 
 
 def check_prompt(value: object) -> None:
@@ -191,6 +214,6 @@ def check_prompt(value: object) -> None:
 
 
 def lead_in(first: Prompt, chat: Chat) -> None:
-    """Run a prompt that more turns will follow."""
+    """Run a prompt as the first part of a longer chat, so it must not return a ranking."""
     if first(chat) is not None:
         raise RecpromptError(f"{first.name!r} returns a ranking, so no turn can follow it.")

@@ -1,6 +1,6 @@
-"""Ways to rank with many calls. They use only the chat's public methods, so one can be copied.
+"""Strategies that rank with many calls. They use only the chat's public methods.
 
-Their text and their orders are part of cassette keys, so they may never change.
+Their text and the order in which they show items are part of cassette keys, so neither may change.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ from itertools import zip_longest
 from pytest_recprompt.data.problem import Item, ItemId
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.chat import Chat
-from pytest_recprompt.prompts.prompt import Prompt, check_prompt, prompt
+from pytest_recprompt.prompts.prompt import Prompt, check_prompt, prompt, with_options_of
 
 _PAIRWISE_PLACES = 10
 
@@ -19,7 +19,12 @@ _Score = tuple[float, ...]
 
 
 def sliding_window(base: Prompt, size: int = 20, step: int = 10) -> Prompt:
-    """The prompt on `size` candidates at a time, from the end of the list to its start."""
+    """Return a prompt that runs `base` on `size` candidates at a time, from the list's end.
+
+    The window moves `step` places towards the start each time, and carries its best along.
+
+        windowed = sliding_window(baseline, size=20, step=10)
+    """
     check_prompt(base)
     if type(size) is not int or type(step) is not int or not 0 < step < size:
         raise RecpromptError(
@@ -32,35 +37,40 @@ def sliding_window(base: Prompt, size: int = 20, step: int = 10) -> Prompt:
         for start in [*range(len(items) - size, 0, -step), 0]:
             window = items[start : start + size]
             places = _places(base, chat.fork(), window)
-            window = sorted(_mixed(chat, window), key=lambda item: places.get(item["id"], size))
+            window = sorted(
+                _in_random_order(chat, window), key=lambda item: places.get(item["id"], size)
+            )
             items[start : start + size] = window
             seen.update(places)
         return [item["id"] for item in items if item["id"] in seen]
 
-    return Prompt(f"sliding_window_{base.name}", slide, base.parse, base.attempts, base.fallback)
+    return with_options_of(base, f"sliding_window_{base.name}", slide)
 
 
 def shuffled(base: Prompt, times: int = 5) -> Prompt:
-    """The prompt on several random orders of the candidates, with a Borda count of its answers."""
+    """Return a prompt that runs `base` on several random orders, and takes a Borda count.
+
+    For example, `shuffled(baseline, times=3)` makes three calls for each problem.
+    """
     check_prompt(base)
     if type(times) is not int or times < 1:
         raise RecpromptError(f"shuffled needs a whole number of times from 1, not {times!r}.")
 
     def vote(chat: Chat) -> list[ItemId]:
         items, points = chat.problem.candidates, dict[ItemId, float]()
-        orders = [_mixed(chat, items, seed) for seed in range(1, times + 1)]
+        orders = [_in_random_order(chat, items, seed) for seed in range(1, times + 1)]
         for places in chat.map(lambda fork, order: _places(base, fork, order), orders):
             unranked = (len(places) + len(items) - 1) / 2  # the mean of the places that are left
             for id, place in places.items():
                 points[id] = points.get(id, 0) + unranked - place
         return _best_first(chat, {id: (total,) for id, total in points.items()})
 
-    return Prompt(f"shuffled_{base.name}", vote, base.parse, base.attempts, base.fallback)
+    return with_options_of(base, f"shuffled_{base.name}", vote)
 
 
 @prompt
 def pointwise(chat: Chat) -> list[ItemId]:
-    """Each candidate alone, by the probability of "Yes" against "No"."""
+    """Ask about each candidate alone, and rank by the probability of "Yes" against "No"."""
     question = f"Answer Yes or No. Would this user like the following {chat.problem.item}?"
     chat = _with_history_only(chat)
 
@@ -74,7 +84,7 @@ def pointwise(chat: Chat) -> list[ItemId]:
 
 @prompt
 def pairwise(chat: Chat) -> list[ItemId]:
-    """A knockout for each of the first ten places. Each pair is asked about both ways round."""
+    """Fill each of the first ten places by a knockout, asking about each pair in both orders."""
     question = f"Answer A or B. Which {chat.problem.item} would this user like more?"
     chat = _with_history_only(chat)
     winners: dict[tuple[ItemId, ItemId], Item] = {}  # so later knockouts need log n new matches
@@ -92,7 +102,7 @@ def pairwise(chat: Chat) -> list[ItemId]:
             winners[key] = a if for_a >= for_b else b
         return winners[key]
 
-    draw, top = _mixed(chat, chat.problem.candidates), list[ItemId]()
+    draw, top = _in_random_order(chat, chat.problem.candidates), list[ItemId]()
     for _ in draw[:_PAIRWISE_PLACES]:
         left = [None if item["id"] in top else item for item in draw]
         while len(left) > 1:
@@ -112,11 +122,11 @@ def _places(base: Prompt, fork: Chat, items: list[Item]) -> dict[ItemId, int]:
     fork.show(candidates=items)
     ids, shown = base(fork), {str(item["id"]): item["id"] for item in items}
     ranked = dict.fromkeys(map(str, fork.rank() if ids is None else ids))
-    return {id: place for place, id in enumerate(shown[one] for one in ranked if one in shown)}
+    return {id: place for place, id in enumerate(shown[text] for text in ranked if text in shown)}
 
 
-def _mixed(chat: Chat, items: Iterable[Item], seed: int = 0) -> list[Item]:
-    """Return the items in a random order that depends on the problem's id and theirs alone."""
+def _in_random_order(chat: Chat, items: Iterable[Item], seed: int = 0) -> list[Item]:
+    """Return the items in a random order that depends only on their ids and the problem's."""
     return sorted(
         items,
         key=lambda item: hashlib.sha256(
@@ -127,7 +137,11 @@ def _mixed(chat: Chat, items: Iterable[Item], seed: int = 0) -> list[Item]:
 
 def _best_first(chat: Chat, scores: Mapping[ItemId, _Score]) -> list[ItemId]:
     """Return the ids that have a score, the highest first, with ties in a random order."""
-    ids = [item["id"] for item in _mixed(chat, chat.problem.candidates) if item["id"] in scores]
+    ids = [
+        item["id"]
+        for item in _in_random_order(chat, chat.problem.candidates)
+        if item["id"] in scores
+    ]
     return sorted(ids, key=lambda id: scores[id], reverse=True)
 
 

@@ -24,7 +24,7 @@ _TEXT_AS_COMMENT = re.compile(r"[ \t]+#(?:\d|.*?{[{%]).*")
 
 
 class TemplateFile:
-    """A file's system and user turns. Called with a chat, it puts them in place of the paper's."""
+    """A prompt file. Calling it with a chat replaces the paper's text with the file's messages."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -60,7 +60,10 @@ class TemplateFile:
 
 
 class _Turn:
-    """One message's template, which starts at `line` of its file."""
+    """The template of one message, which starts at `line` of its file.
+
+    `keeps_lines` is false where YAML folds lines, so that an error can name only the first.
+    """
 
     def __init__(self, path: Path, source: str, line: int = 1, keeps_lines: bool = True) -> None:
         self._path, self._line, self._keeps_lines = path, line, keeps_lines
@@ -76,6 +79,7 @@ class _Turn:
 
     @contextmanager
     def _naming_the_line(self) -> Iterator[None]:
+        """Turn any error in the template into one that names its file and line."""
         try:
             yield
         except Exception as error:
@@ -170,7 +174,7 @@ class _DotsAsKeys(NodeTransformer):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja with its default settings, but for what would differ between runs or hide a typo."""
+    """Jinja's defaults, without random output and with errors for unknown names and keys."""
 
     def __init__(self, folder: Path) -> None:
         loader = jinja2.FileSystemLoader(folder, encoding="utf-8-sig")

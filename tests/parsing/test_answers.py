@@ -1,4 +1,5 @@
 import dataclasses
+import doctest
 import json
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_recprompt import Problem, parse_numbers, parse_titles
+from pytest_recprompt.parsing import answers
+from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.phrases import Phrases
 
 TITLES = [
@@ -319,6 +322,13 @@ def test_parsers_return_ids_and_not_numbers():
     )
     assert parse_numbers("[1, 2]", problem) == ["2", "1"]
     assert parse_titles("Taco Hut", problem) == ["1"]
+
+
+@pytest.mark.parametrize("module", [answers, paper])
+def test_the_examples_in_docstrings(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted > 0
+    assert failed == 0
 
 
 PIECES = [

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from pytest_recprompt import Problem, parse_ids, parse_numbers, parse_titles
-from pytest_recprompt.parsing.readings import Reading, Readings
+from pytest_recprompt.parsing.answers import Reading, Readings
 
 
 def problem_of(ids):

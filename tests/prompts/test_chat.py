@@ -18,8 +18,9 @@ from pytest_recprompt.prompts import (
     reuse_item,
     self_consistency,
     self_refine,
+    shuffled,
 )
-from pytest_recprompt.prompts.printing import print_numbered
+from pytest_recprompt.prompts.phrases import print_numbered
 
 
 def run(prompt, reply, problems=None):
@@ -112,7 +113,13 @@ def test_combinations():
 )
 def test_an_option_written_on_the_second_prompt_holds_even_at_its_default(options, expected):
     first, second = prompt(rephrase, attempts=1, fallback="given"), prompt(mock, **options)
-    for later in (second, second.named("x"), self_refine(second), second >> emotion):
+    for later in (
+        second,
+        second.named("x"),
+        self_refine(second),
+        second >> emotion,
+        shuffled(second),
+    ):
         combined = first >> later
         assert (combined.attempts, combined.fallback) == expected
     assert run(first >> second, "No.")[0].attempts == expected[0]

@@ -7,7 +7,7 @@ import pytest
 from scripted import requests_of
 
 from pytest_recprompt import prompts
-from pytest_recprompt.prompts.printing import print_item
+from pytest_recprompt.prompts.phrases import print_item
 
 SYSTEM = "You are an AI assistant that helps people find information"
 DUNE = """{'title': 'Dune', 'rating': 5.0, 'review': "it's {great}"}"""
