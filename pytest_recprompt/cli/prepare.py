@@ -1,6 +1,7 @@
-"""`recprompt prepare`: raw data to a dataset."""
+"""`recprompt prepare` makes a dataset from raw data."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,39 +15,51 @@ from pytest_recprompt.cli.prepare_options import (
     ROLES,
     prepare_options,
 )
-from pytest_recprompt.cli.prepare_summary import say_read, say_written
-from pytest_recprompt.cli.progress import show_progress
+from pytest_recprompt.cli.prepare_output import print_read, print_written, show_progress
 from pytest_recprompt.data.dataset import write_dataset
 from pytest_recprompt.data.lines import MAX_CANDIDATES
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.impressions.problems import RequestSample, sample_requests
-from pytest_recprompt.prepare.raw.downloads import find_events, find_files
+from pytest_recprompt.prepare.logs import ImpressionLog, RawLog
+from pytest_recprompt.prepare.raw.downloads import ExpectedFile, find_events, find_files
 from pytest_recprompt.prepare.raw.workspace import open_workspace
-from pytest_recprompt.prepare.readers import READERS
-from pytest_recprompt.prepare.readers.table import Names
-from pytest_recprompt.prepare.sampling.protocol import Protocol
-from pytest_recprompt.prepare.sampling.sample import Sample, sample
-from pytest_recprompt.prepare.sampling.times import TimeSpelling
-from pytest_recprompt.prepare.sampling.train import write_train
-from pytest_recprompt.prepare.source import Impressions
+from pytest_recprompt.prepare.readers.impressions import IMPRESSION_FILES, read_impressions
+from pytest_recprompt.prepare.readers.public import (
+    AMAZON_FILES,
+    FOOD_FILES,
+    MIND_FILES,
+    MOVIELENS_FILES,
+    YELP_FILES,
+    read_amazon,
+    read_food,
+    read_mind,
+    read_movielens,
+    read_yelp,
+)
+from pytest_recprompt.prepare.readers.table import RECBOLE_FILES, TABLE_FILES, read_table
+from pytest_recprompt.prepare.sampling.interactions import write_train
+from pytest_recprompt.prepare.sampling.sample import UserSample, sample_users
+from pytest_recprompt.prepare.settings import ColumnChoices, SampleSettings
 from pytest_recprompt.text import count
 
-_RAW_ENDINGS = {
-    ".csv",
-    ".tsv",
-    ".dat",
-    ".gz",
-    ".zip",
-    ".tar",
-    ".parquet",
-    ".inter",
-    ".item",
-    ".xlsx",
+_FILE_OPTIONS = ("encoding", "separator", "date_order", "time_format")
+_RAW_ENDINGS = re.compile(r"\.(csv|tsv|dat|gz|zip|tar|parquet|inter|item|xlsx)")
+
+# Each format has the files that it expects, and a function that reads them.
+_FORMATS: dict[str, tuple[Sequence[ExpectedFile], Callable[..., RawLog]]] = {
+    "impressions": (IMPRESSION_FILES, read_impressions),
+    "table": (TABLE_FILES, read_table),
+    "amazon": (AMAZON_FILES, read_amazon),
+    "yelp": (YELP_FILES, read_yelp),
+    "mind": (MIND_FILES, read_mind),
+    "food": (FOOD_FILES, read_food),
+    "movielens": (MOVIELENS_FILES, read_movielens),
+    "recbole": (RECBOLE_FILES, read_table),
 }
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("name", metavar="FORMAT", type=click.Choice(READERS, case_sensitive=False))
+@click.argument("name", metavar="FORMAT", type=click.Choice(_FORMATS, case_sensitive=False))
 @click.argument(
     "paths",
     metavar="PATH...",
@@ -68,8 +81,6 @@ def prepare(
     output: Path,
     item_word: str | None,
     domain: str | None,
-    encoding: str | None,
-    separator: str | None,
     events: Path | None,
     train_out: Path | None,
     **options: Any,
@@ -84,47 +95,47 @@ def prepare(
     options that name a column are for impressions, table and recbole.
     """
     _refuse_unused_options(name, has_events=bool(events))
-    reader = READERS[name]
-    names = _take_names(options)
-    if names != Names() and not reader.takes_names:
+    expected_files, read = _FORMATS[name]
+    choices = _take_column_choices(options)
+    if read in (read_impressions, read_table):
+        read = partial(read, choices=choices)
+    elif choices != ColumnChoices():
         raise RecpromptError(f"The columns of {name} are fixed. To choose others, use table.")
-    read = partial(reader.read, names=names) if reader.takes_names else reader.read
-    spelling = TimeSpelling(
-        date_order=options.pop("date_order"), time_format=options.pop("time_format")
-    )
+    file_options = {key: options.pop(key) for key in _FILE_OPTIONS}
     options["candidates"] = options["candidates"] or (
-        MAX_CANDIDATES if name == "impressions" else Protocol.candidates
+        MAX_CANDIDATES if name == "impressions" else SampleSettings.candidates
     )
-    protocol = Protocol(**options)
-    if protocol.light[1] >= protocol.heavy[0]:
+    settings = SampleSettings(**options)
+    if settings.light[1] >= settings.heavy[0]:
         raise RecpromptError("--light must end below where --heavy starts.")
 
     _check_outputs(output, train_out, paths)
-    drawn: Sample | RequestSample
-    with open_workspace(encoding, separator) as work, show_progress(work):
-        files = find_files(work, paths, reader.inputs, without=[events] if events else [])
-        history = [find_events(work, events, reader.inputs[0], files)] if events else []
-        inputs = [part.path for file in files + history for part in file.parts or [file]]
+    sample: UserSample | RequestSample
+    with open_workspace(**file_options) as work, show_progress(work):
+        files = find_files(work, paths, expected_files, without=[events] if events else [])
+        event_files = [find_events(work, events, expected_files[0], files)] if events else []
+        inputs = [part.path for file in files + event_files for part in file.parts or [file]]
         _check_outputs(output, train_out, inputs)
-        if history:
-            read = partial(read, events=history[0])
-        source = read(work, *files)
-        if isinstance(source, Impressions):
-            drawn = sample_requests(work, source, protocol, spelling)
+        if event_files:
+            read = partial(read, events=event_files[0])
+        log = read(work, *files)
+        if isinstance(log, ImpressionLog):
+            sample = sample_requests(work, log, settings)
         else:
-            drawn = sample(work, source, protocol, spelling)
-            if train_out and drawn.problems:
+            sample = sample_users(work, log, settings)
+            if train_out and sample.problems:
                 rows = count(write_train(work, train_out), "row")
                 work.notes.append(f"wrote {rows} to {train_out}, without any user's latest item")
-    say_read(drawn, work.notes, source.row)
+    print_read(sample, work.notes, log.row_word)
 
-    item = item_word or source.item
-    words = {"item": item, "domain": domain or source.domain or item}
-    write_dataset(output, {**words, "source": name, "settings": drawn.settings}, drawn.problems)
-    say_written(drawn, output)
+    item = item_word or log.item_word
+    words = {"item": item, "domain": domain or log.domain or item}
+    write_dataset(output, {**words, "source": name, "settings": sample.settings}, sample.problems)
+    print_written(sample, output)
 
 
 def _refuse_unused_options(name: str, has_events: bool) -> None:
+    """Refuse an option that would have no effect on this format."""
     context = click.get_current_context()
     unused = set(IMPRESSIONS_ONLY)
     if name == "impressions":
@@ -142,9 +153,10 @@ def _refuse_unused_options(name: str, has_events: bool) -> None:
             raise RecpromptError(f"{option.opts[0]} is for `recprompt prepare impressions`.")
 
 
-def _take_names(options: dict[str, Any]) -> Names:
+def _take_column_choices(options: dict[str, Any]) -> ColumnChoices:
+    """Remove the options that name columns from `options`, and return them as one record."""
     roles = {role: options.pop(f"{role}_column") for role in ROLES}
-    return Names(
+    return ColumnChoices(
         roles={role: column for role, column in roles.items() if column is not None},
         **{key: options.pop(key) for key in ("show", "segments", "context", "grades")},
     )
@@ -156,5 +168,5 @@ def _check_outputs(output: Path, train: Path | None, inputs: Sequence[Path]) -> 
             raise RecpromptError(f"{file} is one of the inputs. Give {flag} another name.")
     if train and train.suffix.lower() != ".csv":
         raise RecpromptError(f"{train}: give --train-out a name ending in .csv.")
-    if output.suffix.lower() in _RAW_ENDINGS:
+    if _RAW_ENDINGS.fullmatch(output.suffix.lower()):
         raise RecpromptError(f"{output}: a dataset is JSON Lines. Give -o a name ending in .jsonl.")

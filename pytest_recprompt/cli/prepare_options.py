@@ -1,4 +1,4 @@
-"""The options of `recprompt prepare`."""
+"""Declare and check the options of `recprompt prepare`."""
 
 import codecs
 import math
@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from pytest_recprompt.data.lines import MAX_CANDIDATES
-from pytest_recprompt.prepare.impressions.labels import normal_label
-from pytest_recprompt.prepare.sampling.protocol import LIKED, Protocol
+from pytest_recprompt.prepare.impressions.requests import normal_label
+from pytest_recprompt.prepare.settings import LIKED, SampleSettings
 
 # Options for `prepare impressions` alone, and those that it has no use for.
 IMPRESSIONS_ONLY = (
@@ -19,15 +19,11 @@ IMPRESSIONS_ONLY = (
     *("grades", "segments", "context", "events"),
 )
 NOT_FOR_IMPRESSIONS = (
-    "light",
-    "heavy",
-    "cut_light",
-    "min_rating",
-    "negatives",
-    "no_future",
-    "train_out",
+    *("light", "heavy", "cut_light", "min_rating"),
+    *("negatives", "no_future", "train_out"),
 )
 
+_DEFAULT = SampleSettings()
 _SEPARATOR_NAMES = {"space": " ", "tab": "\t", "\\t": "\t", "\\x01": "\x01", "\\001": "\x01"}
 
 ROLES = {
@@ -99,9 +95,7 @@ def _count(flag: str, default: int, least: int, most: int, text: str) -> Any:
 
 
 _OPTIONS = [
-    _count(
-        "--users", Protocol.users, 1, 10**9, "Users to sample; except in impressions, of each type."
-    ),
+    _count("--users", _DEFAULT.users, 1, 10**9, "Users of each type; in impressions, in all."),
     click.option(
         "--grades",
         multiple=True,
@@ -127,33 +121,34 @@ _OPTIONS = [
         type=click.Path(exists=True, path_type=Path),
         help="Impressions: a log of user, item and time to take the histories from.",
     ),
-    click.option("--seed", default=Protocol.seed, help="Decides the users, ties and negatives."),
+    click.option("--seed", default=_DEFAULT.seed, help="Decides the users, ties and negatives."),
     click.option(
         "--light",
-        default="{}-{}".format(*Protocol.light),
+        default="{}-{}".format(*_DEFAULT.light),
         callback=_sizes,
         metavar="MIN-MAX",
         help="A light user's distinct items, the positive included.",
     ),
     click.option(
         "--heavy",
-        default=str(Protocol.heavy[0]),
+        default=str(_DEFAULT.heavy[0]),
         callback=_sizes,
         metavar="MIN[-MAX]",
-        help="A heavy user's.",
+        help="A heavy user's distinct items, the positive included.",
     ),
     click.option(
         "--cut-light",
         is_flag=True,
         help="Make light users of those in between, by cutting their histories.",
     ),
-    _count("--history", Protocol.history, 1, 1000, "The most history items to show."),
+    _count("--history", _DEFAULT.history, 1, 1000, "The most history items to show."),
     click.option(
         "--candidates",
         type=click.IntRange(2, MAX_CANDIDATES),
         metavar="N",
-        help=f"With the positive. In impressions, the first N that were shown.  "
-        f"[default: {Protocol.candidates}; in impressions, {MAX_CANDIDATES}]",
+        help="Candidates in a problem, the positive included. "
+        "In impressions, the first N that were shown.  "
+        f"[default: {_DEFAULT.candidates}; in impressions, {MAX_CANDIDATES}]",
     ),
     click.option(
         "--min-rating",
@@ -163,9 +158,9 @@ _OPTIONS = [
     ),
     click.option(
         "--negatives",
-        default=Protocol.negatives,
+        default=_DEFAULT.negatives,
         type=click.Choice(["uniform", "popularity"], case_sensitive=False),
-        help="How likely an item is to be drawn.",
+        help="Draw all negatives with the same chance, or by their popularity.",
     ),
     click.option(
         "--no-future",
@@ -177,21 +172,23 @@ _OPTIONS = [
         type=click.Path(dir_okay=False, path_type=Path),
         help="Also write a CSV of user,item,time to train a baseline on, without the answers.",
     ),
-    _count("--max-chars", Protocol.max_chars, 20, 100_000, "Cut each text at this length."),
+    _count("--max-chars", _DEFAULT.max_chars, 20, 100_000, "Cut each text at this length."),
     click.option("--item-word", callback=_word, help="What prompts call an item: product, song."),
-    click.option("--domain", callback=_word, help='For "an expert in ... recommendation".'),
+    click.option("--domain", callback=_word, help='The word in "an expert in ... recommendation".'),
     click.option(
         "--date-order",
         type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
-        help="For dates like 01/02/2024.",
+        help="The order of day, month and year in dates like 01/02/2024.",
     ),
-    click.option("--time-format", help="As for strptime, or 'number', for times in any one unit."),
+    click.option("--time-format", help="A strptime format, or 'number' for times in any one unit."),
     click.option(
         "--separator",
         callback=_separator,
-        help="Between a CSV file's columns, if it is not a comma, a semicolon, a tab or a bar.",
+        help="A CSV file's separator, if it is not a comma, a semicolon, a tab or a bar.",
     ),
-    click.option("--encoding", callback=_encoding, help="Of text files that are not UTF-8."),
+    click.option(
+        "--encoding", callback=_encoding, help="The encoding of text files that are not UTF-8."
+    ),
     *(
         click.option(f"--{role}-column", metavar="NAME", help=f"The column {holding}.")
         for role, holding in ROLES.items()

@@ -1,4 +1,4 @@
-"""Turning raw item text into plain text.
+"""Turn an item's raw text into plain text.
 
 An HTML parser would take `vector<int>` or `<Untitled>` for a tag, and differs between Python
 versions. This text is part of cassette keys, so the rules are spelt out here.
@@ -31,11 +31,12 @@ _TAG = re.compile(
 _UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufeff\ud800-\udfff]")
 _MAX_NESTING = 8
 
-# In SQL: whether `clean` would leave a text as it is. Most titles then skip the call to Python.
+# `clean` leaves a text that matches this as it is, so SQL need not call it for most titles.
 IS_CLEAN = "[!-%'-;=-~]+(( | & )[!-%'-;=-~]+)*"
 
 
 def clean(text: str) -> str:
+    """Return the text without markup, entities, control characters or repeated spaces."""
     for _ in range(2):  # &amp;amp; is common
         text = _ENTITY.sub(_character, text)
     text = _TAG.sub(lambda tag: "" if tag["inline"] else " ", _HIDDEN.sub(" ", text))

@@ -1,1 +1,1 @@
-"""Making a problem of each request in an impression log."""
+"""These modules make a problem of each request in an impression log."""

@@ -1,30 +1,29 @@
-"""Checks that the sampled rows are whole requests, and that nothing shown gives the answer away."""
+"""Check that the sampled rows are whole requests, and that nothing shown gives the answer away."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_recprompt.errors import RecpromptError, RecpromptWarning
-from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.source import ENOUGH_TO_TELL, NEARLY_ALL, Impressions
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.logs import ENOUGH_TO_TELL, NEARLY_ALL, ImpressionLog
+from pytest_recprompt.prepare.raw.workspace import Workspace, warn
 from pytest_recprompt.text import count
 
 
-def check_rows(work: Workspace, source: Impressions) -> set[str]:
+def check_rows(work: Workspace, log: ImpressionLog) -> set[str]:
     """Check the tables `shown` and `candidates`. Return the request fields to leave out."""
-    _refuse_varying(work, source)
-    telling_fields = _telling_fields(work, source)
-    _warn_of_order(work, source)
+    _refuse_varying(work, log)
+    telling_fields = _telling_fields(work, log)
+    _warn_of_order(work, log)
     return telling_fields
 
 
-def check_problems(source: Impressions, problems: Sequence[Mapping[str, Any]]) -> None:
+def check_problems(log: ImpressionLog, problems: Sequence[Mapping[str, Any]]) -> None:
     """Warn of problems that leave nothing to rank, or whose history holds their answer."""
-    file = source.log.table.file
+    file = log.file
     single = sum(len(problem["candidates"]) == 1 for problem in problems)
     if single > len(problems) / 2:
-        _warn(
+        warn(
             f"{file}: {single:,} of {count(len(problems), 'problem')} have only one candidate, so "
             "there is nothing to rank. Check that --request-column names the list that was shown, "
             "and not the row."
@@ -41,7 +40,7 @@ def check_problems(source: Impressions, problems: Sequence[Mapping[str, Any]]) -
     # In a small catalogue the newest item is often the answer by chance, so only an excess counts.
     is_excess = repeats - by_chance >= max(len(scored) / 20, 3 * math.sqrt(by_chance))
     if repeats >= ENOUGH_TO_TELL / 2 and (is_excess or repeats > len(scored) / 2):
-        _warn(
+        warn(
             f"{file}: in {repeats:,} of {count(len(scored), 'scored problem')}, the newest item of "
             "the history is a relevant one. Unless users do choose the same item again, clicks are "
             "dated before their requests, and a model would see the answer. Check that all times "
@@ -49,55 +48,54 @@ def check_problems(source: Impressions, problems: Sequence[Mapping[str, Any]]) -
         )
 
 
-def _refuse_varying(work: Workspace, source: Impressions) -> None:
+def _refuse_varying(work: Workspace, log: ImpressionLog) -> None:
+    """Refuse a --segment or --context column that has two values in one request."""
     for flag, column, names in [
-        ("--segment", "segments", source.segments),
-        ("--context", "context", source.context),
+        ("--segment", "segments", log.segments),
+        ("--context", "context", log.context),
     ]:
         for place, name in enumerate(names, 1):
             [found] = work.row(f"""
-                SELECT min((request, one, other)) FROM (
-                    SELECT request, min(value) AS one, max(value) AS other
+                SELECT min((request, low, high)) FROM (
+                    SELECT request, min(value) AS low, max(value) AS high
                     FROM (SELECT user, request, lower(present({column}[{place}])) AS value
                           FROM shown WHERE request IS NOT NULL)
                     GROUP BY user, request
-                ) WHERE one != other
+                ) WHERE low != high
             """)
             if found:
-                request, one, other = (text[:60] for text in found)
+                request, low, high = (text[:60] for text in found)
                 raise RecpromptError(
-                    f"{source.log.table.file}: {name!r} is both {one!r} and {other!r} in the "
+                    f"{log.file}: {name!r} is both {low!r} and {high!r} in the "
                     f"request {request!r}. {flag} takes a column with one value for a request."
                 )
 
 
-def _telling_fields(work: Workspace, source: Impressions) -> set[str]:
+def _telling_fields(work: Workspace, log: ImpressionLog) -> set[str]:
     """Find the log's columns that give the answer away, such as a price paid.
 
     With an items file, such a column is left out. Without one, it is refused.
     """
-    has_items_file = source.catalogue.table is not source.log.table
     telling = set()
-    for place, name in enumerate(source.request_fields, 1):
+    for place, name in enumerate(log.request_fields, 1):
         cell = f"cells[{place}]"
         value = f"if(is_blank({cell}) OR to_number({cell}) = 0, '', {cell})"
         usual = f"SELECT {value} FROM shown WHERE grade = 0 GROUP BY 1 ORDER BY count(*) DESC, 1"
         if _marks_relevant(work, "shown", f"{value} != ({usual} LIMIT 1)"):
             cause = "has one value in nearly all rows that are not relevant, and others"
-        elif has_items_file and _marks_relevant(work, "candidates", f"is_blank({cell})"):
+        elif log.has_items_file and _marks_relevant(work, "candidates", f"is_blank({cell})"):
             cause = "is filled in nearly all rows that are not relevant, and blank"
         else:
             continue
         message = (
-            f"{source.log.table.file}: {name!r} {cause} in those that are, so a model would see "
-            "the answer."
+            f"{log.file}: {name!r} {cause} in those that are, so a model would see the answer."
         )
-        if not has_items_file:
+        if not log.has_items_file:
             raise RecpromptError(
                 f"{message} Name the columns to show with --show, or give --show '' for the title "
                 "alone."
             )
-        _warn(f"{message} This column of the log was left out.")
+        warn(f"{message} This column of the log was left out.")
         telling.add(name)
     return telling
 
@@ -114,8 +112,9 @@ def _marks_relevant(work: Workspace, table: str, condition: str) -> bool:
     return bool(is_enough and marked / relevant >= 10 * strays / others)
 
 
-def _warn_of_order(work: Workspace, source: Impressions) -> None:
-    file = source.log.table.file
+def _warn_of_order(work: Workspace, log: ImpressionLog) -> None:
+    """Warn if items share a position, or if the order of the candidates follows their labels."""
+    file = log.file
     mixed, first, last, tied, example = work.row("""
         SELECT count(is_first), count_if(is_first), count_if(is_last), count_if(is_tied),
             min(request) FILTER (is_tied)
@@ -126,18 +125,14 @@ def _warn_of_order(work: Workspace, source: Impressions) -> None:
             FROM candidates WHERE position IS NOT NULL GROUP BY user, request)
     """)
     if tied:
-        _warn(
+        warn(
             f"{file}: different items have one position in {count(tied, 'request')}, such as "
             f"{example[:60]!r}, and were put in a random order. Check --request-column and "
             "--position-column."
         )
     if mixed >= ENOUGH_TO_TELL and (most := max(first, last)) >= NEARLY_ALL * mixed:
         which = "every request" if most == mixed else f"{most:,} of {mixed:,} requests"
-        _warn(
+        warn(
             f"{file}: the relevant items come {'first' if first > last else 'last'} in {which}, so "
             "the order gives the answer away. Give --position-column the order that users saw."
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RecpromptWarning, stacklevel=1)

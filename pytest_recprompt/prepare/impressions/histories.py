@@ -1,21 +1,21 @@
-"""The history of each request: the user's clicks, or other events, from before it.
+"""Build each request's history from the user's clicks, or other events, that came before it.
 
 An event's time may be cut to the minute or the day, or come from a slow clock. So each event has
 a `latest` time at which it can have happened, and it is in the history of later requests only.
 """
 
-import warnings
 from collections import defaultdict, deque
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from pytest_recprompt.errors import RecpromptError, RecpromptWarning
-from pytest_recprompt.prepare.impressions.labels import MAX_LABELS, is_only_shown
-from pytest_recprompt.prepare.raw.table import Rows
-from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.sampling.interactions import refuse_rounded_id
-from pytest_recprompt.prepare.sampling.times import TimeSpelling, split_time, time_query
-from pytest_recprompt.prepare.source import ENOUGH_TO_TELL, NEARLY_ALL, Impressions
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.ids import refuse_rounded_id
+from pytest_recprompt.prepare.impressions.requests import MAX_LABELS, is_only_shown
+from pytest_recprompt.prepare.logs import ENOUGH_TO_TELL, NEARLY_ALL, ImpressionLog
+from pytest_recprompt.prepare.raw.table import ChosenColumns
+from pytest_recprompt.prepare.raw.workspace import Workspace, warn
+from pytest_recprompt.prepare.times import define_times, split_time
 from pytest_recprompt.text import count
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -37,21 +37,17 @@ class Event(NamedTuple):
     review: str | None
 
 
-def common_time(work: Workspace, source: Impressions, spelling: TimeSpelling) -> str:
-    """Return SQL for a row's time, on one scale for the log and the events."""
-    times, where = "SELECT seconds, spelt FROM log", str(source.log.table.file)
-    if events := _timed_events(source):
-        events.scan(
-            f"""
-            CREATE TABLE event_times AS SELECT {split_time(spelling)}, rows, rounded_id FROM (
+def define_common_times(work: Workspace, log: ImpressionLog) -> None:
+    """Define `to_time` with one scale for the log and the events, and make `event_times`."""
+    times, where = "SELECT seconds, spelt FROM log", str(log.file)
+    if events := _timed_events(log):
+        events.scan(f"""
+            CREATE TABLE event_times AS SELECT {split_time(work)}, rows, rounded_id FROM (
                 SELECT time, count(*) AS rows,
                     min(CASE WHEN is_rounded_id(user) THEN user
                         WHEN is_rounded_id(item) THEN item END) AS rounded_id
                 FROM raw GROUP BY time)
-            """,
-            "user",
-            "item",
-        )
+        """)
         refuse_rounded_id(work, events.table.file, "event_times", "rounded_id")
         times += " UNION ALL SELECT seconds, spelt FROM event_times"
         if str(events.table.file) != where:
@@ -60,26 +56,26 @@ def common_time(work: Workspace, source: Impressions, spelling: TimeSpelling) ->
     work.db.execute(
         f"CREATE VIEW timed AS FROM ({times}) WHERE seconds IS NOT NULL OR spelt IS NOT NULL"
     )
-    return time_query(work, spelling, where)
+    define_times(work, where)
 
 
-def _timed_events(source: Impressions) -> Rows | None:
+def _timed_events(log: ImpressionLog) -> ChosenColumns | None:
     """Return the rows that have the events' times, unless those are the log's own row times."""
-    if not source.events and "click_time" in source.log.columns:
-        return source.log.table.select(time=source.log.columns["click_time"])
-    return source.events
+    if not log.events and "click_time" in log.rows.columns:
+        return replace(
+            log.rows, columns={**log.rows.columns, "time": log.rows.columns["click_time"]}
+        )
+    return log.events
 
 
 class Histories:
     """The sampled users' events. Ask for each user's histories in the order of time."""
 
-    def __init__(
-        self, work: Workspace, source: Impressions, spelling: TimeSpelling, time: str
-    ) -> None:
+    def __init__(self, work: Workspace, log: ImpressionLog) -> None:
         work.db.execute(f"""
             -- Times are in seconds, or in the one smaller unit that all the files use.
             CREATE MACRO in_seconds(time) AS time / coalesce(unit(time), 1);
-            CREATE MACRO uncertainty(time, is_date) AS {_uncertainty(work, source, time)};
+            CREATE MACRO uncertainty(time, is_date) AS {_uncertainty(work, log)};
             CREATE MACRO latest_time(time, is_date) AS greatest(time,
                 nextafter(time + uncertainty(time, is_date) * coalesce(unit(time), 1), '-inf'));
 
@@ -89,18 +85,18 @@ class Histories:
                     AS request_time
             FROM shown QUALIFY grade > 0
         """)
-        if source.events:
-            _load_events(work, source.events, spelling, time)
+        if log.events:
+            _load_events(work, log.events)
             _postpone_own_clicks(work)
         else:
-            _load_clicks(work, spelling, time)
+            _load_clicks(work)
         self._coming: dict[str, deque[tuple[float, Event]]] = defaultdict(deque)
         self._past: dict[str, dict[int, Event]] = defaultdict(dict)
-        for user, latest, *event in work.db.execute("""
+        for user, latest, *event in work.rows("""
             SELECT user, latest, item, rating, review FROM events
             WHERE item IS NOT NULL AND time IS NOT NULL
             ORDER BY latest, time, tie_break(user, id), rating NULLS FIRST, review NULLS FIRST
-        """).fetchall():
+        """):
             self._coming[user].append((latest, Event(*event)))
 
     def before(self, user: str, time: float | None, most: int) -> list[Event]:
@@ -115,17 +111,18 @@ class Histories:
         return list(islice(reversed(past.values()), most))[::-1]
 
 
-def _uncertainty(work: Workspace, source: Impressions, time: str) -> str:
+def _uncertainty(work: Workspace, log: ImpressionLog) -> str:
     """Return SQL for how many seconds after its `time` an event may have happened.
 
     It is judged on all the users' events, so that it does not depend on the sample.
     """
-    if not (events := _timed_events(source)):
+    if not (events := _timed_events(log)):
         return "0"
-    work.db.execute(f"""
+    work.db.execute("""
         CREATE TABLE moments AS
         SELECT moment / coalesce(unit(moment), 1) AS moment, sum(rows) AS rows
-        FROM (SELECT {time} AS moment, rows FROM event_times) WHERE moment != 0 GROUP BY 1
+        FROM (SELECT to_time(seconds, spelt) AS moment, rows FROM event_times)
+        WHERE moment != 0 GROUP BY 1
     """)
     on_steps = (f"coalesce(sum(rows) FILTER (moment % {step} = 0), 0)" for step in _STEPS)
     total, *counts = work.row(f"SELECT coalesce(sum(rows), 0), {', '.join(on_steps)} FROM moments")
@@ -154,15 +151,16 @@ def _uncertainty(work: Workspace, source: Impressions, time: str) -> str:
     return f"CASE {' '.join(cases)} ELSE 0 END"
 
 
-def _load_clicks(work: Workspace, spelling: TimeSpelling, time: str) -> None:
+def _load_clicks(work: Workspace) -> None:
     """Make the table `events` from the log's relevant rows. None is before its own request."""
     work.db.execute(f"""
         CREATE TABLE events AS
         SELECT user, id, item, NULL::DOUBLE AS rating, NULL::VARCHAR AS review, time,
             greatest(latest_time(time, is_date), request_time) AS latest
         FROM (
-            SELECT * EXCLUDE (time), coalesce({time}, row_time, request_time) AS time FROM (
-                SELECT *, {split_time(spelling)}, {_IS_DATE}
+            SELECT * EXCLUDE (time),
+                coalesce(to_time(seconds, spelt), row_time, request_time) AS time
+            FROM (SELECT *, {split_time(work)}, {_IS_DATE}
                 FROM (SELECT *, click_time AS time FROM clicks)))
     """)
 
@@ -175,7 +173,7 @@ def _postpone_own_clicks(work: Workspace) -> None:
     some user's zone. Any other may be a minute early, from a slow clock.
     """
     [moved] = work.row(f"""
-        UPDATE events SET latest = own.request_time FROM (
+        UPDATE events SET latest = click.request_time FROM (
             SELECT event, max(request_time) AS request_time FROM (
                 SELECT events.rowid AS event, request_time, latest,
                     (request_time - time) / unit(time) AS early,
@@ -191,7 +189,7 @@ def _postpone_own_clicks(work: Workspace) -> None:
                 WHERE early >= -{_HOUR} AND early < slack
                 QUALIFY max(latest) OVER (PARTITION BY user, id, request_time) < request_time
             ) WHERE coalesce(since_previous > slack, true) GROUP BY event
-        ) AS own WHERE events.rowid = own.event
+        ) AS click WHERE events.rowid = click.event
     """)
     if moved:
         work.notes.append(
@@ -200,23 +198,18 @@ def _postpone_own_clicks(work: Workspace) -> None:
         )
 
 
-def _load_events(work: Workspace, events: Rows, spelling: TimeSpelling, time: str) -> None:
+def _load_events(work: Workspace, events: ChosenColumns) -> None:
     """Make the table `events` from the sampled users' rows in the --events file."""
     file = events.table.file
-    events.scan(
-        f"""
+    events.scan(f"""
         CREATE TABLE events AS SELECT *, latest_time(time, is_date) AS latest FROM (
-            SELECT user, id, item, {time} AS time, is_date, coalesce(label, '') AS label,
-                rating AS rating_cell, to_number(rating) AS rating, review
+            SELECT user, id, item, to_time(seconds, spelt) AS time, is_date, review,
+                coalesce(label, '') AS label, rating AS rating_cell, to_number(rating) AS rating
             FROM (
-                SELECT user, item AS id, {split_time(spelling)}, {_IS_DATE}, label, rating, review
+                SELECT user, item AS id, {split_time(work)}, {_IS_DATE}, label, rating, review
                 FROM raw
             ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id))
-        """,
-        "label",
-        "rating",
-        "review",
-    )
+    """)
     rows, misfit = work.row("""
         SELECT count(*), min(rating_cell) FILTER (rating IS NULL AND NOT is_blank(rating_cell))
         FROM events
@@ -232,17 +225,15 @@ def _load_events(work: Workspace, events: Rows, spelling: TimeSpelling, time: st
             f"{file}: the rating {misfit[:60]!r} is no plain number. "
             "To use none, give --rating-column ''."
         )
-    only_shown = []
-    if "label" in events.columns:
-        labels = work.db.execute(f"SELECT DISTINCT label FROM events LIMIT {MAX_LABELS}").fetchall()
-        only_shown = [label for (label,) in labels if is_only_shown(label)]
+    labels = work.rows(f"SELECT DISTINCT label FROM events LIMIT {MAX_LABELS}")
+    only_shown = [text for (text,) in labels if "label" in events.columns and is_only_shown(text)]
     note = f"{file.short_name}: {count(rows, 'event')} by the sampled users"
     for cause, test, values in [
         ("where the item was only shown", "label IN (SELECT unnest($1::VARCHAR[]))", [only_shown]),
         ("with no time", "time IS NULL", []),
         ("of an item with no title", "item IS NULL", []),
     ]:
-        [(dropped,)] = work.db.execute(f"DELETE FROM events WHERE {test}", values).fetchall()
+        [(dropped,)] = work.rows(f"DELETE FROM events WHERE {test}", values)
         if dropped:
             note += f", less {dropped:,} {cause}"
     work.notes.append(note)
@@ -251,10 +242,8 @@ def _load_events(work: Workspace, events: Rows, spelling: TimeSpelling, time: st
         FROM chosen ANTI JOIN events USING (user)
     """)
     if without_events >= NEARLY_ALL * users:
-        warnings.warn(
+        warn(
             f"{file}: {without_events:,} of {count(users, 'sampled user')}, such as "
             f"{example[:60]!r}, have no usable event, so their histories are empty. "
-            "Users' and items' ids are compared as text.",
-            RecpromptWarning,
-            stacklevel=1,
+            "Users' and items' ids are compared as text."
         )

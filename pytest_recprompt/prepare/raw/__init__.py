@@ -1,1 +1,1 @@
-"""Files as they are downloaded or saved, opened as tables of text in DuckDB."""
+"""These modules open files, as people download or save them, as tables of text in DuckDB."""

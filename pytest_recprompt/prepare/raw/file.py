@@ -1,4 +1,4 @@
-"""One file of raw data, gzipped or not."""
+"""A raw file is one file of data, gzipped or not, or a folder of parts."""
 
 import glob
 import gzip
@@ -20,7 +20,7 @@ from pytest_recprompt.files import detect_encoding
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 
 MAX_LINE = 16 * 2**20
-DOWNLOAD_AGAIN = "Download it again."
+_DOWNLOAD_AGAIN = "Download it again."
 
 _MAX_GROWTH, _ALWAYS_ALLOWED = 200, 2**28
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
@@ -28,7 +28,7 @@ _NOT_DATA = {
     rb"\s*\Z": "the file is empty.",
     rb"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
     rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|!--|html|head|body|error)": (
-        f"this is a web page or an error page, not the data. {DOWNLOAD_AGAIN}"
+        f"this is a web page or an error page, not the data. {_DOWNLOAD_AGAIN}"
     ),
     rb"\x80[\x02-\x05]": "this is a pickle, which could run code. Export it as CSV or Parquet.",
     rb"\xd0\xcf\x11\xe0": "this spreadsheet is old or has a password. Save it as .xlsx or CSV.",
@@ -79,11 +79,12 @@ class RawFile:
 
     @property
     def start(self) -> str:
-        """The first bytes as text, by which formats are told apart."""
+        """Return the first bytes as text, by which formats are told apart."""
         return self.head.decode(json.detect_encoding(self.head), "ignore")
 
     @contextmanager
     def open(self, work: Workspace | None = None, step: str = "") -> Iterator[io.BufferedIOBase]:
+        """Open the unzipped bytes. With a workspace, its progress bar follows the reading."""
         try:
             with self.path.open("rb") as file:
                 if work:
@@ -107,6 +108,7 @@ class RawFile:
             ) from None
 
     def _bad_line(self, encoding: str) -> str:
+        """Return a colon and the number of the first line that is not in this encoding, if any."""
         with self.open() as file, suppress(UnicodeError):
             text = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[type-var]
             for number, line in enumerate(text, 1):
@@ -115,6 +117,7 @@ class RawFile:
         return ""
 
     def find_encoding(self, work: Workspace) -> str:
+        """Return the user's --encoding, or the one that a sample of the file suggests."""
         if not (found := work.encoding):
             with self.open(work, "Checking") as file:
                 blocks = iter(lambda: file.read(2**20) + file.readline(MAX_LINE), b"")
@@ -128,10 +131,11 @@ class RawFile:
                 raise RecpromptError(f"{self}: {cause}")
 
     def check_growth(self, unpacked: int) -> None:
+        """Refuse a file that has unpacked to far more than its size, as a zip bomb does."""
         if unpacked > max(_ALWAYS_ALLOWED, _MAX_GROWTH * self.path.stat().st_size):
             raise RecpromptError(
                 f"{self}: it unpacks to over {_MAX_GROWTH} times its size, which is the limit."
             )
 
     def damaged(self, error: object) -> RecpromptError:
-        return RecpromptError(f"{self}: it is cut short or damaged ({error}). {DOWNLOAD_AGAIN}")
+        return RecpromptError(f"{self}: it is cut short or damaged ({error}). {_DOWNLOAD_AGAIN}")

@@ -1,12 +1,14 @@
-"""Opening a table, whichever format it is saved in, as one file or as a folder of parts."""
+"""Open a table in any format, saved as one file or as a folder of parts such as Spark writes."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
+from urllib.parse import unquote
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.columns import Column, named
-from pytest_recprompt.prepare.raw.delimited import open_csv, open_headerless_file
+from pytest_recprompt.prepare.raw.delimited import open_csv, open_headerless_file, sheet_as_csv
 from pytest_recprompt.prepare.raw.file import RawFile
-from pytest_recprompt.prepare.raw.parts import open_parts
 from pytest_recprompt.prepare.raw.records import (
     is_json,
     is_parquet,
@@ -14,38 +16,42 @@ from pytest_recprompt.prepare.raw.records import (
     open_json_keys,
     open_parquet,
 )
-from pytest_recprompt.prepare.raw.table import Table
-from pytest_recprompt.prepare.raw.workbooks import sheet_as_csv
-from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.text import listed
+from pytest_recprompt.prepare.raw.table import RawTable
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
+from pytest_recprompt.text import count, listed
+
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_table(work: Workspace, file: RawFile, columns: Sequence[Column]) -> Table:
+def open_table(work: Workspace, file: RawFile, columns: Sequence[Column]) -> RawTable:
     """Return the file's table. `columns` are the expected ones, by which a header is found."""
 
-    def open_one(part: RawFile) -> Table:
+    def open_part(part: RawFile) -> RawTable:
         if is_parquet(part):
             return open_parquet(work, part)
         if part.is_workbook:
-            return open_csv(work, sheet_as_csv(work, part, columns), columns, is_ours=True)
+            return open_csv(work, sheet_as_csv(work, part, columns), columns, is_sheet=True)
         return open_any_json(work, part) if is_json(part) else open_csv(work, part, columns)
 
-    return open_parts(work, file, open_one)
+    return _open_parts(work, file, open_part)
 
 
-def open_headerless(work: Workspace, file: RawFile, delimiter: str, width: int) -> Table:
+def open_headerless(work: Workspace, file: RawFile, delimiter: str, width: int) -> RawTable:
     """Return the table of a file with no header, in which a quotation mark is just text."""
-    return open_parts(work, file, lambda part: open_headerless_file(work, part, delimiter, width))
+    return _open_parts(work, file, lambda part: open_headerless_file(work, part, delimiter, width))
 
 
 def open_records(
     work: Workspace, file: RawFile, roles: Mapping[str, Sequence[str]]
-) -> tuple[Table, dict[str, str]]:
-    """Return a download's JSON, or an export of it, and SQL for each role's first set key."""
+) -> tuple[RawTable, dict[str, str]]:
+    """Open a download's JSON, or an export of it as another table.
+
+    `roles` gives the keys that may hold each role. Return the table, and SQL for each role's value.
+    """
     keys = [key for choices in roles.values() for key in choices]
     columns = {key: named(key, required=False) for key in keys}
     if is_json(file):
-        table = open_parts(work, file, lambda part: open_json_keys(work, part, keys))
+        table = _open_parts(work, file, lambda part: open_json_keys(work, part, keys))
         table.trim = False
     else:
         table = open_table(work, file, [*columns.values()])
@@ -58,3 +64,91 @@ def open_records(
         role: f"coalesce({', '.join(table.find(columns[key]) for key in choices)})"
         for role, choices in roles.items()
     }
+
+
+def _open_parts(
+    work: Workspace, file: RawFile, open_part: Callable[[RawFile], RawTable]
+) -> RawTable:
+    """Return the table of one file, or of a folder's parts, whose columns are matched by name."""
+    if not file.parts:
+        return open_part(file)
+    tables = _without_stray_log([open_part(part) for part in file.parts], file.parts)
+    cells = [_part_columns(table, file) for table in tables]
+    keys = list(dict.fromkeys(key for part in cells for key in part))
+    spellings = {name.lower(): name for table in tables for name in table.names}
+    names = [spellings.get(name, name) for name, _ in keys]
+    shown = listed([table.file.name.removeprefix(f"{file}/") for table in tables], 3)
+    work.notes.append(f"{file.short_name}: {count(len(tables), 'part')}, {shown}")
+
+    def reading() -> str:
+        selects = (
+            _select_part(table, part, keys) for table, part in zip(tables, cells, strict=True)
+        )
+        return _union([*selects])
+
+    def other_query(complaint: str) -> str | None:
+        if found := re.search(r"<lacking>(.*)</lacking>", complaint):
+            raise RecpromptError(f"{found[1]}, which other parts of {file} have.")
+        for table in tables:  # the part at fault names itself, or finds its other reading
+            table.scan({"cells": "[*COLUMNS(*)]"}, "SELECT max(hash(cells)) FROM raw")
+        return None if reading() == whole.query else reading()
+
+    whole = RawTable(work, file, tables[0].file_format, names, reading(), other_query)
+    return whole
+
+
+def _without_stray_log(tables: list[RawTable], parts: Sequence[RawFile]) -> list[RawTable]:
+    """Leave out a log that only lies in the folder of --events, and is not one of its parts.
+
+    The log is a part if another part has the same columns, or the same name but for digits.
+    """
+
+    def traits(table: RawTable) -> set[object]:
+        name = re.sub(r"\d+", "0", table.file.short_name)
+        return {name, frozenset(column.lower() for column in table.names)}
+
+    pairs = [*zip(tables, parts, strict=True)]
+    of_other_parts = {mark for table, part in pairs if not part.is_log for mark in traits(table)}
+    kept = []
+    for table, part in pairs:
+        if of_other_parts and not traits(table) & of_other_parts:
+            table.work.notes.append(f"--events leaves out the log {part}, which has other columns")
+        else:
+            kept.append(table)
+    return kept
+
+
+def _part_columns(table: RawTable, folder: RawFile) -> dict[tuple[str, int], str]:
+    """Return the part's columns in SQL, by name and by how many earlier columns have that name."""
+    names = [name.lower() for name in table.names]
+    cells = {(name, names[:n].count(name)): f"c{n}" for n, name in enumerate(names)}
+    # A folder named country=JP gives its files a column.
+    for name in PurePath(table.file.name.removeprefix(folder.name)).parent.parts:
+        key, is_pair, value = map(unquote, name.partition("="))
+        if is_pair:
+            cell = "NULL::VARCHAR" if value == _NO_VALUE else quoted(value)
+            cells.setdefault((key.lower(), 0), cell)
+    return cells
+
+
+def _select_part(
+    table: RawTable, cells: dict[tuple[str, int], str], keys: list[tuple[str, int]]
+) -> str:
+    """Return a query for a part's rows with all the folder's columns, in their order."""
+
+    def lacking(name: str) -> str:
+        if table.file_format == "JSON":  # exports leave out keys that are null
+            return "NULL::VARCHAR"
+        # It fails only if a query uses the column: a log may gain others over time.
+        message = f"<lacking>{table.file} has no column {name!r}</lacking>"
+        return f"error({quoted(message)})::VARCHAR"
+
+    columns = (f"{cells.get(key) or lacking(key[0])} AS c{n}" for n, key in enumerate(keys))
+    return f"SELECT {', '.join(columns)} FROM ({table.query})"
+
+
+def _union(selects: Sequence[str]) -> str:
+    """Return a balanced UNION ALL, since DuckDB limits how deep a query may be."""
+    if (half := len(selects) // 2) == 0:
+        return selects[0]
+    return f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})"

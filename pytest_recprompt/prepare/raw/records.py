@@ -1,4 +1,4 @@
-"""Files of records: JSON Lines, a JSON array, Python literals and Parquet."""
+"""Open files of records: JSON Lines, a JSON array, Python literals and Parquet."""
 
 import ast
 import json
@@ -13,7 +13,7 @@ import duckdb
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.raw.file import MAX_LINE, RawFile
-from pytest_recprompt.prepare.raw.table import Table, refusal
+from pytest_recprompt.prepare.raw.table import RawTable, unreadable
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 
 _MAX_KEYS = 10_000
@@ -28,8 +28,8 @@ def is_parquet(file: RawFile) -> bool:
     return file.head.startswith(b"PAR1")
 
 
-def open_json_keys(work: Workspace, file: RawFile, keys: Sequence[str]) -> Table:
-    """Return these keys of a file in UTF-8, which is read in place."""
+def open_json_keys(work: Workspace, file: RawFile, keys: Sequence[str]) -> RawTable:
+    """Return a table of these keys of a UTF-8 file, which is read without a copy."""
 
     def reading(source: RawFile) -> str:
         types = ", ".join(f"{quoted(key)}: 'VARCHAR'" for key in keys)
@@ -40,20 +40,20 @@ def open_json_keys(work: Workspace, file: RawFile, keys: Sequence[str]) -> Table
     return _json_table(work, file, keys, reading)
 
 
-def open_any_json(work: Workspace, file: RawFile) -> Table:
-    """Return every key of a file in any encoding."""
+def open_any_json(work: Workspace, file: RawFile) -> RawTable:
+    """Return a table of all the keys of a JSON file in any encoding."""
     if (encoding := file.find_encoding(work)) != "utf-8-sig":
         copy = RawFile(file.name, work.scratch_file())
         with file.open_text(work, encoding) as text, copy.path.open("wb") as utf8:
             utf8.writelines(block.encode() for block in iter(partial(text.read, 2**20), ""))
         file = copy
-    # All rows, not a sample: what is shown may not depend on their order.
+    # The keys are taken from all rows, so that the columns do not depend on the rows' order.
     objects = _json_table(work, file, [], lambda f: f"FROM read_json_objects({_json_options(f)})")
     objects.scan(
         {"key": "unnest(json_keys(json))"},
         "CREATE OR REPLACE TABLE keys AS SELECT DISTINCT key FROM raw WHERE key != ''",
     )
-    found = work.db.execute(f"FROM keys ORDER BY key LIMIT {_MAX_KEYS + 1}").fetchall()
+    found = work.rows(f"FROM keys ORDER BY key LIMIT {_MAX_KEYS + 1}")
     keys = [key for (key,) in found]
     if not 0 < len(keys) <= _MAX_KEYS:
         raise RecpromptError(f"{file}: expected an object a row, with 1 to {_MAX_KEYS:,} keys.")
@@ -63,17 +63,17 @@ def open_any_json(work: Workspace, file: RawFile) -> Table:
     return open_json_keys(work, file, keys)
 
 
-def open_parquet(work: Workspace, file: RawFile) -> Table:
+def open_parquet(work: Workspace, file: RawFile) -> RawTable:
     rows = f"read_parquet({file.sql_path}, hive_partitioning = false, binary_as_string = true)"
     try:
         schema = work.db.sql(f"FROM {rows}")
     except duckdb.Error as error:
-        raise refusal(file, "Parquet", str(error)) from None
+        raise unreadable(file, "Parquet", str(error)) from None
     columns = ", ".join(
         f"{f'to_json(#{n})' if kind.id in _NESTED else f'#{n}'}::VARCHAR AS c{n - 1}"
         for n, kind in enumerate(schema.types, 1)
     )
-    return Table(work, file, "Parquet", schema.columns, f"SELECT {columns} FROM {rows}")
+    return RawTable(work, file, "Parquet", schema.columns, f"SELECT {columns} FROM {rows}")
 
 
 def parse_literal(text: str) -> Any:
@@ -82,7 +82,7 @@ def parse_literal(text: str) -> Any:
         try:
             return json.loads(text)
         except ValueError:
-            with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+            with warnings.catch_warnings(action="ignore"):  # Python warns of unknown escapes
                 return ast.literal_eval(text.strip())
     except (SyntaxError, TypeError, MemoryError, RecursionError) as error:
         raise ValueError(error) from None
@@ -97,7 +97,7 @@ def _json_options(file: RawFile) -> str:
 
 def _json_table(
     work: Workspace, file: RawFile, keys: Sequence[str], reading: Callable[[RawFile], str]
-) -> Table:
+) -> RawTable:
     def other_query(complaint: str) -> str | None:
         # Amazon's 2014 items are Python literals, and a cut-off emoji is half a surrogate pair.
         is_mendable = re.match(rb"\s*\{'", file.head) or "surrogate" in complaint
@@ -105,12 +105,12 @@ def _json_table(
             return None
         return reading(_rewritten(work, file, keys))
 
-    table = Table(work, file, "JSON", keys, reading(file), other_query)
+    table = RawTable(work, file, "JSON", keys, reading(file), other_query)
     return table
 
 
 def _rewritten(work: Workspace, file: RawFile, keys: Sequence[str]) -> RawFile:
-    """Return a copy whose lines, as Python reads them, are JSON that DuckDB accepts."""
+    """Return a copy of the file in which Python has rewritten each line as valid JSON."""
     copy = RawFile(file.name, work.scratch_file())
     with file.open_text(work, "utf-8-sig") as text, copy.path.open("wb") as mended:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE), ""), 1):

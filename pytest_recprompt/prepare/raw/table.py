@@ -1,27 +1,29 @@
-"""A file as rows of text. It is read anew for each query, so it need not fit in memory."""
+"""A raw table is a file as rows of text. Each query reads it anew, so it need not fit in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import duckdb
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.columns import Column
+from pytest_recprompt.prepare.columns import Column, plain
 from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.workspace import Workspace
 
 _SPACES = " \t\n\N{NO-BREAK SPACE}"
+_OPTIONAL = ("request", "time", "click_time", "position", "label", "rating", "review", "pool")
 _IDS = ("user", "item", "id", "request")
 _UNREADABLE = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
 
 
 @dataclass
-class Table:
+class RawTable:
     work: Workspace
     file: RawFile
-    kind: str
+    file_format: str
     names: Sequence[str]
-    """The columns as the file names them. In SQL they are c0, c1 and so on."""
+    """These are the file's names for the columns. In SQL they are c0, c1 and so on."""
     query: str
     """The SQL query that gives the rows."""
     other_query: Callable[[str], str | None] = lambda error: None
@@ -34,15 +36,24 @@ class Table:
         place = column.find(self.names, self.file)
         return "NULL::VARCHAR" if place is None else f"c{place}"
 
-    def select(self, **columns: Column | str) -> "Rows":
+    def places(self, columns: Iterable[Column]) -> dict[str, int]:
+        """Return the place of each of these columns that the table has, by its role."""
+        found = {column.role: column.find(self.names, self.file) for column in columns}
+        return {role: place for role, place in found.items() if place is not None}
+
+    def matching(self, pattern: str) -> list[int]:
+        """Return the places of the columns whose plain names match a pattern."""
+        return [n for n, name in enumerate(self.names) if re.fullmatch(pattern, plain(name))]
+
+    def select(self, **columns: Column | str) -> "ChosenColumns":
         found = {
             name: self.find(column) if isinstance(column, Column) else column
             for name, column in columns.items()
         }
-        return Rows(self, found)
+        return ChosenColumns(self, found)
 
     def scan(self, columns: Mapping[str, str], query: str) -> None:
-        """Run a statement in which `raw` has these columns of the file's rows."""
+        """Run a statement in which the view `raw` has these columns of the file's rows."""
         self.work.begin(f"Reading {self.file.short_name}")
         picked = ", ".join(f"{column} AS {name}" for name, column in columns.items())
         complaint = ""
@@ -57,23 +68,26 @@ class Table:
                     raise
                 complaint = complaint or str(error)
                 if not (other := self.other_query(str(error))):
-                    raise refusal(self.file, self.kind, complaint) from None
+                    raise unreadable(self.file, self.file_format, complaint) from None
                 self.query = other
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Some columns of a table, under the names that the sampler knows."""
+class ChosenColumns:
+    """Some columns of a table, in SQL, by their roles: user, item, time and so on."""
 
-    table: Table
+    table: RawTable
     columns: Mapping[str, str]
 
-    def scan(self, query: str, *optional: str) -> None:
-        """Run a statement in which `raw` has these columns, with one spelling for each id."""
-        columns = dict.fromkeys(optional, "NULL::VARCHAR") | dict(self.columns)
+    def scan(self, query: str) -> None:
+        """Run a statement in which the view `raw` has these columns, with one spelling for each id.
+
+        An optional role is null if the table has no column for it.
+        """
+        columns = dict.fromkeys(_OPTIONAL, "NULL::VARCHAR") | dict(self.columns)
         for name in columns.keys() & _IDS:
             cell = columns[name]
-            if self.table.kind == "Parquet":  # here 1.000 is a DECIMAL, and never a thousand
+            if self.table.file_format == "Parquet":  # here 1.000 is a DECIMAL, and never a thousand
                 cell = rf"regexp_replace({cell}, '^(-?\d+)\.000$', '\1')"
             columns[name] = f"id_text({cell})"
         self.table.scan(columns, query)
@@ -89,7 +103,8 @@ def _trimmed(reading: str) -> str:
     return f"SELECT if({is_padded}, trim({cell}, '{_SPACES}\r'), {cell}) AS '\\0' FROM ({reading})"
 
 
-def refusal(file: RawFile, kind: str, complaint: str) -> RecpromptError:
+def unreadable(file: RawFile, file_format: str, complaint: str) -> RecpromptError:
+    """Return the error for a file that DuckDB cannot read, with the useful part of its message."""
     if "GZIP" in complaint:
         return file.damaged("gzip cannot unpack all of it")
     # The rest of DuckDB's message is about its own options, and our query.
@@ -97,4 +112,4 @@ def refusal(file: RawFile, kind: str, complaint: str) -> RecpromptError:
         complaint = complaint.split(rest)[0]
     cause = complaint.split("Error: ", 1)[-1].replace(str(file.path.absolute()), file.short_name)
     lines = [line[:200] for line in cause.splitlines() if line.strip()]
-    return RecpromptError("\n  ".join([f"{file}: not valid {kind}.", *lines[:3]]))
+    return RecpromptError("\n  ".join([f"{file}: not valid {file_format}.", *lines[:3]]))

@@ -1,23 +1,39 @@
-"""An impression log: a row for each item that a request showed, with what the user did."""
+"""Read an impression log, which has a row for each item shown and says what the user did."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.columns import Column, named, plain
-from pytest_recprompt.prepare.impressions.labels import label_from_flags
+from pytest_recprompt.prepare.columns import (
+    ANSWER_NAMES,
+    CLICK_TIME_NAMES,
+    DESCRIPTIVE_NAMES,
+    ITEM,
+    LABEL,
+    OUTCOME_NAMES,
+    POSITION,
+    RATING,
+    REQUEST,
+    REVIEW,
+    SHOWN_TIME,
+    TIME,
+    USER,
+    Column,
+    named,
+    plain,
+)
+from pytest_recprompt.prepare.impressions.requests import label_from_flags
+from pytest_recprompt.prepare.logs import Field, ImpressionLog, text_list
 from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.formats import open_table
-from pytest_recprompt.prepare.raw.table import Rows, Table
+from pytest_recprompt.prepare.raw.table import ChosenColumns, RawTable
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.readers import mind
-from pytest_recprompt.prepare.readers import usual_names as usual
+from pytest_recprompt.prepare.readers.public import is_mind_behaviors, read_mind_impressions
 from pytest_recprompt.prepare.readers.table import (
+    ITEMS_FILE_WORDS,
     NUMBER_FIELDS,
-    Names,
     choose_fields,
-    find_places,
     find_roles,
     log_and_items,
     note_roles,
@@ -25,59 +41,56 @@ from pytest_recprompt.prepare.readers.table import (
     sql_columns,
     tidy_number,
 )
-from pytest_recprompt.prepare.source import Field, Impressions, text_list
+from pytest_recprompt.prepare.settings import ColumnChoices
 from pytest_recprompt.text import listed
 
-INPUTS = log_and_items("items|products|catalog|catalogue|movies|books|articles|news")
+IMPRESSION_FILES = log_and_items(f"{ITEMS_FILE_WORDS}|news")
 
 
-def read(
+def read_impressions(
     work: Workspace,
     log: RawFile,
     items: RawFile | None = None,
     *,
-    names: Names,
+    choices: ColumnChoices,
     events: RawFile | None = None,
-) -> Impressions:
-    if mind.is_behaviors(log):
-        if replace(names, grades={}) != Names() or events:
+) -> ImpressionLog:
+    if is_mind_behaviors(log):
+        if replace(choices, grades={}) != ColumnChoices() or events:
             raise RecpromptError(f"{log}: MIND's columns and histories are fixed.")
-        return replace(mind.read_impressions(work, log, items), grades=names.grades)
-    wanted = [usual.REQUEST, usual.USER, usual.ITEM, usual.SHOWN_TIME, usual.POSITION]
-    *columns, label = map(names.choose, [*wanted, usual.LABEL])
+        return replace(read_mind_impressions(work, log, items), grades=choices.grades)
+    *columns, label = map(choices.choose, [REQUEST, USER, ITEM, SHOWN_TIME, POSITION, LABEL])
     table = open_table(work, log, [*columns, label])
-    roles = find_roles(table, columns, names, has_titles=items is None)
-    flags = _flags(table, names)
-    roles |= {} if flags else find_places(table, [label])
+    roles = find_roles(table, columns, choices, has_titles=items is None)
+    flags = _flags(table, choices)
+    roles |= {} if flags else table.places([label])
     if "time" not in roles and (events or "request" not in roles):
         need = "--events" if events else "--request-column ''"
         raise RecpromptError(f"{log}: {need} needs the requests' times. Give --time-column.")
 
-    answers = {*flags.values(), *(roles[role] for role in ("label", "position") if role in roles)}
-    _refuse_answers(table, answers, "--context", names.context)
-    flag_roles = {f"grade {names.grades[name]}": place for name, place in flags.items()}
-    in_log = [name for name in names.show if name and named(name).matches(table.names)]
-    catalogue, fields = read_catalogue(
-        table, flag_roles | roles, items, names, _answers(table), in_log
-    )
-    listed_names = catalogue.table.names if items else ()
-    only_in_log = [name for name in in_log if not named(name).matches(listed_names)]
+    answers = {*flags.values(), *table.matching(ANSWER_NAMES)}
+    answers |= {roles[role] for role in ("label", "position") if role in roles}
+    _refuse_answers(table, answers, "--context", choices.context)
+    flag_roles = {f"grade {choices.grades[name]}": place for name, place in flags.items()}
+    in_log = [name for name in choices.show if name and named(name).matches(table.names)]
+    catalogue, fields = read_catalogue(table, flag_roles | roles, items, choices, answers, in_log)
+    item_columns = catalogue.table.names if items else ()
+    only_in_log = [name for name in in_log if not named(name).matches(item_columns)]
     _refuse_answers(table, answers, "--show", only_in_log)
     request_fields = fields = _tidy_spaces(fields)
     if items:
-        taken = {*roles.values(), *answers, *_answers(table)}
-        request_fields = _request_fields(table, taken, names, fields)
-    _note_choices(table, roles, names)
+        request_fields = _request_fields(table, {*roles.values(), *answers}, choices, fields)
+    _note_choices(table, roles, choices)
 
     cells = sql_columns(roles)
     if flags:
         cells["label"] = label_from_flags({name: f"c{place}" for name, place in flags.items()})
     if not events and (click_time := _click_time(table, cells)):
         cells["click_time"] = click_time
-    segments = _asked(table, "--segment", names.segments)
-    context = _asked(table, "--context", names.context)
-    return Impressions(
-        log=table.select(
+    segments = _named_columns(table, "--segment", choices.segments)
+    context = _named_columns(table, "--context", choices.context)
+    return ImpressionLog(
+        rows=table.select(
             **cells,
             segments=text_list(segments.values()),
             context=text_list(context.values()),
@@ -86,8 +99,8 @@ def read(
         catalogue=catalogue,
         fields=fields,
         request_fields=request_fields,
-        events=_read_events(work, events, names) if events else None,
-        grades=names.grades,
+        events=_read_events(work, events, choices) if events else None,
+        grades=choices.grades,
         has_flags=bool(flags),
         segments=tuple(segments),
         context=tuple(context),
@@ -95,21 +108,21 @@ def read(
 
 
 def _request_fields(
-    log: Table, taken: set[int], names: Names, in_items_file: Collection[str]
+    log: RawTable, taken: set[int], choices: ColumnChoices, in_items_file: Collection[str]
 ) -> dict[str, Field]:
     """Return the log's columns that a candidate shows beside those of the items file."""
-    if not names.show:
+    if not choices.show:
         # These describe the request, and a log's year is the year in which it was written.
-        for name in ("year", *names.segments, *names.context):
+        for name in ("year", *choices.segments, *choices.context):
             taken = taken | {*named(name).matches(log.names)}
-    found, unused = choose_fields(log, taken, names.show, optional=names.show)
+    found, unused = choose_fields(log, taken, choices.show, optional=choices.show)
     fields = {
         key: Field(f"if(is_blank({field.column}), NULL, {field.column})")
         for key, field in _tidy_spaces(found).items()
         # An item's price changes between requests. Its genre is the items file's to say.
         if key not in in_items_file
         or "price" in key
-        or not re.fullmatch("|".join(usual.DESCRIPTIVE), plain(key))
+        or not re.fullmatch("|".join(DESCRIPTIVE_NAMES), plain(key))
     }
     if fields:
         log.work.notes.append(f"candidates take {listed([*fields])} from their rows in the log")
@@ -119,59 +132,53 @@ def _request_fields(
 
 
 def _tidy_spaces(fields: dict[str, Field]) -> dict[str, Field]:
-    """Read the no-break spaces in French numbers. `prepare table` keeps its samples as they are."""
+    """Accept no-break spaces in numbers. `prepare table` does not, so that its samples stay."""
     return fields | {
         key: Field(tidy_number(f"translate({fields[key].column}, '\xa0\u202f', '  ')"))
         for key in filter(NUMBER_FIELDS.search, fields)
     }
 
 
-def _flags(table: Table, names: Names) -> dict[str, int]:
+def _flags(table: RawTable, choices: ColumnChoices) -> dict[str, int]:
     """Return the columns that --grades names, the highest grade first, if it names columns."""
-    by_grade = sorted(names.grades, key=lambda name: -names.grades[name])
-    places = find_places(table, [named(name, required=False) for name in by_grade if plain(name)])
-    return places if len(places) == len(by_grade) and "label" not in names.roles else {}
+    by_grade = sorted(choices.grades, key=lambda name: -choices.grades[name])
+    places = table.places([named(name, required=False) for name in by_grade if plain(name)])
+    return places if len(places) == len(by_grade) and "label" not in choices.roles else {}
 
 
-def _answers(table: Table) -> set[int]:
-    """Return the columns whose names say that they hold an outcome, a position or a score."""
-    return {n for n, name in enumerate(table.names) if re.fullmatch(usual.ANSWER, plain(name))}
-
-
-def _refuse_answers(table: Table, answers: set[int], flag: str, asked: Sequence[str]) -> None:
+def _refuse_answers(table: RawTable, answers: set[int], flag: str, asked: Sequence[str]) -> None:
+    """Refuse to show a model the `answers`: the columns of outcomes, positions and scores."""
     for name in filter(None, asked):
-        if set(named(name).matches(table.names)) & (answers | _answers(table)):
+        if answers.intersection(named(name).matches(table.names)):
             raise RecpromptError(
                 f"{flag} {name}: that column tells what the user did or how the log ranked the "
                 "items, so a model may not see it."
             )
 
 
-def _asked(table: Table, flag: str, asked: Sequence[str]) -> dict[str, str]:
+def _named_columns(table: RawTable, flag: str, asked: Sequence[str]) -> dict[str, str]:
     """Return each column in SQL, by the name that the user gave it."""
-    columns = (replace(named(name), flag=flag, asked=name) for name in asked)
+    columns = (named(name, flag=flag) for name in asked)
     return {
         column.role.strip().replace("=", "_"): f"nfc_normalize({table.find(column)})"
         for column in columns
     }
 
 
-def _note_choices(table: Table, roles: dict[str, int], names: Names) -> None:
+def _note_choices(table: RawTable, roles: dict[str, int], choices: ColumnChoices) -> None:
     if "position" not in roles:
         table.work.notes.append("candidates are in the order of the rows (--position-column)")
     if "time" not in roles:
         table.work.notes.append("histories are empty, since there are no times (--time-column)")
-    outcomes = [name for name in table.names if re.fullmatch(usual.OUTCOME, plain(name))]
-    if len(outcomes) > 1 and not names.grades:
+    outcomes = [table.names[place] for place in table.matching(OUTCOME_NAMES)]
+    if len(outcomes) > 1 and not choices.grades:
         example = ",".join(f"{name}={grade}" for grade, name in enumerate(outcomes, 1))
         table.work.notes.append(f"to grade by {listed(outcomes)}, give --grades {example!r}")
 
 
-def _click_time(log: Table, cells: dict[str, str]) -> str | None:
+def _click_time(log: RawTable, cells: dict[str, str]) -> str | None:
     """Return SQL for when an item was clicked, if the log says so: that may be much later."""
-    columns = [
-        f"c{n}" for n, name in enumerate(log.names) if re.fullmatch(usual.CLICK_TIME, plain(name))
-    ]
+    columns = [f"c{place}" for place in log.matching(CLICK_TIME_NAMES)]
     if not columns or cells.get("time") in (None, *columns):
         return None
     times = ", ".join(
@@ -180,18 +187,20 @@ def _click_time(log: Table, cells: dict[str, str]) -> str | None:
     return f"coalesce({times})"
 
 
-def _read_events(work: Workspace, file: RawFile, names: Names) -> Rows:
-    def either(column: Column) -> Column:
-        """The log's own name for a column is tried first, and then the usual ones."""
-        return replace(column, patterns=[*names.choose(column).patterns, *column.patterns])
+def _read_events(work: Workspace, file: RawFile, choices: ColumnChoices) -> ChosenColumns:
+    """Return the columns of the --events table."""
 
-    rating = replace(usual.RATING, patterns=usual.RATING.patterns[:-1])  # not "score"
-    time = replace(usual.TIME, patterns=[*usual.TIME.patterns, *usual.SHOWN_TIME.patterns])
-    columns = [*map(either, [usual.USER, usual.ITEM, time])]
-    columns += map(names.choose, [rating, usual.REVIEW])
+    def either(column: Column) -> Column:
+        """Return the column under the name that it has in the log, or else a usual one."""
+        return replace(column, patterns=[*choices.choose(column).patterns, *column.patterns])
+
+    rating = replace(RATING, patterns=RATING.patterns[:-1])  # not "score"
+    time = replace(TIME, patterns=[*TIME.patterns, *SHOWN_TIME.patterns])
+    columns = [*map(either, [USER, ITEM, time])]
+    columns += map(choices.choose, [rating, REVIEW])
     table = open_table(work, file, columns)
-    roles = find_roles(table, columns, names, has_titles=False)
-    if len(labels := either(usual.LABEL).matches(table.names)) == 1:
+    roles = find_roles(table, columns, choices, has_titles=False)
+    if len(labels := either(LABEL).matches(table.names)) == 1:
         roles["label"] = labels[0]
     note_roles(table, roles)
     return table.select(**sql_columns(roles))

@@ -1,1 +1,1 @@
-"""The paper's sampling protocol (section 3.1), for any reader's source."""
+"""These modules make a problem for each user, by the paper's protocol (section 3.1)."""

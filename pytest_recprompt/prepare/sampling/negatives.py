@@ -1,4 +1,4 @@
-"""Drawing negatives: items that a user never interacted with."""
+"""Draw negatives, which are items that a user never interacted with."""
 
 from bisect import insort
 from collections.abc import Callable, Collection, Iterator
@@ -7,36 +7,37 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_recprompt.prepare.logs import RawLog
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.sampling.protocol import Protocol
-from pytest_recprompt.prepare.source import Source
+from pytest_recprompt.prepare.settings import SampleSettings
 
 
-def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str, int]:
-    """Make `offers(pool, item, title_hash, weight, since)`. Users with too few leave `eligible`.
+def find_offers(work: Workspace, log: RawLog, settings: SampleSettings) -> dict[str, int]:
+    """Make the table `offers(pool, item, title_hash, weight, since)` of the possible negatives.
 
-    An item is on offer for the positives that are later than `since`.
+    An item is on offer for the positives that are later than `since`. Users with too few offers are
+    deleted from `eligible`, and their number is returned under its cause.
     """
     work.begin("Finding negatives")
     pool, offered, since = "pool", "items LEFT JOIN popularity USING (item)", "'-inf'::DOUBLE"
-    if source.shown:
+    if log.passed_over:
         pool = "hash(user)"
         offered = f"""(
             SELECT DISTINCT {pool} AS pool, item, title_hash, time FROM (
                 SELECT user, time, unnest(items) AS id
-                FROM {source.shown} SEMI JOIN eligible USING (user, time)
+                FROM {log.passed_over} SEMI JOIN eligible USING (user, time)
             ) JOIN items USING (id)
         ) AS shown ASOF LEFT JOIN (SELECT item AS counted, since, users FROM popularity)
             ON item = counted AND time > since"""
-    elif protocol.no_future:
+    elif settings.no_future:
         since = "since"
         offered = """items JOIN (
-            SELECT item, min(since) AS since, count(*) AS users FROM first_met GROUP BY item
-        ) USING (item)"""
-    weight = "users" if protocol.negatives == "popularity" else "1"
-    needed = protocol.candidates - 1
+            SELECT item, min(since) AS since, count(*) AS users
+            FROM first_interactions GROUP BY item) USING (item)"""
+    weight = "users" if settings.negatives == "popularity" else "1"
+    needed = settings.candidates - 1
 
-    def so_far(name: str, keys: str) -> str:
+    def running_count(name: str, keys: str) -> str:
         return f"""ASOF LEFT JOIN (
             SELECT {keys}, since, sum(count(*)) OVER (PARTITION BY {keys} ORDER BY since)
             FROM offers GROUP BY {keys}, since
@@ -52,22 +53,23 @@ def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str
         SELECT user, user_type, size, time, item, title_hash, {pool} AS pool
         FROM eligible JOIN items USING (item);
 
-        -- Only for these few need we look at what they have met.
-        CREATE TABLE tight AS
+        -- Only these users could have seen so many of the offers that too few remain.
+        CREATE TABLE at_risk AS
         SELECT user, time, eligible.pool, eligible.title_hash,
             coalesce(offered.n, 0) - coalesce(same_title.n, 0) AS others
-        FROM eligible {so_far("offered", "pool")} {so_far("same_title", "pool, title_hash")}
+        FROM eligible {running_count("offered", "pool")}
+            {running_count("same_title", "pool, title_hash")}
         WHERE others - size < {needed}
     """)
     [short] = work.row(f"""
         DELETE FROM eligible WHERE user IN (
-            SELECT user FROM tight LEFT JOIN (
+            SELECT user FROM at_risk LEFT JOIN (
                 SELECT user, count(*) AS seen
-                FROM met JOIN tight USING (user) JOIN offers USING (pool, item)
-                WHERE offers.title_hash != tight.title_hash AND since < tight.time GROUP BY user
+                FROM user_items JOIN at_risk USING (user) JOIN offers USING (pool, item)
+                WHERE offers.title_hash != at_risk.title_hash AND since < at_risk.time GROUP BY user
             ) USING (user) WHERE others - coalesce(seen, 0) < {needed})
     """)
-    flags = "--candidates, --no-future" if protocol.no_future else "--candidates"
+    flags = "--candidates, --no-future" if settings.no_future else "--candidates"
     cause = f"have fewer than {needed} unseen items to draw negatives from ({flags})"
     return {cause: short} if short else {}
 
@@ -75,37 +77,38 @@ def find_offers(work: Workspace, source: Source, protocol: Protocol) -> dict[str
 class Negatives:
     """The possible negatives of the sampled users, as arrays, since there can be millions."""
 
-    def __init__(self, work: Workspace, source: Source, protocol: Protocol) -> None:
-        self._protocol = protocol
+    def __init__(self, work: Workspace, log: RawLog, settings: SampleSettings) -> None:
+        self._settings = settings
         self._edges: NDArray[np.int64] | None = None
         offers = "offers"
-        if protocol.negatives == "popularity" and protocol.no_future and not source.shown:
+        if settings.negatives == "popularity" and settings.no_future and not log.passed_over:
             # An item has a row for each of its users, so even draws from the past are weighted.
-            offers = "(SELECT * EXCLUDE (since) FROM offers) JOIN first_met USING (item)"
+            offers = "(SELECT * EXCLUDE (since) FROM offers) JOIN first_interactions USING (item)"
         rows = f"FROM {offers} SEMI JOIN chosen USING (pool) ORDER BY pool, since, item"
         columns = work.db.execute(f"SELECT pool, item, title_hash, since {rows}").fetchnumpy()
         self._pools, self._items, self._title_hashes, self._since = map(
             np.asarray, columns.values()
         )
-        if protocol.negatives == "popularity" and offers == "offers":
+        if settings.negatives == "popularity" and offers == "offers":
             weights = work.db.execute(f"SELECT weight {rows}").fetchnumpy()["weight"]
             self._edges = np.concatenate([[0], np.cumsum(weights, dtype=np.int64)])
 
     def draw(
-        self, user: str, pool: int, time: float, title_hash: int, met: Collection[int]
+        self, user: str, pool: int, time: float, title_hash: int, seen: Collection[int]
     ) -> list[int]:
+        """Return a user's negatives: unseen items of the pool that lack the positive's title."""
         first = int(self._pools.searchsorted(np.uint64(pool), "left"))
         end = int(self._pools.searchsorted(np.uint64(pool), "right"))
         end = first + int(self._since[first:end].searchsorted(time, "left"))
-        draw = partial(self._protocol.draw, "negative", user)
+        draw = partial(self._settings.draw, "negative", user)
         if self._edges is not None:
             places = _by_weight(self._edges[first : end + 1], draw)
         else:
             places = _shuffled(end - first, draw)
         offers = ((int(self._items[first + p]), int(self._title_hashes[first + p])) for p in places)
         drawn: dict[int, None] = {}
-        unseen = (item for item, other in offers if item not in met and other != title_hash)
-        while len(drawn) < self._protocol.candidates - 1:
+        unseen = (item for item, title in offers if item not in seen and title != title_hash)
+        while len(drawn) < self._settings.candidates - 1:
             drawn[next(unseen)] = None
         return list(drawn)
 

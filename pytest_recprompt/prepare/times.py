@@ -1,14 +1,11 @@
-"""Putting a log's times in order, however they are spelt."""
-
-from dataclasses import dataclass
-from typing import Literal
+"""Put a log's times in order, however they are spelt."""
 
 import duckdb
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 
-AS_NUMBERS = "number"
+_AS_NUMBERS = "number"
 
 _FORMAT_REMEDY = "Say how it is written with --time-format, as in --time-format '%d %m %Y %H:%M'."
 _ORDERS = {
@@ -39,29 +36,33 @@ _MACROS = rf"""
 """
 
 
-@dataclass(frozen=True, kw_only=True)
-class TimeSpelling:
-    """How times are written, as given by --date-order and --time-format."""
+def split_time(work: Workspace) -> str:
+    """Return SQL that splits the column `time` into `seconds` and `spelt`.
 
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    time_format: str | None = None
-
-
-def split_time(spelling: TimeSpelling) -> str:
-    """Return SQL for `seconds`, if `time` is a plain ISO date, and else for its text, `spelt`."""
+    A plain ISO date becomes seconds at once. Any other time stays text, in `spelt`, until
+    `define_times` has seen all of them.
+    """
     is_iso = "time LIKE '____-__-_____:__:__' OR time LIKE '____-__-__'"
     return f"""
-        if({"false" if spelling.time_format else is_iso},
+        if({"false" if work.time_format else is_iso},
             epoch(try_cast(time AS TIMESTAMP)), NULL) AS seconds,
         if(seconds IS NOT NULL OR is_blank(time), NULL, time) AS spelt"""
 
 
-def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
-    """Return SQL for a number that puts the rows of `timed` in the order of time."""
-    if spelling.time_format:
-        return _by_format(work, spelling.time_format, where)
+def define_times(work: Workspace, where: object) -> None:
+    """Define the SQL function `to_time(seconds, spelt)`, which gives a number to order rows by.
+
+    The view `timed` must have all the times that it will meet. `where` names their files.
+    """
+    given = work.time_format
+    time = _by_format(work, given, where) if given else _by_spelling(work, where)
+    work.db.execute(f"CREATE MACRO to_time(seconds, spelt) AS {time}")
+
+
+def _by_spelling(work: Workspace, where: object) -> str:
+    """Return SQL that reads every time, as judged from how the times are spelt."""
     work.db.execute(_MACROS)
-    kinds = work.db.execute("""
+    kinds = work.rows("""
         SELECT if(number IS NULL, 'spelt', coalesce(unit(number), 0)::BIGINT::VARCHAR) AS kind,
             min(spelt),
             CASE WHEN avg(is_rounded_time(spelt)::INT) > 0.5
@@ -70,7 +71,7 @@ def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
         GROUP BY kind
         UNION ALL SELECT 'iso', to_timestamp(min(seconds))::VARCHAR, NULL
         FROM timed HAVING count(seconds) > 0 ORDER BY kind
-    """).fetchall()
+    """)
     examples = {kind: example[:60] for kind, example, _ in kinds}
     # A time such as 1.6E+09 may be exact, but not if most of them look like that.
     if rounded := [example for *_, example in kinds if example]:
@@ -86,10 +87,10 @@ def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
     if units:
         readings.append("to_number(spelt) / unit(to_number(spelt))")
     if "spelt" in examples:
-        readings.append(_spelt_seconds(_date_order(work, spelling.date_order, where)))
+        readings.append(_spelt_seconds(_date_order(work, where)))
     if "0" in units:
         other = next(example for kind, example in examples.items() if kind != "0")
-        remedy = "" if has_dates else f" If they are, give --time-format {AS_NUMBERS}."
+        remedy = "" if has_dates else f" If they are, give --time-format {_AS_NUMBERS}."
         raise RecpromptError(
             f"{where}: the times {examples['0']!r} and {other!r} do not seem to be in one unit."
             + remedy
@@ -99,7 +100,7 @@ def time_query(work: Workspace, spelling: TimeSpelling, where: object) -> str:
 
 def _by_format(work: Workspace, time_format: str, where: object) -> str:
     query = f"epoch(try_strptime(spelt, {quoted(time_format)}))"
-    if time_format == AS_NUMBERS:
+    if time_format == _AS_NUMBERS:
         query = "to_number(spelt)"
     try:
         [misfit] = work.row(f"SELECT min(spelt) FROM timed WHERE {query} IS NULL")
@@ -117,13 +118,13 @@ def _date(words: str, order: str) -> str:
 
 
 def _spelt_seconds(order: str) -> str:
-    # The list gives the parts a name, so that they are found once.
+    # The lambda names the parts, so that the regular expression runs only once.
     seconds = f"epoch({_date('date_words(p.date)', order)}) + clock(p)"
     return f"list_transform([parts(spelt)], lambda p: {seconds})[1]"
 
 
-def _date_order(work: Workspace, given: str | None, where: object) -> str:
-    """Return the one order of day, month and year that reads every date."""
+def _date_order(work: Workspace, where: object) -> str:
+    """Return the only order of day, month and year that reads every date, or raise."""
     work.db.execute("""
         CREATE TABLE dates AS
         SELECT date_words(p.date) AS words, min(time) AS time,
@@ -132,6 +133,7 @@ def _date_order(work: Workspace, given: str | None, where: object) -> str:
               WHERE spelt IS NOT NULL AND to_number(spelt) IS NULL)
         GROUP BY p.date
     """)
+    given = work.date_order
     dates = {order: _date("words", order) for order in ([given] if given else _ORDERS)}
     [unreadable] = work.row(f"""
         SELECT min(coalesce(bad, time)) FROM dates

@@ -1,10 +1,11 @@
-"""The tables and columns that a reader finds in raw data, for a sampler to draw from."""
+"""A reader returns these records, which say where a log's and a catalogue's columns are."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pytest_recprompt.prepare.cleaning import flatten, value_of
-from pytest_recprompt.prepare.raw.table import Rows
+from pytest_recprompt.prepare.raw.file import RawFile
+from pytest_recprompt.prepare.raw.table import ChosenColumns
 
 # A check on a log looks at shares, so that a stray row cannot switch it off.
 NEARLY_ALL = 0.9
@@ -22,40 +23,48 @@ class Field:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class RawLog:
     """A log of interactions and a catalogue of items."""
 
-    log: Rows
-    """user, item and time, and perhaps rating and review. All are text."""
-    catalogue: Rows
-    """id and title, and perhaps pool: negatives come from the positive's pool."""
+    rows: ChosenColumns
+    """The log has the text columns user, item and time, and perhaps rating and review."""
+    catalogue: ChosenColumns
+    """It has id and title, and perhaps pool. Negatives come from the pool of the positive."""
     fields: Mapping[str, Field] = field(default_factory=dict)
-    item: str = "item"
+    item_word: str = "item"
     domain: str | None = None
     five_stars: bool = False
     """Whether ratings are known to be out of five."""
-    shown: str | None = None
-    """A table of (user, time, items) on offer at that time. Negatives then come from those."""
-    row: str = "row"
+    passed_over: str | None = None
+    """Names a table (user, time, items) of what was shown and not chosen, to use as negatives."""
+    row_word: str = "row"
     """The summary's word for one row of the log."""
+
+    @property
+    def file(self) -> RawFile:
+        return self.rows.table.file
+
+    @property
+    def has_items_file(self) -> bool:
+        return self.catalogue.table is not self.rows.table
 
 
 @dataclass(frozen=True, kw_only=True)
-class Impressions(Source):
-    """A log with a row for each item shown.
+class ImpressionLog(RawLog):
+    """A log with a row for each item that a request showed.
 
-    `log` has user, item and label, and perhaps request, time, click_time and position. It also has
+    `rows` has user, item and label, and perhaps request, time, click_time and position. It also has
     three lists of text: segments, context, and cells, which are the values of `request_fields`.
     """
 
-    events: Rows | None = None
-    """user, item and time, and perhaps label, rating and review. They make the histories."""
+    events: ChosenColumns | None = None
+    """The --events table has user, item and time, and perhaps label, rating and review."""
     request_fields: Mapping[str, Field] = field(default_factory=dict)
     """The log's columns that describe an item as one request showed it, such as its price."""
     grades: Mapping[str, int] = field(default_factory=dict)
-    """By label, if the user gave them."""
+    """The grade of each label, if the user gave --grades."""
     has_flags: bool = False
-    """Whether `grades` names columns, not the values of one."""
+    """Whether `grades` names yes/no columns, and not the values of a label column."""
     segments: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
 
