@@ -59,7 +59,7 @@ def _announced_answer(text: str, lists: list[FoundList], titles: Titles) -> int:
         return 0
     spans = [*json_objects(text), *titles.spans(text)]
     for found in lists:
-        spans += [(part.start, part.end) for part in found.entries or [found]]
+        spans += [(line.start, line.end) for line in found.entries] or [(found.start, found.end)]
     return max((cue.end() for cue in _ANNOUNCES_ANSWER.finditer(blanked(text, spans))), default=0)
 
 

@@ -250,7 +250,7 @@ class Titles:
         first = _WORD.match(words["word"] or "") if words else None
         if not (words and first):
             return words
-        known = (_plain(first[0]),)
+        known: _Words = (_plain(first[0]),)
         if known[0] in _ARTICLES:  # "Thor: The Dark World" beside "The Matrix"
             known = _words(words.string[words.start("word") : words.end()])[:2]
         return None if known in self._prefixes else words
