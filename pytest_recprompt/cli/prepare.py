@@ -129,8 +129,11 @@ def prepare(
     print_read(sample, work.notes, log.row_word)
 
     item = item_word or log.item_word
-    words = {"item": item, "domain": domain or log.domain or item}
-    write_dataset(output, {**words, "source": name, "settings": sample.settings}, sample.problems)
+    header: dict[str, object] = {"item": item, "domain": domain or log.domain or item}
+    if isinstance(log, ImpressionLog):
+        # With no position column, the rows may be in any order.
+        header["retriever_order"] = "position" in log.rows.columns
+    write_dataset(output, {**header, "source": name, "settings": sample.settings}, sample.problems)
     print_written(sample, output)
 
 

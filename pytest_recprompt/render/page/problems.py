@@ -37,7 +37,7 @@ class _Shared(dict[Hashable, int]):
 
 def pack(lookup: Lookup, room: int) -> str:
     run, sides = lookup.run, lookup.sides()
-    head = {
+    head: dict[str, object] = {
         "sides": [
             {
                 "name": printable(arm_name(side[:2])) + ", as accepted" * side.accepted,
