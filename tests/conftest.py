@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import _pytest.pytester
 import pytest
@@ -12,6 +13,7 @@ from lab import Lab
 from loopback import Server
 from project import Project
 from raw_data import Preparer
+from shortcuts import sitecustomize
 
 import pytest_recprompt
 
@@ -61,7 +63,17 @@ def imports_are_kept():
 
 
 @pytest.fixture
-def project(pytester, monkeypatch):
+def shortcuts(request, monkeypatch):
+    """Draw no figures and wait for no disk, unless the test is marked `no_shortcuts`."""
+    if request.node.get_closest_marker("no_shortcuts"):
+        return
+    monkeypatch.setitem(sys.modules, sitecustomize.undrawn.__name__, sitecustomize.undrawn)
+    monkeypatch.setattr(os, "fsync", sitecustomize.fsync)
+    monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, shortcuts):
     monkeypatch.setenv("COLUMNS", "160")
     # These plugins come with our dependencies, and every run and worker would load them.
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest")
@@ -69,7 +81,7 @@ def project(pytester, monkeypatch):
 
 
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, shortcuts):
     return Lab(tmp_path)
 
 

@@ -89,6 +89,7 @@ def test_rewrite_spares_the_cells_that_were_only_brought_in(project):
     assert project.calls() == 20
 
 
+@pytest.mark.no_shortcuts
 def test_odd_text_survives_everywhere(project, workers):
     odd = "{x} %s \x1b[2J \u2028 \ud83d 日本"
     project.dataset("d", [problem(number) | {"user": f"{odd}{number}"} for number in range(2)])
