@@ -1,16 +1,14 @@
-"""Reading and writing files, and naming them safely."""
+"""Read and write files, and name them safely."""
 
-import codecs
 import hashlib
 import json
 import os
 import re
 import uuid
 import warnings
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BytesIO, TextIOWrapper
+from io import BytesIO, StringIO, TextIOWrapper
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,14 +22,14 @@ _Record = TypeVar("_Record")
 MAX_FILE_BYTES = 2**30
 
 _LFS_POINTER = b"version https://git-lfs."
-# With other alphabets' code pages on offer, a catalogue of cafés comes out in Cyrillic.
+# If chardet may choose any code page, it can read a catalogue of cafés as Cyrillic.
 _CODE_PAGES = ["cp1252", "cp932", "gb18030", "cp949", "big5hkscs"]
 _PLAIN_NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,79}(?<!\.)")
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
 
 def path_name(name: str) -> str:
-    """A file name that is safe, and distinct for each name, on Linux, macOS and Windows."""
+    """Return a file name that is safe, and distinct for each name, on Linux, macOS and Windows."""
     if _PLAIN_NAME.fullmatch(name) and not _WINDOWS_DEVICE.match(name):
         return name
     readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60].strip("-") or "_"
@@ -41,51 +39,44 @@ def path_name(name: str) -> str:
 
 def read_text(path: Path) -> str:
     """Return the text of a file in any usual encoding, with its line ends as newlines."""
-    return _open_text(path).read()
+    return "".join(_decoded_lines(path))
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    return (line.removesuffix("\n") for line in _open_text(path))
+    """Return a file's lines without their ends. Each is freed once it has been taken."""
+    lines = _decoded_lines(path)[::-1]
+    return (lines.pop().removesuffix("\n") for _ in range(len(lines)))
 
 
-def _open_text(path: Path) -> TextIOWrapper:
+def _decoded_lines(path: Path) -> list[str]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
         content = path.read_bytes()
         refuse_lfs_pointer(path, content)
-        encoding = detect_encoding(content, path, "If that is wrong, save it as UTF-8.")
-        if not _is_in(encoding, content):
-            content.decode(encoding)  # for the place of the error
+        with suppress(UnicodeError):
+            return TextIOWrapper(BytesIO(content), json.detect_encoding(content)).readlines()
+        encoding = guess_encoding(content, path, "If that is wrong, save it as UTF-8.")
+        return StringIO(content.decode(encoding), newline=None).readlines()
     except OSError as error:
         raise RecpromptError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
         raise RecpromptError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    return TextIOWrapper(BytesIO(content), encoding)
 
 
-def _is_in(encoding: str, content: bytes) -> bool:
-    """It is decoded in parts, as the text of a large file can take four times its size."""
-    with suppress(UnicodeError):
-        parts = (content[start : start + 2**20] for start in range(0, len(content), 2**20))
-        deque(codecs.iterdecode(parts, encoding), 0)
-        return True
-    return False
+def guess_encoding(content: bytes, where: object, remedy: str) -> str:
+    """Return the form of Unicode, or chardet's guess with a warning if most lines are not UTF-8.
 
-
-def detect_encoding(content: bytes, where: object, remedy: str) -> str:
-    """Return a Unicode form, or chardet's guess, with a warning, if most lines are not UTF-8.
-
-    chardet would call UTF-8 with one bad line Windows-1252, and takes 0.2 s to load.
+    chardet is not always asked, because it calls UTF-8 with one bad line Windows-1252.
     """
-    if _is_in(form := json.detect_encoding(content), content):
+    if (form := json.detect_encoding(content)) != "utf-8":
         return form
     lines = [line for line in content.splitlines() if not line.isascii()]
     bad = [line for line in lines if line.decode(errors="ignore").encode() != line]
-    if form != "utf-8" or 2 * len(bad) <= len(lines):
+    if 2 * len(bad) <= len(lines):
         return form
-    import chardet
+    import chardet  # slow to import
 
     rest = content[content.index(bad[0]) :]
     if not (guess := chardet.detect(rest, include_encodings=_CODE_PAGES)["encoding"]):
@@ -105,6 +96,7 @@ def refuse_lfs_pointer(path: Path, content: bytes) -> None:
 
 
 def read_record(text: str, kind: type[_Record], known_format: int, where: str) -> _Record:
+    """Return stored JSON as a `kind`. Refuse it if it is damaged or of a newer format."""
     try:
         fields = json.loads(text)
         if isinstance(fields, dict):
@@ -118,13 +110,14 @@ def read_record(text: str, kind: type[_Record], known_format: int, where: str) -
 
 @contextmanager
 def file_lock(path: Path) -> Iterator[None]:
-    """Keep other processes from changing a file. The lock is beside it, where all of them look."""
+    """Keep other processes from changing a file, by locking a hidden file beside it."""
     from filelock import FileLock  # slow to import, and replay needs none
 
     name, links = path.with_name(f".{path.name}.lock"), [0]
     lock = FileLock(name, on_acquired=lambda file: links.append(os.fstat(file).st_nlink))
     try:
-        # Each holder deletes the lock file, so that none is committed. A deleted one locks nothing.
+        # Each holder deletes the lock file, so that it is never committed. A lock on a file that
+        # was deleted meanwhile keeps nobody out, so it is taken again.
         while lock.acquire() and not links[-1]:
             lock.release()
     except OSError as error:
@@ -138,6 +131,7 @@ def file_lock(path: Path) -> Iterator[None]:
 
 
 def json_line(value: object, indent: int | None = None) -> bytes:
+    """Return the value as JSON in UTF-8, with a newline at the end."""
     separators = (",", ": " if indent else ":")
     text = json.dumps(
         value, ensure_ascii=False, allow_nan=False, indent=indent, separators=separators

@@ -1,1 +1,1 @@
-"""Problems and dataset files. Private."""
+"""The private package that holds problems and reads dataset files."""

@@ -1,4 +1,4 @@
-"""Datasets: JSON Lines files, with an optional header and then a problem a line, or in memory."""
+"""Read and write datasets. A file is JSON Lines: an optional header, then a problem a line."""
 
 import json
 import marshal
@@ -30,6 +30,8 @@ _MOST_SHARED = 200_000  # items
 
 @dataclass(frozen=True)
 class DatasetFile:
+    """A dataset that is read from its file only when a cell needs it."""
+
     name: str
     path: Path
 
@@ -79,7 +81,7 @@ def read_dataset(path: Path) -> list[Case]:
 def write_dataset(
     path: Path, header: Mapping[str, object], problems: Sequence[Mapping[str, Any]]
 ) -> None:
-    """Write the oldest format that can hold these problems, unless it could not be read again."""
+    """Write a dataset in the oldest format that holds it. Refuse one that could not be read."""
     is_format_1 = all(
         row.keys() <= set(FORMAT_1_KEYS) and 2 <= len(row["candidates"]) <= 100 for row in problems
     )
@@ -105,7 +107,7 @@ def first_users(cases: Sequence[Case], limit: int | None) -> list[Case]:
 def _decode_mapping(problem: object) -> dict[str, Any]:
     """Return the problem as read back from JSON, so that it behaves as a file's line does."""
 
-    def plain(value: Any) -> object:
+    def as_json_value(value: Any) -> object:
         if isinstance(value, Mapping):
             return dict(value)
         if hasattr(value, "tolist"):  # numpy's numbers and arrays
@@ -115,7 +117,7 @@ def _decode_mapping(problem: object) -> dict[str, Any]:
     if not isinstance(problem, Mapping):
         raise BadLineError('it must be a mapping; for a DataFrame, pass frame.to_dict("records")')
     try:
-        return decode(json.dumps(problem, default=plain))
+        return decode(json.dumps(problem, default=as_json_value))
     except (TypeError, ValueError, RecursionError) as error:
         raise BadLineError(error) from None
 
@@ -128,6 +130,7 @@ def _read(
     before_number: str,
     header_keys: Mapping[str, object] = {},
 ) -> list[Case]:
+    """Return a dataset's cases. An error starts with `source`, `before_number` and the line."""
     header, cases, earlier = None, [], _EarlierLines()
     for number, line in enumerate(lines, 1):
         if isinstance(line, str) and not line.strip():
@@ -157,7 +160,7 @@ def _read(
 
 
 class _EarlierLines:
-    """What a problem must agree with, and the items that it may share."""
+    """Remembers the problems read so far, to check the next one and to share equal items."""
 
     def __init__(self) -> None:
         self._lines: dict[str, int] = {}
@@ -174,6 +177,7 @@ class _EarlierLines:
             items[:] = [self._items.setdefault(marshal.dumps(item, 2), item) for item in items]
 
     def check(self, problem: Problem, line: int) -> None:
+        """Refuse a repeated problem, a second spelling of a segment, or a second user type."""
         user, user_type = problem.user, problem.user_type
         if (first := self._lines.setdefault(problem.id, line)) != line:
             raise BadLineError(
@@ -182,10 +186,8 @@ class _EarlierLines:
                 else f"the problem {problem.id!r} is repeated from line {first}"
             )
         for what, value in [("user type", user_type), *problem.segments.items()]:
-            if (
-                value
-                and (seen := self._spellings.setdefault((what, value.lower()), value)) != value
-            ):
+            seen = value and self._spellings.setdefault((what, value.lower()), value)
+            if seen != value:
                 raise BadLineError(f"{what} {value!r} is spelt {seen!r} on an earlier line")
         if (other := self._types.setdefault(user, user_type)) != user_type:
             raise BadLineError(

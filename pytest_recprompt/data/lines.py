@@ -1,4 +1,4 @@
-"""One line of a dataset file: the header, or a problem."""
+"""Read and check one line of a dataset file, which is the header or a problem."""
 
 import json
 from collections import Counter
@@ -37,6 +37,7 @@ def is_header(row: Mapping[str, Any]) -> bool:
 
 
 def decode(line: str) -> dict[str, Any]:
+    """Return a line's JSON object. Refuse repeated keys, NaN, and what is over a limit."""
     if len(line) > MAX_LINE:
         raise BadLineError("the line is over the limit of 16 MiB")
     try:
@@ -94,6 +95,7 @@ def read_header(row: Mapping[str, Any]) -> DatasetHeader:
 
 
 def _name(value: object, what: str) -> str:
+    """Return an id or a name as text. `what` says which, for the error."""
     if type(value) not in (str, int) or not str(value).strip():
         raise BadLineError(f"{what} must be text or a whole number, not {json.dumps(value)[:40]}")
     return str(value)
@@ -126,7 +128,7 @@ def read_case(row: Mapping[str, Any], dataset: str, header: DatasetHeader) -> Ca
 
 
 def _candidate_ids(candidates: Sequence[Item]) -> dict[str, ItemId]:
-    """Return each id by its text: 7 and "7" are one item."""
+    """Check the candidates, and return each id by its text, since 7 and "7" are one item."""
     if not 1 <= len(candidates) <= MAX_CANDIDATES:
         raise BadLineError(
             f"a problem has 1 to {MAX_CANDIDATES:,} candidates, not {len(candidates):,}"

@@ -1,4 +1,4 @@
-"""Problems: what a prompt or a ranker sees of one request, and what only scoring may know."""
+"""A problem is what a prompt or a ranker sees of one request. A case adds its answer."""
 
 import hashlib
 import json
@@ -44,7 +44,7 @@ class Problem:
 
 
 def _copied(value: Any) -> Any:
-    """Return a deep copy in which no two parts are one object, as equal items of a dataset are."""
+    """Return a deep copy. Unlike deepcopy, it separates the equal items that a dataset shares."""
     if type(value) is dict:
         if _UNCHANGING.issuperset(map(type, value.values())):
             return value.copy()
@@ -67,22 +67,22 @@ class Case:
 
     @cached_property
     def numbers(self) -> dict[ItemId, int]:
-        """Each candidate's number, from 1, by its id."""
+        """Map each candidate's id to its number, which starts from 1."""
         return {item["id"]: number for number, item in enumerate(self.problem.candidates, 1)}
 
     @cached_property
     def numbers_by_text(self) -> dict[str, int]:
-        """As `numbers`, for an id that comes back as 7 in place of "7", or the other way round."""
+        """Map each id as text to its number, since a ranker may return 7 for "7"."""
         return {str(item): number for item, number in self.numbers.items()}
 
     @cached_property
     def positive(self) -> int | None:
-        """The number of the one relevant item. None if there are several, or it is no candidate."""
+        """Return the number of the only relevant item, if there is just one and it is shown."""
         return self.numbers.get(next(iter(self.relevant))) if len(self.relevant) == 1 else None
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the problem and its answer. Accepted scores store it: never change it."""
+        """Return a hash of the problem and answer. Accepted scores store it, so never change it."""
         problem = self.problem
         answer: object = self.positive
         if not answer or set(self.relevant.values()) != {1}:
@@ -92,7 +92,7 @@ class Case:
 
     @cached_property
     def shuffle(self) -> list[int]:
-        """The problem's one random order of candidate numbers, the same on every machine."""
+        """Return the problem's usual random order of candidate numbers, alike on all machines."""
         return self.random_order("")
 
     def random_order(self, name: str) -> list[int]:

@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import detect_encoding
+from pytest_recprompt.files import guess_encoding
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 
 MAX_LINE = 16 * 2**20
@@ -122,7 +122,7 @@ class RawFile:
             with self.open(work, "Checking") as file:
                 blocks = iter(lambda: file.read(2**20) + file.readline(MAX_LINE), b"")
                 sample = [next(blocks, b""), *islice((b for b in blocks if not b.isascii()), 3)]
-            found = detect_encoding(b"".join(sample), self, "If that is wrong, give --encoding.")
+            found = guess_encoding(b"".join(sample), self, "If that is wrong, give --encoding.")
         return "utf-8-sig" if found == "utf-8" else found
 
     def check_is_data(self) -> None:
