@@ -106,7 +106,7 @@ def test_the_other_gates_pass_on_the_printed_figures(claims, section):
         ("4", "test_step_by_step_does_not_help", 0.021, "inconclusive"),  # as good as Rephrase
         ("4", "test_step_by_step_does_not_help", 0.04, "fail"),
         ("5.2", "test_mini_is_near_the_best", 0.02, "inconclusive"),
-        ("5.2", "test_mini_is_near_the_best", 0.1, "fail"),
+        ("5.2", "test_mini_is_near_the_best", 0.12, "fail"),
     ],
 )
 def test_they_do_not_pass_where_the_finding_is_false(claims, section, name, gain, expected):

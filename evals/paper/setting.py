@@ -18,5 +18,6 @@ LOW_COST = [
 
 # Where the paper calls two scores alike, it gives no test and no margin. These are the smallest
 # margins that equal prompts pass four times in five, if users' differences have an SD of 0.3.
-ALIKE = 0.06  # on 160 users
+ALIKE = 0.07  # on 160 users
+ALIKE_ON_200 = 0.06
 ALIKE_ON_1600 = 0.02

@@ -1,6 +1,6 @@
 """Section 4: 21 prompts on five low-cost models and 1,600 users. The paper paid 544 USD."""
 
-from setting import ALIKE, ALIKE_ON_1600, DATASETS, LOW_COST, NAMES, USER_TYPES
+from setting import ALIKE_ON_200, ALIKE_ON_1600, DATASETS, LOW_COST, NAMES, USER_TYPES
 
 from pytest_recprompt import Study
 from pytest_recprompt.prompts import PAPER, baseline
@@ -93,7 +93,7 @@ for model in ("phi", "nova"):
 # What helps gpt-4.1-mini harms it in no dataset, and (section 4.3) its answers keep the format.
 for name in TABLE_7["mini"][0].split():
     everywhere = study.expect(PROMPTS[name], model=MODELS["mini"], by="dataset")
-    add(f"{name}_harms_no_dataset", everywhere.no_worse_than(baseline, ALIKE))
+    add(f"{name}_harms_no_dataset", everywhere.no_worse_than(baseline, ALIKE_ON_200))
     for model in ("mini", "llama"):
         gate = study.expect(PROMPTS[name], model=MODELS[model]).fails_no_more_than(baseline, 0.01)
         add(f"{name}_keeps_the_format_on_{model}", gate)

@@ -7,7 +7,7 @@ import msgspec
 
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.race.record import Race
-from pytest_recprompt.scores.accepted import AcceptedCell
+from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import CellId, Conversation, Held
 from pytest_recprompt.scores.titles import Titles
@@ -41,6 +41,7 @@ class CellRun(msgspec.Struct, kw_only=True):
     """How its model and its requests differ from the accepted ones, as lines of a diff."""
     chance: dict[Metric, float] = {}
     """What random rankings score on users' own metrics, which need the problems to be computed."""
+    conditions: Conditions = Conditions()
 
     @property
     def id(self) -> CellId:
@@ -61,6 +62,8 @@ class GateRun(msgspec.Struct, kw_only=True):
     """The accepted scores that it is judged against."""
     fault: str | None = None
     """Why they could not be read."""
+    other_models: list[str] = []
+    """Where a reference has no accepted scores: the models on which its prompt has some."""
 
     @property
     def is_left_out(self) -> bool:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from pytest_recprompt.data.dataset import first_users, read_cases
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.job import Job, Settings
-from pytest_recprompt.engine.rows import chance_scores
+from pytest_recprompt.engine.rows import score_random_rankings
 from pytest_recprompt.engine.solver import Task
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.phrases import Phrases
+from pytest_recprompt.scores.accepted import RandomScores
 from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.scores.titles import packed_titles
 
@@ -28,6 +29,7 @@ class Problems(NamedTuple):
     """They are not in the paper's form of one positive for each user."""
     chance: dict[Metric, float]
     """What random rankings score on users' own metrics."""
+    random_scores: RandomScores
     titles: Callable[[], str]
     """Returns the candidates' titles, packed once for all cells."""
 
@@ -74,11 +76,13 @@ def _load(job: Job) -> Problems:
             "the slice of all users, so reports could not tell them apart. Rename one."
         )
     others = {case.problem.user for case in scorable} - {case.problem.user for case in chosen}
+    chance, random_scores = score_random_rankings(chosen, settings)
     return Problems(
         tasks=list(_tasks(chosen, settings)),
         left_out=list(_tasks([one for one in scorable if one.problem.user in others], settings)),
         nothing_relevant=sum(not one.relevant and one.problem.user not in others for one in cases),
         are_logged=any(not case.positive or case.problem.id != case.problem.user for case in cases),
-        chance=chance_scores(chosen, settings),
+        chance=chance,
+        random_scores=random_scores,
         titles=cache(partial(packed_titles, chosen)),
     )

@@ -16,6 +16,7 @@ from pytest_recprompt.engine.ranker_solver import RankerSolver
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.prompt import Prompt
+from pytest_recprompt.scores.accepted import Conditions
 from pytest_recprompt.scores.metrics import CustomMetric, Metric
 from pytest_recprompt.scores.results import CellId, CellResult, Conversation, Held, Result
 
@@ -65,6 +66,7 @@ class CellOutput(msgspec.Struct, kw_only=True):
     given_order: bool = False
     shows_example: bool = True
     chance: dict[Metric, float] = {}
+    conditions: Conditions = Conditions()
     header: Header = Header()
     conversations: list[Conversation] = []
     held: Held = "sample"

@@ -4,6 +4,7 @@ from pytest_recprompt.engine import conversations
 from pytest_recprompt.engine.datasets import Problems
 from pytest_recprompt.engine.job import CellOutput
 from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.scores.accepted import Conditions
 from pytest_recprompt.scores.results import Held
 
 
@@ -19,6 +20,11 @@ def cell_output(
         given_order=problems.are_logged or job.solver.fallback == "given",
         shows_example=bool(job.id.model) and conversations.shows_example(done),
         chance=problems.chance,
+        conditions=Conditions(
+            shuffle=job.settings.shuffle,
+            fallback=job.solver.fallback,
+            random_scores=problems.random_scores,
+        ),
         header=done.header(),
         conversations=list(conversations.held_by(done, baseline, held)),
         held=held,

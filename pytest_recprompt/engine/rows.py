@@ -14,10 +14,12 @@ from pytest_recprompt.engine.job import Job, Settings
 from pytest_recprompt.engine.solver import Outcome, Task
 from pytest_recprompt.engine.user_errors import explained
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.scores.accepted import RandomScores
 from pytest_recprompt.scores.metrics import BuiltIn, CustomMetric, Grades, Metric, built_in
 from pytest_recprompt.scores.results import Result, total_cost, total_tokens
 
 _RANDOM_RANKINGS = 1000  # at least, over all of a dataset's problems
+_LARGEST_SCORE = 1e100  # the statistics square scores and sum them, which must not overflow
 
 
 def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
@@ -67,20 +69,37 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
     )
 
 
-def chance_scores(cases: Sequence[Case], settings: Settings) -> dict[Metric, float]:
-    """What random rankings score on each of the users' own metrics, as a mean over users."""
+def score_random_rankings(
+    cases: Sequence[Case], settings: Settings
+) -> tuple[dict[Metric, float], RandomScores]:
+    """Score random rankings on the custom metrics.
+
+    Return each metric's mean over users, and the single scores of the first problems.
+    """
     each = math.ceil(_RANDOM_RANKINGS / len(cases))
-    chance = {}
+    chance, random_scores = {}, {}
     for custom in filter(None, settings.metrics.values()):
-        by_user = defaultdict(list)
+        by_user, by_problem = defaultdict(list), {}
         for case in cases:
             # Rotations of a random order are random too, and give each candidate each place.
             order = case.shuffle
-            starts = sorted({len(order) * n // each for n in range(each)})
+            starts = _rotations(len(order))[:each]
             scores = [_custom_score(custom, case, order[n:] + order[:n]) for n in starts]
             by_user[case.problem.user].append(fmean(scores))
+            if len(by_problem) < _RANDOM_RANKINGS:
+                by_problem[case.problem.id] = [float(f"{score:.7g}") for score in scores]
         chance[custom.name] = fmean(map(fmean, by_user.values()))
-    return chance
+        random_scores[custom.name] = by_problem
+    return chance, random_scores
+
+
+@lru_cache(2**10)
+def _rotations(size: int) -> list[int]:
+    """Return the numbers below `size` in bit-reversed order, so that any first few are spread out.
+
+    Accepted scores hold the scores of these rotations: never change the order.
+    """
+    return sorted(range(size), key=lambda start: f"{start:032b}"[::-1])
 
 
 @lru_cache(2**12)
@@ -116,8 +135,11 @@ def _custom_score(metric: CustomMetric, case: Case, ranking: list[int]) -> float
     problem = dataclasses.replace(case.problem.copy(), relevant=dict(case.relevant))
     try:
         score = metric([problem.candidates[number - 1] for number in ranking], problem)
-        if not isinstance(score, SupportsFloat) or not math.isfinite(score):
-            raise RecpromptError(f"It returned {score!r:.80}. Return a finite number.")
+        if not isinstance(score, SupportsFloat) or not abs(float(score)) <= _LARGEST_SCORE:
+            raise RecpromptError(
+                f"It returned {score!r:.80}. Return a finite number, between "
+                f"{-_LARGEST_SCORE:g} and {_LARGEST_SCORE:g}."
+            )
         return float(score)
     except Exception as error:
         raise explained(f"Metric {metric.name!r}", problem, error, {}) from None

@@ -59,7 +59,7 @@ class AcceptedRow(NamedTuple):
     repeat: int = 1
     scores: Mapping[Metric, float] = {}
     ranking: str | None = None
-    """A digest, kept beside custom scores to tell a changed metric from a changed ranking."""
+    """A digest, kept beside custom scores: the same ranking must get the same score."""
 
     @classmethod
     def of(cls, row: Result, k: int) -> "AcceptedRow":
@@ -121,6 +121,23 @@ class AcceptedRow(NamedTuple):
         return same and self.grades == other.grades and not self.rescored(other)
 
 
+RandomScores = dict[Metric, dict[str, list[float]]]
+"""By custom metric and problem id, the scores of a fixed series of random rankings."""
+
+
+class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a cell's scores were measured, which a gate needs in order to compare like with like.
+
+    Files from older releases lack these, so each default stands for unknown.
+    """
+
+    shuffle: bool | None = None
+    """Whether the repeats after the first showed the candidates in a random order."""
+    fallback: str | None = None
+    random_scores: RandomScores = {}
+    """They depend on no prompt, so they change only if the metric or the problem does."""
+
+
 class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt: str
     model: str | None
@@ -130,6 +147,7 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     shared_cost: float | None
     header: Header = Header()
     """The model, its settings and one problem's requests, to show a later edit."""
+    conditions: Conditions = Conditions()
     users: list[AcceptedRow]
     """A row for each problem and repeat. Format 1, which had one for each user, named it."""
 
@@ -161,14 +179,15 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         cell = self.id
         return CellResult([row.result(cell, k) for row in self.users], self.shared_cost)
 
-    def was_scored_otherwise(self, metric: Metric, rows: Sequence[Result], k: int) -> bool:
-        """Whether a custom metric now gives another score to an accepted ranking of a problem."""
-        accepted = {row.key: row for row in self.users if row.ranking and metric in row.scores}
-        return any(
-            (old.problem, old.ranking) == (new.problem, new.ranking) and metric in old.rescored(new)
-            for row in rows
-            if (old := accepted.get((row.id, row.repeat))) and (new := AcceptedRow.of(row, k))
-        )
+    def same_rankings(
+        self, rows: Sequence[Result], k: int
+    ) -> Iterator[tuple[AcceptedRow, AcceptedRow]]:
+        """Yield the accepted row and the new one, wherever a custom metric scored one ranking."""
+        accepted = {row.key: row for row in self.users if row.ranking}
+        for row in rows:
+            old, new = accepted.get((row.id, row.repeat)), AcceptedRow.of(row, k)
+            if old and old.ranking == new.ranking:
+                yield old, new
 
 
 class AcceptedFile(msgspec.Struct):
@@ -209,6 +228,7 @@ def accept(
     results: Mapping[CellId, tuple[CellResult, Collection[str]]],
     k: int,
     headers: Mapping[CellId, Header] = {},
+    conditions: Mapping[CellId, Conditions] = {},
 ) -> dict[CellId, str]:
     """Store cells' scores beside the other cells'. Return those it refused, each with why.
 
@@ -220,7 +240,8 @@ def accept(
         cells = read_accepted(path)
         for cell, (result, left_out) in results.items():
             try:
-                updated = _updated(cell, cells.get(cell), result, set(left_out), k)
+                measured = conditions.get(cell, Conditions())
+                updated = _updated(cell, cells.get(cell), result, measured, set(left_out), k)
                 cells[cell] = replace(updated, header=headers.get(cell, Header()))
             except RecpromptError as error:
                 refused[cell] = str(error)
@@ -230,14 +251,19 @@ def accept(
 
 
 def _updated(
-    cell: CellId, old: AcceptedCell | None, result: CellResult, left_out: set[str], k: int
+    cell: CellId,
+    old: AcceptedCell | None,
+    result: CellResult,
+    conditions: Conditions,
+    left_out: set[str],
+    k: int,
 ) -> AcceptedCell:
     if not result.rows:
         raise RecpromptError("It has no scores, as no problem has a relevant item.")
     before = {row.key: row for row in old.users} if old else {}
     kept = [row for (name, _), row in before.items() if name in left_out]
     if not (old and kept):
-        return AcceptedCell.of(cell, result, k)
+        return replace(AcceptedCell.of(cell, result, k), conditions=conditions)
 
     now = {(row.id, row.repeat): AcceptedRow.of(row, k) for row in result.rows}
     shared = {name for name, _ in now} & {name for name, _ in before}
@@ -252,4 +278,6 @@ def _updated(
             f"and {cause}, so their scores may no longer hold. Accept it in a run without users=."
         )
     # A part of the problems may need only a part of the shared calls.
-    return AcceptedCell.of(cell, CellResult(result.rows, old.shared_cost), k, kept)
+    whole = AcceptedCell.of(cell, CellResult(result.rows, old.shared_cost), k, kept)
+    # The kept rows were measured under the old conditions, which this run cannot vouch for.
+    return replace(whole, conditions=old.conditions)

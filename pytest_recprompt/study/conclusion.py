@@ -28,7 +28,7 @@ def add_outputs(run: Run, outputs: Outputs) -> list[Result]:
             cell.users, cell.problems = (result := output.result()).users, result.problems
             cell.shared_cost, cell.nothing_relevant = output.shared_cost, output.nothing_relevant
             cell.given_order, cell.chance = output.given_order, output.chance
-            cell.shows_example = output.shows_example
+            cell.shows_example, cell.conditions = output.shows_example, output.conditions
             run.held = output.held
             rows += output.rows
     for dataset, text in {
@@ -56,6 +56,9 @@ def load_accepted(path: Path, run: Run, outputs: Outputs) -> None:
     for gate in gates:
         references = dict.fromkeys(other for _, other in gate.claim.pairs)
         gate.accepted = [replace(accepted[c], header=Header()) for c in references if c in accepted]
+        lacking = {(cell.prompt, cell.dataset) for cell in references if cell not in accepted}
+        models = {cell.model for cell in accepted if (cell.prompt, cell.dataset) in lacking}
+        gate.other_models = sorted(filter(None, models - {cell.model for cell in references}))
     others = dict(pair for gate in reversed(gates) for pair in gate.claim.pairs)
     for cell in run.cells:
         if cell.id in outputs and others.get(cell.id) in accepted:
@@ -71,7 +74,8 @@ def accept_cells(
     passed = {cell: outputs[cell] for cell in _passed(run) if cell in selected}
     results = {cell: (output.result(), output.left_out) for cell, output in passed.items()}
     headers = {cell: output.header for cell, output in passed.items()}
-    refused = accept(path, results, run.k, headers) if results else {}
+    conditions = {cell: output.conditions for cell, output in passed.items()}
+    refused = accept(path, results, run.k, headers, conditions) if results else {}
     line = f"Accepted the scores of {count(len(passed) - len(refused), 'cell')} in {path}."
     if rest := len(selected) - len(passed):
         line += f" Left {rest:,} as before: a cell must pass, in a run that finishes."

@@ -59,7 +59,8 @@ class StudyResult:
             )
         declared.is_judged = True
         run = self._with_gates([_gate_run(declared, "", "gate")])
-        return judge_gate(run.gates[0], run, self._results)
+        advice = "was left out by only=: run the study with this cell too"
+        return judge_gate(run.gates[0], run, self._results, why_unselected=advice)
 
     def to_pandas(self) -> "pd.DataFrame":
         """The rows of results.jsonl, with a column for each metric and for each segment."""

@@ -60,7 +60,7 @@ def test_problems_that_lack_the_segment_are_not_dropped_in_silence():
 
 
 @pytest.mark.parametrize(
-    ("relation", "new", "users"), [("no_worse_than", 2, 70), ("beats", 2, 5), ("beats", 1, 11)]
+    ("relation", "new", "users"), [("no_worse_than", 2, 59), ("beats", 2, 5), ("beats", 1, 11)]
 )
 def test_a_small_segment_is_named_with_the_users_that_it_needs(relation, new, users):
     rows = WINS_IN_US + both(range(100, 103), new, 2, "FR")

@@ -138,9 +138,9 @@ def test_a_custom_metric_that_cannot_be_compared(now, before, cause):
     assert cause in judged.message
 
 
-def test_a_custom_metric_on_other_rankings_is_compared():
+def test_a_custom_metric_on_other_rankings_needs_its_scores_of_random_rankings():
     judged = gate(branded(0.9, (2, 1)), accepted=branded(0.5), metric="brands", margin=0.1)
-    assert judged.verdict == "pass"
+    assert (judged.verdict, judged.outcome) == ("inconclusive", "failed")
 
 
 @pytest.mark.parametrize("score", [100, -100])

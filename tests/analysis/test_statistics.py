@@ -202,6 +202,23 @@ def test_the_users_needed_at_the_extremes():
     assert users_to_decide(spread_of(0.3, -0.05), 0.05) is None
 
 
+@pytest.mark.parametrize("users", [10, 60, 300])
+def test_the_bounds_are_quantiles_of_a_dirichlet_mean_with_the_extreme_added(users):
+    draw = np.random.default_rng(0)
+    changes = draw.choice([-1, -0.37, 0, 0, 0, 0, 0.5, 1], users)
+    weights = draw.dirichlet(np.ones(users + 1), 10_000)
+    low, high = bounds(changes)
+    assert np.mean(weights @ np.append(changes, -1) < low) == pytest.approx(0.05, abs=0.007)
+    assert np.mean(weights @ np.append(changes, 1) > high) == pytest.approx(0.05, abs=0.007)
+
+
+def test_a_rare_ruin_passes_the_margin_at_most_one_time_in_twenty():
+    for users in range(20, 401):
+        # The fewest ruined users whose passing would take the rate of false passes over 5%.
+        ruined = int(stats.binom.ppf(0.05, users, 0.05))
+        assert bounds(np.repeat([-1.0, 0], [ruined, users - ruined]))[0] <= -0.05
+
+
 @pytest.mark.parametrize("mean", [0, -0.1])
 def test_the_users_that_would_decide_a_margin_do_so_four_times_in_five(mean):
     users = users_to_decide(spread_of(0.3, mean), 0.05)

@@ -40,7 +40,7 @@ def accepted(project):
         (RIGHT, 2, "pass", "mine is unchanged on sim (d)*"),
         (RIGHT + " ' Please.'", 20, "pass", "mine is no worse than ACCEPTED*margin of 0.1."),
         (RIGHT.replace("right", "wrong"), 20, "fail", "mine is worse than ACCEPTED*"),
-        (RIGHT + " ' Please.'", 2, "inconclusive", "Cannot tell from 4 users*about 35 would*"),
+        (RIGHT + " ' Please.'", 2, "inconclusive", "Cannot tell from 4 users*about 29 would*"),
     ],
     ids=["unchanged", "harmless", "worse", "too few users"],
 )
@@ -130,6 +130,8 @@ def test_options_that_cannot_work_are_refused(project, edit, options):
 def test_a_change_of_model(project, edit):
     edit(models="[model('old')]")
     project.record("--recprompt-accept")
+    edit(models="[model('new')]")
+    project.record().stdout.fnmatch_lines(["*make the gate's reference ACCEPTED.on('old')."])
     gate = HOLDS.replace("ACCEPTED", "ACCEPTED.on('old')")
     for new, verdict in [("model('new')", "pass"), ("model('deaf', call=lambda _: '[1]')", "fail")]:
         edit(gates=gate, models=f"[{new}]")

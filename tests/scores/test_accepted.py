@@ -10,12 +10,12 @@ from simulated_scores import by_cell, gate, row
 
 from pytest_recprompt.analysis.gates.outcomes import judge_gate
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.scores.accepted import AcceptedCell, accept, read_accepted
+from pytest_recprompt.scores.accepted import AcceptedCell, accept, read_accepted, write_accepted
 from pytest_recprompt.scores.results import CellId, CellResult, score_of
 from pytest_recprompt.study.storage import read_results, read_run
 
 CELL = CellId("new", "m", "d")
-FORMAT_1 = Path(__file__).with_name("format_1")
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format_{number}") for number in (1, 2))
 
 
 @pytest.fixture
@@ -85,6 +85,21 @@ def test_a_run_of_format_1_has_the_verdicts_that_it_had():
         assert verdicts[name].verdict == verdict
         assert verdicts[name].message.startswith(message)
     assert run.gates[0].accepted[0] in read_accepted(FORMAT_1 / "accepted.json").values()
+
+
+def test_a_run_of_format_2_has_the_verdicts_that_it_had():
+    run = read_run(FORMAT_2 / "run.json")
+    results = by_cell(read_results(FORMAT_2 / "results.jsonl"))
+    before = json.loads((FORMAT_2 / "report.json").read_bytes())["gates"]
+    now = [judge_gate(one, run, results) for one in run.gates]
+    assert [(one.id, one.verdict, one.message.splitlines()[0]) for one in now] == [
+        (one["id"], one["verdict"], one["message"].splitlines()[0]) for one in before
+    ]
+
+
+def test_accepted_scores_of_format_2_are_written_back_as_they_were(path):
+    write_accepted(path, read_accepted(FORMAT_2 / "accepted.json").values())
+    assert path.read_text() == (FORMAT_2 / "accepted.json").read_text()
 
 
 def test_cells_of_format_1_stay_as_they_were_beside_one_of_format_2(tmp_path):

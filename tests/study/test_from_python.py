@@ -69,7 +69,23 @@ def test_cells_verdicts_and_the_table(lab):
     assert "&lt;b&gt;right" in result._repr_html_()
     assert "<b>right" not in result._repr_html_()
     part = lab.run(study, only=lambda cell: cell.prompt is baseline)
-    assert part.judge(study.expect(mine).beats(baseline)).verdict == "fail"
+    judged = part.judge(study.expect(mine).beats(baseline))
+    assert (judged.verdict, "sim-d was left out by only=" in judged.message) == ("fail", True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_metric_is_reported_up_to_its_limit_and_refused_beyond_it(lab):
+    def study_of(size):
+        @metric
+        def huge(ranking, problem):
+            return size if ranking[0]["id"] in problem.relevant else -size
+
+        return lab.study(metrics=[huge])
+
+    result = lab.record(study := study_of(1e100))
+    assert lab.report(result)["cells"][1]["scores"] == {"huge": pytest.approx(1e100)}
+    assert result.judge(study.expect(right).no_worse_than(baseline, 1)).verdict == "pass"
+    assert "Return a finite number, between -1e+100 and 1e+100" in lab.error(study_of(1e200))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The two sides of a claim within one segment, and their scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -13,6 +13,7 @@ from pytest_recprompt.analysis.gates.pairing import ProblemCounts, ProblemPair, 
 from pytest_recprompt.analysis.stats.bounds import bounds
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
 from pytest_recprompt.analysis.stats.scores import Arm, Floats, Scores
+from pytest_recprompt.scores.accepted import Conditions
 from pytest_recprompt.scores.metrics import Metric, built_in, metric_label
 from pytest_recprompt.scores.results import CellId, Result, in_order
 from pytest_recprompt.text import count
@@ -31,6 +32,11 @@ class Judgement(NamedTuple):
     comparison: "Comparison | None" = None
     """What was judged, once `user_type` and `where` have narrowed it."""
 
+    def passes(self, claim: Claim) -> bool:
+        """Return whether the gate passes as a test, before any xfail mark is applied."""
+        is_allowed = claim.allow_inconclusive and self.has_evidence
+        return self.verdict == "pass" or (self.verdict == "inconclusive" and is_allowed)
+
 
 def segment_name(name: str, value: str | None) -> str:
     return f"problems with no {name}" if value is None else f"{name}={value}"
@@ -42,6 +48,8 @@ class Comparison:
     k: int
     cells: Mapping[tuple[CellId, CellId], Sequence[ProblemPair]]
     """The problems of each of the claim's pairs of cells."""
+    conditions: Mapping[tuple[CellId, CellId], tuple[Conditions, Conditions]]
+    """How the scores of each of those cells were measured."""
     segments: Mapping[str, str | None] = field(default_factory=dict)
     """The values that it is narrowed to."""
     whole: "Comparison | None" = None
@@ -53,6 +61,14 @@ class Comparison:
             return self
         claim = msgspec.structs.replace(self.claim, metric=metric)
         return replace(self, claim=claim, whole=self.whole and self.whole.on(metric))
+
+    def edited(self, edit: Callable[[ProblemPair], ProblemPair]) -> "Comparison":
+        """Return the same comparison, with this edit made to each problem that both sides have."""
+        cells = {
+            pair: [edit(problem) if problem.is_complete else problem for problem in problems]
+            for pair, problems in self.cells.items()
+        }
+        return replace(self, cells=cells, whole=self.whole or self)
 
     @cached_property
     def span(self) -> float:
@@ -69,8 +85,7 @@ class Comparison:
 
     def bounds(self, changes: Floats) -> tuple[float, float]:
         """Return the one-sided 95% bounds of the users' mean change, on the metric's scale."""
-        low, high = bounds(changes / self.span)
-        return self.span * low, self.span * high
+        return bounds(changes, self.span)
 
     def split(self, name: str) -> dict[str | None, "Comparison"]:
         """Return a comparison for each value of a segment, in order, with None last."""

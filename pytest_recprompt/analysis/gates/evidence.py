@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from pytest_recprompt.analysis.gates import likeness
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
 from pytest_recprompt.analysis.gates.pairing import ROW_FIELDS, ProblemPair, segment_of
@@ -61,8 +62,8 @@ def unscored(comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]) ->
             continue
         if lack_it(theirs):
             cause = f"the accepted scores of {other} lack the custom metric {metric!r}"
-        elif accepted[other].was_scored_otherwise(metric, own, k):
-            cause = f"the metric {metric!r} now gives other scores to {other}'s accepted rankings"
+        elif likeness.metric_has_changed(comparison, (cell, other), accepted[other]):
+            cause = f"the metric {metric!r} now gives other scores than when {other} was accepted"
         else:
             continue
         lines = [f"This gate cannot be judged: {cause}.", _HOW_TO_ACCEPT]

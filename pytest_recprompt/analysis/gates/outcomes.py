@@ -10,6 +10,7 @@ from pytest_recprompt.analysis.gates.comparison import Verdict
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts
 from pytest_recprompt.analysis.gates.verdicts import judge
 from pytest_recprompt.analysis.run import GateRun, Run, Status
+from pytest_recprompt.scores.accepted import Conditions
 from pytest_recprompt.scores.results import CellId, CellResult, Result
 from pytest_recprompt.text import printable
 
@@ -21,8 +22,8 @@ _WHY_MISSING: dict[Status, str] = {
     "raced": "lacks users, as a race stopped it: record the rest to judge it",
     "lost": "did not finish, or its results were lost",
     "unused": "has a test that never calls cell.run()",
-    "unselected": "has no test in this run: put a @study.parametrize test in the gate's file",
 }
+_NO_TEST = "has no test in this run: put a @study.parametrize test in the gate's file"
 
 
 class GateVerdict(msgspec.Struct, frozen=True):
@@ -37,10 +38,15 @@ class GateVerdict(msgspec.Struct, frozen=True):
     """The two sides' figures, of a gate against ACCEPTED, on a limit, or that failed."""
 
 
-def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result]]) -> GateVerdict:
+def judge_gate(
+    gate: GateRun,
+    run: Run,
+    results: Mapping[CellId, Sequence[Result]],
+    why_unselected: str = _NO_TEST,
+) -> GateVerdict:
     statuses = {cell.id: cell.status for cell in run.cells}
     missing = [
-        f"{cell} {_WHY_MISSING[status]}"
+        f"{cell} {why_unselected if status == 'unselected' else _WHY_MISSING[status]}"
         for cell in gate.claim.cells()
         if (status := statuses.get(cell, "lost")) != "passed"
     ]
@@ -55,10 +61,13 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
     shared = {cell.id: cell.shared_cost for cell in run.cells}
     own = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
     claim, accepted = gate.claim, {cell.id: cell for cell in gate.accepted}
-    judged = judge(claim, own, run.k, accepted)
+    judged = judge(claim, own, run.k, accepted, _conditions(run))
     verdict, lines = judged.verdict, judged.lines
-    allowed = verdict == "inconclusive" and gate.claim.allow_inconclusive and judged.has_evidence
-    outcome: Outcome = "passed" if verdict == "pass" or allowed else "failed"
+    if gate.other_models:
+        references = " or ".join(f"ACCEPTED.on({model!r})" for model in gate.other_models)
+        advice = f"To judge a change of model, make the gate's reference {references}."
+        lines = [lines[0], advice, *lines[1:]]
+    outcome: Outcome = "passed" if judged.passes(claim) else "failed"
     if gate.xfail is not None and judged.has_evidence:
         if outcome == "failed":
             outcome = "xfailed"
@@ -71,6 +80,16 @@ def judge_gate(gate: GateRun, run: Run, results: Mapping[CellId, Sequence[Result
         edits = (cell.edit for cell in run.cells if cell.edit and cell.id in own and claim.accepted)
         change = find_change(judged.comparison, run.metrics, accepted, next(edits, []))
     return GateVerdict(gate.id, verdict, outcome, _message(lines), judged.problems, change)
+
+
+def _conditions(run: Run) -> dict[CellId, Conditions]:
+    """Return each cell's conditions, or for a run from an older release, what it does tell."""
+    return {
+        cell.id: cell.conditions
+        if cell.conditions.fallback
+        else Conditions(shuffle=run.shuffle, fallback="given" if cell.given_order else None)
+        for cell in run.cells
+    }
 
 
 def _message(lines: Sequence[str]) -> str:

@@ -33,6 +33,10 @@ class ProblemPair(NamedTuple):
         now, before = self.own[0].problem, self.theirs[0].problem
         return bool(now and before) and now != before
 
+    def up_to(self, repeat: int) -> "ProblemPair":
+        """Return the pair without the repeats after this one."""
+        return ProblemPair(*([row for row in rows if row.repeat <= repeat] for rows in self))
+
 
 class ProblemCounts(msgspec.Struct, frozen=True):
     """How a run's problems differ from the accepted ones."""

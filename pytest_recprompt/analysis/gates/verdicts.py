@@ -4,11 +4,18 @@ from collections.abc import Mapping
 
 import msgspec
 
-from pytest_recprompt.analysis.gates import evidence, limits, regression, superiority
+from pytest_recprompt.analysis.gates import (
+    evidence,
+    fallback,
+    likeness,
+    limits,
+    regression,
+    superiority,
+)
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, segment_name
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts, pair_by_id, segment_of
-from pytest_recprompt.scores.accepted import AcceptedCell
+from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
 from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
 from pytest_recprompt.text import count, listed
 
@@ -22,6 +29,9 @@ _RELATIONS = {
 }
 _ON_SCORES = ("beats", "loses_to", "no_worse_than")
 _MOST_SEGMENTS_SHOWN = 20
+_ACCEPT_AGAIN = (
+    "Run the accepted code, without this change, with --recprompt-accept. That needs no new call."
+)
 
 
 def judge(
@@ -29,6 +39,7 @@ def judge(
     results: Mapping[CellId, CellResult],
     k: int,
     accepted: Mapping[CellId, AcceptedCell],
+    conditions: Mapping[CellId, Conditions] = {},
 ) -> Judgement:
     if claim.accepted and (new := [other for _, other in claim.pairs if other not in accepted]):
         return evidence.not_accepted(f"Nothing is accepted yet for {', '.join(map(str, new))}.")
@@ -40,7 +51,17 @@ def judge(
         )
         for cell, other in claim.pairs
     }
-    whole = comparison = Comparison(claim, k, cells)
+    measured = {
+        (cell, other): (
+            conditions.get(cell, Conditions()),
+            accepted[other].conditions if claim.accepted else conditions.get(other, Conditions()),
+        )
+        for cell, other in claim.pairs
+    }
+    like = cells
+    if claim.accepted:
+        like = {pair: likeness.like_repeats(cells[pair], *measured[pair]) for pair in cells}
+    whole = comparison = Comparison(claim, k, like, measured)
     if unknown := evidence.unknown_segment(claim, whole.problems):
         return unknown
     if claim.user_type:
@@ -54,6 +75,9 @@ def judge(
         rows = (problem.first for problem in whole.problems if problem.own)
         if lacking := {(row.dataset, row.id) for row in rows if segment_of(row, name) is None}:
             lines = [*lines, f"not judged: {count(len(lacking), 'problem')} with no {name}"]
+    if like != cells:
+        note = "repeats= or shuffle= has changed, so only the repeats asked alike are compared"
+        lines = [*lines, note]
     if claim.accepted:
         return judgement._replace(lines=[*lines, str(counts)], problems=counts)
     if counts.added or counts.gone:
@@ -94,7 +118,51 @@ def _judge_narrowed(
         return evidence.not_accepted(f"Nothing is accepted yet {comparison.scope}.")
     if claim.relation in _ON_SCORES and (missing := evidence.unscored(whole, accepted)):
         return missing
-    return _judge_each(comparison, claim.by) if claim.by else _judge_one(comparison)
+    judgement = _judge_segments(comparison)
+    if claim.accepted and likeness.has_repeats_of_unknown_order(comparison):
+        first = _judge_segments(comparison.edited(lambda problem: problem.up_to(1)))
+        if first.verdict != judgement.verdict:
+            cause = (
+                "the first repeat alone gives another verdict, and the accepted scores do not say "
+                "whether the later ones were shuffled"
+            )
+            return _cannot_tell(comparison, cause, _ACCEPT_AGAIN)
+    if claim.relation in _ON_SCORES and judgement.passes(claim):
+        return _confirmed(judgement, comparison, accepted)
+    return judgement
+
+
+def _confirmed(
+    judgement: Judgement, comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]
+) -> Judgement:
+    """Return a passing judgement, unless a changed metric or the fallback may have earned it."""
+    claim = comparison.claim
+    if claim.accepted and likeness.cannot_check_metric(comparison.whole or comparison, accepted):
+        cause = f"the accepted scores hold nothing to show that {claim.metric!r} is the same metric"
+        return _cannot_tell(comparison, cause, _ACCEPT_AGAIN)
+    if failures := fallback.mostly_failed(comparison):
+        cause = f"{failures}, so the score is mostly the fallback's"
+        return _cannot_tell(comparison, cause, "To see a reply, use --recprompt-show=USER.")
+    if tied := fallback.without_fallback_wins(comparison):
+        second = _judge_segments(tied)
+        if not second.passes(claim):
+            lines = [
+                f"The claim that {_in_words(comparison)} holds only through the fallback's order.",
+                "Where the fallback and not the model won a problem, count a tie. Then:",
+                *second.lines,
+            ]
+            return second._replace(lines=lines)
+    return judgement
+
+
+def _cannot_tell(comparison: Comparison, cause: str, advice: str) -> Judgement:
+    sentence = f"Cannot tell whether {_in_words(comparison)}: {cause}."
+    return Judgement("inconclusive", [sentence, advice], has_evidence=False)
+
+
+def _judge_segments(comparison: Comparison) -> Judgement:
+    by = comparison.claim.by
+    return _judge_each(comparison, by) if by else _judge_one(comparison)
 
 
 def _is_all_added(comparison: Comparison) -> bool:

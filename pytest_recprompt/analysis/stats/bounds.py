@@ -12,36 +12,70 @@ from pytest_recprompt.analysis.stats.scores import Floats
 _ALPHA, _POWER = 0.05, 0.8
 _USUAL_SPREAD = 0.3  # of differences in nDCG@3 between two prompts
 _FEW = 30
+_NEAR_MEDIAN = 0.01  # the saddlepoint's formula is 0 / 0 there, and no bound lies so close
 _MOST_USERS = 2**30
 _OUT_OF_REACH = 10**6
 
 
+def lower_bound(values: Floats, alpha: float, worst: float, weight: float = 1.0) -> float:
+    """Return Gaffke's lower bound on the mean of values that cannot be below `worst`.
+
+    It adds the worst possible value to those seen, weighs them all by a flat Dirichlet, and takes
+    the `alpha` quantile of that mean (Learned-Miller and Thomas, arXiv:1905.06208). So a rare large
+    loss is allowed for, even if the sample has none. Each value counts `weight` times.
+    """
+    gaps, counts = np.unique(np.maximum(values - worst, 0), return_counts=True)
+    if not (scale := float(gaps[-1])):
+        return worst
+    gaps, weights = np.append(gaps / scale, 0), np.append(counts * weight, 1)
+
+    # The Lugannani-Rice saddlepoint gives the quantile without sampling. At the saddlepoint a value
+    # is tilted by 1 / (gap + offset), so one search over the offset finds the mean and its tail.
+    low, high = -40.0, 20.0
+    for _ in range(45):
+        middle = (low + high) / 2
+        tilts = 1 / (gaps + math.exp(middle))
+        tilts *= weights.sum() / (weights @ tilts)
+        excess = tilts - 1
+        root = math.sqrt(2 * max(0, weights @ (excess - np.log(tilts))))
+        if root > _NEAR_MEDIAN and _tail(root, math.sqrt(weights @ excess**2)) < alpha:
+            low = middle
+        else:
+            high = middle
+    return worst + scale * float((weights * tilts) @ gaps / weights.sum())
+
+
+def _tail(root: float, score: float) -> float:
+    """Return the Lugannani-Rice tail probability, from its two statistics."""
+    density = math.exp(-(root**2) / 2) / math.sqrt(2 * math.pi)
+    return float(special.ndtr(-root)) + density * (1 / score - 1 / root)
+
+
+def bounds(differences: Floats, span: float = 1.0) -> tuple[float, float]:
+    """Return Gaffke's one-sided 95% bounds on the mean of differences between -span and span."""
+    return lower_bound(differences, _ALPHA, -span), -lower_bound(-differences, _ALPHA, -span)
+
+
 def upper_bound(values: Floats, alpha: float, extremes: tuple[float, float] = (-1, 1)) -> float:
-    """Return the t bound of the mean. The extremes are added, or a rare large value is missed."""
+    """Return the t bound of the mean, for reports. The extremes stand for a rare large value."""
     padded = np.append(values, extremes)
     centre = max(float(padded.mean()), float(values.mean()))  # the extremes may only widen it
-    return centre + _half_width(padded, alpha)
-
-
-def bounds(differences: Floats) -> tuple[float, float]:
-    """Return the one-sided 95% bounds of the mean of differences that lie between -1 and 1.
-
-    The two pseudo-differences keep a small sample of ties from proving that nobody is harmed.
-    """
-    padded = np.append(differences, [1.0, -1.0])
-    mean, half_width = math.fsum(padded) / len(padded), _half_width(padded, _ALPHA)
-    return mean - half_width, mean + half_width
-
-
-def _half_width(values: Floats, alpha: float) -> float:
-    error = float(values.std(ddof=1)) / math.sqrt(len(values))
-    return float(special.stdtrit(len(values) - 1, 1 - alpha)) * error
+    error = float(padded.std(ddof=1)) / math.sqrt(len(padded))
+    return centre + float(special.stdtrit(len(padded) - 1, 1 - alpha)) * error
 
 
 def users_to_show(difference: float, differences: Floats, alpha: float) -> int:
     """Return the users that give a one-sided paired test 80% power, if they vary as these do."""
     spread = _spread(differences)
-    return _sample_size(lambda size: abs(difference) / spread, alpha, 2) if spread else 2
+    if not spread:
+        return 2
+    from statsmodels.stats.power import ttest_power  # it takes a second to import
+
+    def is_enough(size: int) -> bool:
+        power = ttest_power(abs(difference) / spread, size, alpha, alternative="larger")
+        return bool(power >= _POWER)
+
+    return _smallest(is_enough, 2)
 
 
 def has_power(difference: float, differences: Floats, alpha: float) -> bool:
@@ -60,31 +94,23 @@ def _spread(differences: Floats) -> float:
 def users_to_decide(differences: Floats, margin: float) -> int | None:
     """Return the users with which `bounds` would lie on one side of -margin, with 80% power.
 
-    The differences are taken to keep their mean and spread. None stands for over a million.
+    The differences are taken to keep their distribution. None stands for over a million.
     """
-    mean = float(differences.mean())
-    variance = float(differences.var(ddof=1)) if len(differences) > 1 else _USUAL_SPREAD**2
-    direction = math.copysign(1, mean + margin)
+    seen = len(differences)
+    if seen == 1:
+        differences = differences + np.array([-_USUAL_SPREAD, _USUAL_SPREAD])
+    direction = math.copysign(1, differences.mean() + margin)
+    noise = float(special.ndtri(_POWER) * differences.std())
 
-    def effect_size(size: int) -> float:
-        """Of a sample of this size, two of which are the pseudo-differences."""
-        padded_mean = mean * (size - 2) / size
-        squares = (size - 3) * variance + 2 + 2 * mean * padded_mean
-        return direction * (padded_mean + margin) / math.sqrt(squares / (size - 1))
-
-    users = _sample_size(effect_size, _ALPHA, len(differences) + 3) - 2
-    return users if users < _OUT_OF_REACH else None
-
-
-def _sample_size(effect_size: Callable[[int], float], alpha: float, least: int) -> int:
-    """Return the smallest sample, of `least` or more, that gives a one-sided t test 80% power."""
-    from statsmodels.stats.power import ttest_power  # it takes a second to import
-
-    # statsmodels' own solver takes no effect size that depends on the sample's size.
     def is_enough(size: int) -> bool:
-        power = ttest_power(effect_size(size), size, alpha, alternative="larger")
-        return bool(power >= _POWER)
+        bound = lower_bound(direction * differences, _ALPHA, -1, size / len(differences))
+        return bound - noise / math.sqrt(size) > -direction * margin
 
+    return _smallest(is_enough, seen + 1) if is_enough(_OUT_OF_REACH) else None
+
+
+def _smallest(is_enough: Callable[[int], bool], least: int) -> int:
+    """Return the smallest sample, of `least` users or more, that is enough."""
     most = least
     while most < _MOST_USERS and not is_enough(most):
         least, most = most + 1, 2 * most
