@@ -94,7 +94,7 @@ def test_getting_started(folder, follow, server):
     server.respond = by_theme
     follow("getting-started.md")
     report = json.loads((folder / "reports/requests/report.json").read_bytes())
-    assert [gate["verdict"] for gate in report["gates"]] == ["pass"]
+    assert [gate["verdict"] for gate in report["gates"]] == ["pass", "pass"]
     # A first request has no history, so the model ranks nothing and the logged order stands.
     prod, logged = report["cells"]
     assert (prod["problems"], prod["failure_rate"]) == (60, pytest.approx(1 / 3))

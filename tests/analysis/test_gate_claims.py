@@ -153,7 +153,7 @@ def test_the_order_of_the_rows_changes_nothing():
 
 
 def test_cost_and_failures_are_by_problem_whatever_the_repeats():
-    before = [row(n, user=f"u{n % 2}") for n in range(10)]
+    before = [row(n, user=f"u{n % 2}", repeat=repeat) for n in range(10) for repeat in (1, 2, 3)]
     rows = [
         row(n, user=f"u{n % 2}", repeat=repeat, ranked=int(n > 0 or repeat > 1))
         for n in range(10)

@@ -90,7 +90,7 @@ def test_the_starter_passes(sources, scripts, source, tmp_path):
     run(scripts / "pip", "uninstall", "--yes", "pytest-recprompt", cwd=tmp_path)
     install(scripts, sources[source])
     run(scripts / "recprompt", "init", cwd=tmp_path)
-    assert "5 passed" in run(scripts / "pytest", "evals", "-n", "2", cwd=tmp_path)
+    assert "6 passed" in run(scripts / "pytest", "evals", "-n", "2", cwd=tmp_path)
     requirement = f"pytest-recprompt @ {'git+' if source == 'git' else ''}file://"
     assert requirement in (tmp_path / "evals/requirements.txt").read_text()
 
@@ -116,7 +116,7 @@ def beside_others(sources, scripts, tmp_path_factory):
 )
 def test_other_plugins_change_nothing(scripts, beside_others, flags):
     shutil.rmtree(beside_others / "reports", ignore_errors=True)
-    assert "6 passed" in run(scripts / "pytest", "evals", *flags.split(), cwd=beside_others)
+    assert "7 passed" in run(scripts / "pytest", "evals", *flags.split(), cwd=beside_others)
     run("diff", "-r", "plain", "reports", cwd=beside_others)
 
 
