@@ -25,8 +25,8 @@ class Problems(NamedTuple):
     """Those of the users whom `users=`, or a round of a race, leaves out."""
     nothing_relevant: int
     """How many problems are not run, as no ranking of them could score."""
-    are_logged: bool
-    """They are not in the paper's form of one positive for each user."""
+    retriever_order: bool
+    """The dataset says that its candidates stand in a retriever's order."""
     chance: dict[Metric, float]
     """What random rankings score on users' own metrics."""
     random_scores: RandomScores
@@ -81,7 +81,7 @@ def _load(job: Job) -> Problems:
         tasks=list(_tasks(chosen, settings)),
         left_out=list(_tasks([one for one in scorable if one.problem.user in others], settings)),
         nothing_relevant=sum(not one.relevant and one.problem.user not in others for one in cases),
-        are_logged=any(not case.positive or case.problem.id != case.problem.user for case in cases),
+        retriever_order=any(case.retriever_order for case in cases),
         chance=chance,
         random_scores=random_scores,
         titles=cache(partial(packed_titles, chosen)),

@@ -17,7 +17,7 @@ def cell_output(
         shared_cost=done.shared_cost,
         nothing_relevant=problems.nothing_relevant,
         left_out=[task.case.problem.id for task in problems.left_out if task.repeat == 1],
-        given_order=problems.are_logged or job.solver.fallback == "given",
+        given_order=problems.retriever_order,
         shows_example=bool(job.id.model) and conversations.shows_example(done),
         chance=problems.chance,
         conditions=Conditions(
