@@ -10,12 +10,12 @@ pytestmark = pytest.mark.skip(reason="its recording is not finished")
 
 granite = Model(
     "granite-3.3-2b",
-    id="openai/granite-3.3-2b-instruct-Q4_0",
+    id="openai/granite-3.3-2b-instruct-Q4_K_S",
     api_base="http://127.0.0.1:8083/v1",
     api_key="unused",
     max_tokens=1024,
-    concurrency=16,
-    timeout=7200,  # sixteen long replies at once take many minutes on a CPU
+    concurrency=20,
+    timeout=7200,  # twenty long replies at once take many minutes on a CPU
     price=(0.07, 0.14),  # a stand-in: what the paper charges its own local model, phi-4
 )
 
