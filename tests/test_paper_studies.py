@@ -1,6 +1,7 @@
 """evals/paper, run whole on small generated datasets. Every model is simulated."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -30,14 +31,32 @@ def paper(project):
     return project
 
 
-def test_without_data_they_are_skipped_in_one_line(paper):
+def test_a_skipped_experiment_names_the_files_that_it_lacks(paper):
+    (paper.path / "evals/paper/datasets").mkdir()
+    for name in NAMES[:-2]:
+        paper.dataset(f"evals/paper/datasets/{name}", 2)
     result = paper.run("evals", "-rs", "--recprompt-record=new_episodes")
     result.assert_outcomes(skipped=4)
-    [line] = [line for line in result.outlines if line.startswith("SKIPPED")]
-    assert "docs/paper.md says how" in line
+    lines = [line for line in result.outlines if line.startswith("SKIPPED")]
+    assert "they lack news.jsonl, food.jsonl in evals/paper/datasets. docs/paper.md" in lines[0]
+    assert "cassettes/four-prompts has no recordings" in lines[1]
 
 
-def test_they_run_whole_and_show_the_published_scores(paper):
+def test_the_manuals_study_of_current_models_can_be_planned(paper):
+    page = (PAPER.parents[1] / "docs/paper.md").read_text(encoding="utf-8")
+    path, code = re.search(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL).groups()
+    (paper.path / path).write_text(code)
+    (paper.path / "evals/paper/datasets").mkdir()
+    for name in NAMES:
+        paper.dataset(f"evals/paper/datasets/{name}", 1)
+    result = paper.run(path, "--recprompt-plan", "-k", "baseline")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["Calls are missing in 24 of 24 cells:"])
+    assert "unknown" not in result.stdout.str()
+    assert "warning: " not in result.stdout.str()  # as for a model that litellm lists as retired
+
+
+def test_they_run_whole(paper):
     for folder in ("evals/paper/datasets", "evals/datasets"):
         (paper.path / folder).mkdir()
     for name in NAMES:
@@ -59,5 +78,5 @@ def test_they_run_whole_and_show_the_published_scores(paper):
     # A model that guesses must not reproduce the paper's findings.
     assert outcomes["test_rephrase_beats_baseline_in_all"] == "failure"
     assert outcomes["test_step_by_step_does_not_help"] == "failure"  # 16 users show nothing
-    tables = (paper.path / "reports/paper-section-4/tables").glob("published*.md")
-    assert "0.458" in "".join(table.read_text(encoding="utf-8") for table in tables)
+    # The simulated models have only the names of the paper's.
+    assert not list((paper.path / "reports/paper-section-4/tables").glob("published*"))

@@ -1,4 +1,4 @@
-"""Skips the studies that cannot run here, all in one line and before their cells are made."""
+"""Skips the studies that cannot run here, before their cells are made, and says what they lack."""
 
 import pytest
 from setting import DATASETS
@@ -9,7 +9,6 @@ STUDIES = {
     "test_section_5_2.py": ("paper-section-5.2", DATASETS),
     "test_section_6.py": ("four-prompts", []),
 }
-REASON = "the paper's studies need datasets and recordings: docs/paper.md says how to make them"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -17,10 +16,14 @@ def pytest_make_collect_report(collector):
     if collector.path.name not in STUDIES or not isinstance(collector, pytest.Module):
         return None
     study, datasets = STUDIES[collector.path.name]
-    is_recorded = (collector.config.rootpath / "cassettes" / study).is_dir()
-    if all(path.exists() for path in datasets) and (is_recorded or is_asked_for(collector)):
+    if lacking := [path.name for path in datasets if not path.exists()]:
+        cause = f"they lack {', '.join(lacking)} in evals/paper/datasets"
+    elif (collector.config.rootpath / "cassettes" / study).is_dir() or is_asked_for(collector):
         return None
-    return pytest.CollectReport(collector.nodeid, "skipped", (__file__, None, REASON), [])
+    else:
+        cause = f"cassettes/{study} has no recordings"
+    reason = f"the paper's experiments: {cause}. docs/paper.md says how to make them"
+    return pytest.CollectReport(collector.nodeid, "skipped", (__file__, None, reason), [])
 
 
 def is_asked_for(module):

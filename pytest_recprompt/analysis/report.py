@@ -19,6 +19,7 @@ from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_n
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Run
 from pytest_recprompt.analysis.segments import Segment, analyse_segments
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
+from pytest_recprompt.llm.identity import ModelIdentity
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
 from pytest_recprompt.scores.results import (
     CellId,
@@ -64,6 +65,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     depth: int | None
     """The metrics' deepest cut-off. None if they look at whole rankings."""
     baseline: str
+    models: list[ModelIdentity]
+    """Those that have results. Runs of earlier releases, and CSV files, name none."""
     given_order: list[str]
     """The datasets whose order is a retriever's."""
     partial: bool
@@ -125,6 +128,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         metrics=run.metrics,
         depth=arrays.depth,
         baseline=run.baseline,
+        models=[model for model in run.models if any(cell.model == model.name for cell in cells)],
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
         partial=len(cells) < len(run.cells),
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
@@ -190,9 +194,8 @@ def _chance(arrays: Arrays) -> dict[Metric, float] | None:
 def _shared_users(arrays: Arrays) -> Iterator[str]:
     if (counted := len(arrays.ids)) > (distinct := len(set(arrays.ids.tolist()))):
         yield (
-            "The datasets share user ids. Intervals and paired tests count "
-            f"{count(distinct, 'user')}. Scores, marks and the mixed model count each dataset's "
-            f"anew, {counted:,} in all."
+            f"The datasets share users, so there are {count(distinct, 'different user')}, and "
+            f"{counted:,} when each dataset's are added up. Intervals count each user once."
         )
 
 

@@ -1,8 +1,6 @@
 """What a cassette says it was recorded with, and how that differs from now."""
 
 import difflib
-import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Header
+from pytest_recprompt.llm.identity import fingerprint
 from pytest_recprompt.llm.key import generation_settings
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.chat import Message
@@ -38,13 +37,9 @@ def describe(model: Model, problem_id: str, sent: Sent) -> Header:
 def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         # Text may be a credential under a name that we do not know.
-        name: value if isinstance(value, int | float) else _fingerprint(value)
+        name: value if isinstance(value, int | float) else fingerprint(value)
         for name, value in generation_settings(settings).items()
     }
-
-
-def _fingerprint(value: object) -> str:
-    return "sha256:" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
 def changes(recorded: Header, current: Header, since: str = "recorded") -> list[str]:

@@ -93,6 +93,14 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
         )
     if merged.margin != run.margin:
         raise RecpromptError(f"{path}: margin= differs from another run of {run.study!r}.")
+    models = {model.name: model for model in merged.models}
+    for model in run.models:
+        if models.setdefault(model.name, model) != model:
+            raise RecpromptError(
+                f"{path}: the model {model.name!r} has another id, revision or settings in another "
+                f"run of {run.study!r}. Give each version of the model a name of its own."
+            )
+    merged.models = list(models.values())
     if merged.silence != run.silence:
         merged.silence = sorted({*merged.silence, *run.silence})
     cells = {cell.id: cell for cell in merged.cells}

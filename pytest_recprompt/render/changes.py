@@ -107,15 +107,14 @@ def change_table(rows: Sequence[Row]) -> Table:
     change = f"change ({levels.pop() if len(levels) == 1 else ''}interval)"
     header = ["metric", before, "now", change, "verdict"]
     entries = [[Entry(row.figure.label), *_entries(row.figure), _verdict(row)] for row in rows]
+    weights = [row.weight for row in rows]
     if len(compared) == 1:
         title = f"{compared[0].title}, {count(changes[0].users, 'user')}"
-        return Table("changed", title, "", header, entries)
+        return Table("changed", title, "", header, entries, weights=weights)
     has_own_names = before == "accepted" and len({one.name for one in changes}) == len(changes)
-    for place, (row, line) in enumerate(zip(rows, entries, strict=True)):
-        name = row.compared.change.name if has_own_names else row.compared.title
-        is_first = not place or rows[place - 1].compared is not row.compared
-        line.insert(0, Entry(without_middle(name, 200) if is_first else ""))
-    return Table("changed", "What changed", "", ["prompt", *header], entries, labels=2)
+    for row, line in zip(rows, entries, strict=True):
+        line.insert(0, Entry(row.compared.change.name if has_own_names else row.compared.title))
+    return Table("changed", "What changed", "", ["prompt", *header], entries, 2, weights=weights)
 
 
 def detail_tables(change: Change) -> Iterator[Table]:

@@ -1,47 +1,47 @@
 """The report as a small fragment of HTML, for a notebook."""
 
 import html
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
+from pytest_recprompt.render.blocks import GATES, Block, fit, report_blocks
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.leaders import leaders_table
 from pytest_recprompt.text import printable
 
-_MOST_ROWS = 30
+_MOST_ROWS = 40
 
 
 def html_table(report: Report) -> str:
-    """Return the main table, with the answer, the warnings and the verdicts below it."""
+    """Return the verdicts, the main table, the answer and the warnings, with the rest folded."""
     grid = Grid(report)
-    parts = [_paragraph(f"{report.study}:", sentences.extent(grid))]
-    for table in leaders_table(grid, _MOST_ROWS):
-        rows = ([entry.text + entry.mark for entry in row] for row in table.rows)
-        body = "".join(_row("td", row) for row in rows)
-        parts.append(
-            f"<table><thead>{_row('th', table.header)}</thead><tbody>{body}</tbody></table>"
-        )
-        parts.append(f"<p><small>{_text(table.caption)}</small></p>")
-    parts += (_paragraph(title, text) for title, text in _remarks(report))
+    shown, left_out = fit(report_blocks(grid), _MOST_ROWS, _rows)
+    tally = f" {sentences.gates_tally(report)}." if report.gates else ""
+    parts = [_paragraph(report.study, sentences.extent(grid) + tally), *map(_html, shown)]
+    parts += ["<details><summary>More</summary>", *map(_html, left_out), "</details>"]
     # The classes keep Jupyter from reading text between dollar signs as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _remarks(report: Report) -> Iterator[tuple[str, str]]:
-    plain = [*sentences.failed_cells(report), *report.notes, *sentences.no_pick(report)]
-    yield from (("", text) for text in plain)
-    yield from ((f"{title}:", text) for title, text in sentences.picks(report))
-    plain = [*(report.answer.caveats if report.answer else ()), *sentences.segment_findings(report)]
-    yield from (("", text) for text in plain)
-    yield from (("Warning:", sentences.warning(warning)) for warning in report.warnings)
-    for gate in sentences.worst_first(report.gates):
-        text = " ".join(sentences.gate_sentences(gate))
-        yield f"{sentences.gate_verdict(gate)}:", f"{sentences.gate_name(gate)}: {text}"
+def _rows(block: Block) -> int:
+    return len(block.table.rows) if block.table else 1
 
 
-def _paragraph(title: str, text: str) -> str:
-    return f"<p><b>{_text(title)}</b> {_text(text)}</p>" if title else f"<p>{_text(text)}</p>"
+def _html(block: Block) -> str:
+    if table := block.table:
+        body = "".join(_row("td", (entry.text + entry.mark for entry in row)) for row in table.rows)
+        return (
+            f"<table><caption>{_text(table.title)}</caption>"
+            f"<thead>{_row('th', table.header)}</thead><tbody>{body}</tbody></table>"
+            f"<p><small>{_text(table.caption)}</small></p>"
+        )
+    text = f"{block.subject}: {block.text}" if block.section == GATES else block.text
+    lines = "\n".join(map(_text, (*block.evidence, *block.diff)))
+    return _paragraph(block.label, text) + (f"<pre>{lines}</pre>" if lines else "")
+
+
+def _paragraph(label: str, text: str) -> str:
+    return f"<p><b>{_text(label)}:</b> {_text(text)}</p>" if label else f"<p>{_text(text)}</p>"
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:

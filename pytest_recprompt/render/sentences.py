@@ -1,6 +1,6 @@
 """What the terminal, the summary and the page all say."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.analysis.answer import Pick
@@ -9,12 +9,19 @@ from pytest_recprompt.analysis.gates.outcomes import GateVerdict
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, p_value, signed
+from pytest_recprompt.llm.identity import ModelIdentity
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import interval
 from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, usd, without_middle
 
 _MOST_SEGMENTS = 3
+_OUTCOMES = {
+    "passed": "passed",
+    "xpassed": "passed unexpectedly",
+    "xfailed": "failed as expected",
+    "allowed": "could not be decided, which is allowed",
+}
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -147,25 +154,25 @@ def gate_verdict(gate: GateVerdict) -> str:
 
 
 def gates_tally(report: Report) -> str:
-    """Return whether the gates fail the run, with a count of each verdict."""
-    verdicts: dict[str, int] = defaultdict(int)
-    for gate in report.gates:
-        verdicts[gate_verdict(gate)] += 1
-    failed, gates = sum(gate.outcome == "failed" for gate in report.gates), len(report.gates)
-    if not gates:
+    """Return whether the gates fail the run, as in "2 gates passed, and 4 failed as expected"."""
+    outcomes = Counter(
+        gate.outcome if gate.verdict == "pass" or gate.outcome != "passed" else "allowed"
+        for gate in report.gates
+    )
+    if not (gates := len(report.gates)):
         return "No gates were judged"
-    if failed:
+    if failed := outcomes["failed"]:
         return f"{failed:,} of {count(gates, 'gate')} failed"
-    if verdicts.keys() == {"pass"}:
+    if outcomes["passed"] == gates:
         return f"All {gates:,} gates passed" if gates > 1 else "The gate passed"
-    return "No gate failed the run: " + ", ".join(f"{n:,} {name}" for name, n in verdicts.items())
+    (number, first), *others = [(outcomes[name], w) for name, w in _OUTCOMES.items() if outcomes[name]]
+    return joined([f"{count(number, 'gate')} {first}", *(f"{n:,} {words}" for n, words in others)])
 
 
-def paired_cells(row: PairedRow) -> list[str]:
-    """Return the change, its 95% interval and Holm's p."""
-    if row.p_holm is None or row.ties == row.users:
-        return [signed(row.difference), "cannot tell", "-"]
-    return [signed(row.difference), interval(row.low, row.high), p_value(row.p_holm)]
+def model_identity(model: ModelIdentity) -> str:
+    """Return what stands behind a model's name, in a sentence."""
+    revision = f", at revision {model.revision}" if model.revision else ""
+    return f"The model {model.name} is {model.id or 'a function of your own'}{revision}."
 
 
 def marks_legend(report: Report) -> str:

@@ -12,6 +12,7 @@ from pytest_recprompt.data.dataset import Dataset, DatasetFile
 from pytest_recprompt.engine.job import Job, Settings, solver_for
 from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.identity import ModelIdentity
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt
@@ -65,6 +66,7 @@ class Design:
         self.baseline = (baseline or (rankers[0] if only_rankers else paper.baseline)).name
         given = [] if only_rankers and not models else self._listed("models", models)
         hosts = [one if isinstance(one, Model) else Model(one) for one in given]
+        self._models = hosts
         sources = [_dataset(one, origin[0].parent) for one in self._listed("datasets", datasets)]
         named = [self._metric(one, k) for one in self._listed("metrics", metrics)]
         self._silence = self._listed("silence", silence) if silence else []
@@ -152,6 +154,7 @@ class Design:
             margin=self._margin,
             silence=self._silence,
             baseline=self.baseline,
+            models=list(map(ModelIdentity.of, self._models)),
             cells=[CellRun(**cell._asdict()) for cell in self.cells],
         )
 

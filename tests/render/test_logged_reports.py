@@ -25,7 +25,7 @@ CELLS = (
 
 def outputs(made):
     texts = {name: data.decode() for name, data in documents(made) if not name.endswith(".pdf")}
-    terminal = "\n".join(terminal_lines(made, 300))
+    terminal = "\n".join(terminal_lines(made, 300, verbose=True))
     return texts | {"terminal": terminal, "notebook": html_table(made)}
 
 
@@ -117,12 +117,13 @@ def test_a_gates_changed_problems_are_stated_once_in_every_output(made, verdict)
 def test_the_terminals_table_fits_and_keeps_names_as_they_are():
     names = ["baseline", "[bold]x[/bold] :smile:", "日本語のプロンプト"]
     made = report(*(logged(name, "[red]m", users=5) for name in names))
-    lines = list(terminal_lines(made, 72))
-    assert max(map(cell_len, lines[:12])) <= 72
-    assert "[red]m (n=5)" in lines[0]
-    assert [line[: len(name)] for line, name in zip(lines[2:], names, strict=False)] == names
-    assert len({cell_len(line.rstrip("*▽").rpartition(".")[0]) for line in lines[2:5]}) == 1
-    assert f"{made.scores[0].scores['revenue']:.3f}" in "".join(lines[:12])
+    title, *lines = terminal_lines(made, 88)[:6]
+    assert title.startswith("5 users on [red]m")
+    assert max(map(cell_len, lines)) <= 88
+    rows = [next(line for line in lines if line.startswith(name)) for name in names]
+    assert len({cell_len(row.partition(".")[0]) for row in rows}) == 1
+    assert "revenue" not in lines[0]
+    assert f"{made.scores[0].scores['revenue']:.3f}" in "".join(terminal_lines(made, 88, verbose=True))
 
 
 def test_a_rise_is_a_gain_on_a_metric_with_negative_scores():

@@ -13,7 +13,7 @@ def shown(request):
     def text(*cells):
         made = report(*cells)
         if request.param == "terminal":
-            return "\n".join(terminal_lines(made, 300))
+            return "\n".join(terminal_lines(made, 300, verbose=True))
         return summary(Grid(made)).replace("\\", "").replace("| ", "")
 
     return text
@@ -35,8 +35,7 @@ def test_a_ranker_has_the_mark_that_holds_on_every_model(shown, baselines, mark)
 def test_datasets_that_share_users_say_how_many_there_are(shown):
     sizes = {"uniform": 30, "matched": 20}
     text = shown(*(cell(p, "m", d, users=n) for p in ("baseline", "new") for d, n in sizes.items()))
-    assert "paired tests count 30 users" in text
-    assert "each dataset's anew, 50 in all" in text
+    assert "there are 30 different users, and 50 when each dataset's are added up" in text
 
 
 def test_datasets_with_their_own_users_need_no_note(shown):

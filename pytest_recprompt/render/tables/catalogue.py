@@ -6,6 +6,7 @@ from pytest_recprompt.render.tables import (
     changes,
     costs,
     failures,
+    models,
     published,
     race,
     repeats,
@@ -17,6 +18,7 @@ from pytest_recprompt.render.tables.table import Table
 def all_tables(grid: Grid) -> list[Table]:
     makers = (
         race.race_table,
+        models.model_table,
         published.published_tables,
         accuracy.score_tables,
         changes.change_table,

@@ -1,32 +1,96 @@
-"""The highest-scoring prompts and models, with every metric: the table of short outputs."""
+"""The one table of the short outputs: every prompt on every model, the highest score first."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
+from pytest_recprompt.analysis.breakdown import ScoreRow
+from pytest_recprompt.analysis.wording import percent, signed
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table
+from pytest_recprompt.render.tables.table import Entry, Table, interval
+from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.text import count, usd, without_middle
 
+_MOST_DATASETS = 4
+_CHANCE, _BLANK = "(chance)", Entry("")
 
-def leaders_table(grid: Grid, most: int) -> Iterator[Table]:
-    report, rows = grid.report, []
-    if not (answer := report.answer):
-        return
-    for one in answer.options[:most]:
-        scores = [
-            Entry(f"{score:.3f}", mark=grid.mark(one.prompt, one.model, metric))
-            for metric, score in one.scores.items()
-        ]
-        model = Entry(without_middle(one.model, 80)) if one.model else MISSING
-        rows.append(
-            [Entry(without_middle(one.prompt, 80)), model, *scores, Entry(usd(one.cost_per_1000))]
+
+def leaders_table(grid: Grid) -> Table:
+    report = grid.report
+    rows = [row for row in report.scores if row.dataset is None and row.user_type is None]
+    rows.sort(key=lambda row: -row.scores[report.lead])
+    models, sizes = [model for model in grid.models if model], {row.users for row in rows}
+
+    labels = [("prompt", [_name(row.prompt) for row in rows])]
+    if len(models) > 1:
+        labels.append(("model", [_name(row.model or "") for row in rows]))
+    scores = [(report.label(metric), _scores(grid, rows, metric)) for metric in report.metrics]
+    datasets = grid.datasets if 1 < len(grid.datasets) <= _MOST_DATASETS else []
+    columns = [*labels, *scores]
+    columns.append(("USD/1k", [Entry(usd(row.cost_per_1000)) for row in rows]))
+    columns.append(("failed", [Entry(percent(row.failure_rate)) for row in rows]))
+    if len(sizes) > 1:
+        columns.append(("users", [Entry(f"{row.users:,}") for row in rows]))
+
+    title = count(min(sizes), "user") if len(sizes) == 1 else "Scores"
+    title += f" on {_name(models[0]).text}" if len(models) == 1 else ""
+    if any(row.difference is not None for row in rows):
+        title += f", with the change in {report.label(report.lead)} from {report.baseline}"
+        changes = [_change(row) for row in rows]
+        columns.append(("change", [change for change, _ in changes]))
+        columns.append(("95% interval", [bounds for _, bounds in changes]))
+    optional = [*range(len(labels) + 1, len(labels) + len(scores))][::-1]
+    optional += range(len(columns), len(columns) + len(datasets))[::-1]
+    columns += [(name, _scores(grid, rows, report.lead, name)) for name in datasets]
+
+    lines = [list(line) for line in zip(*(entries for _, entries in columns), strict=True)]
+    weights = [row.scores[report.lead] for row in rows]
+    if report.lead in (chance := report.chance or {}):
+        line = [Entry(_CHANCE), *[_BLANK] * (len(labels) - 1)]
+        line += (Entry(f"{chance[name]:.3f}") if name in chance else _BLANK for name in report.metrics)
+        place = sum(score >= chance[report.lead] for score in weights)
+        lines.insert(place, line + [_BLANK] * (len(columns) - len(line)))
+        weights.insert(place, math.inf)
+    header = [name for name, _ in columns]
+    return Table("leaders", title, "", header, lines, len(labels), weights=weights, optional=optional)
+
+
+def legend(grid: Grid) -> Iterator[str]:
+    """Yield the sentences that explain the table of scores."""
+    report = grid.report
+    if report.wilcoxon:
+        yield " ".join([sentences.marks_legend(report), *sentences.ranker_marks(report)])
+    if grid.paired:
+        yield (
+            f"A prompt's change is from {report.baseline} on the same model, and a ranker's from "
+            "its mean over the models. The intervals are not corrected for the number of rows."
         )
-    header = ["prompt", "model", *map(report.label, report.metrics), sentences.cost_unit(report)]
-    shown = f"The top {most} of {len(answer.options):,}, on" if answer.options[most:] else "On"
-    legend = [f"{shown} {count(answer.users, 'user')}.", *sentences.means_over_users(report)]
-    legend += (
-        [sentences.marks_legend(report), *sentences.ranker_marks(report)] if report.wilcoxon else []
-    )
-    legend += [*sentences.chance_scores(report), *sentences.shared_costs(report, "The cost")]
-    caption = " ".join(without_middle(sentence, 500) for sentence in legend[:7])
-    yield Table("leaders", "", caption, header, rows, labels=2)
+    if 1 < len(grid.datasets) <= _MOST_DATASETS and not report.race:
+        yield f"The columns named after datasets show {report.label(report.lead)}."
+    yield from sentences.means_over_users(report)
+    yield from sentences.chance_scores(report)
+    if any(cell.cost is not None for cell in report.cells):
+        total = "" if report.cost is None else f" These cells cost {usd(report.cost)} USD in all."
+        yield f"USD/1k is the cost of 1,000 {report.unit}s.{total}"
+
+
+def _name(text: str) -> Entry:
+    return Entry(without_middle(text, 80))
+
+
+def _scores(
+    grid: Grid, rows: Sequence[ScoreRow], metric: Metric, dataset: str = "all"
+) -> list[Entry]:
+    parts = ((row, grid.row(row.prompt, row.model, dataset)) for row in rows)
+    return [
+        Entry(f"{part.scores[metric]:.3f}", mark=grid.mark(row.prompt, row.model, metric, dataset))
+        if part
+        else _BLANK
+        for row, part in parts
+    ]
+
+
+def _change(row: ScoreRow) -> tuple[Entry, Entry]:
+    if row.difference is None:
+        return _BLANK, _BLANK
+    return Entry(signed(row.difference)), Entry(interval(row.low, row.high))

@@ -24,11 +24,11 @@ def escape(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
-    lines = [f"**{escape(table.title)}**", "", *table_lines(table), "", escape(table.caption), ""]
+    lines = [f"**{escape(table.title)}**", "", *_table_lines(table), "", escape(table.caption), ""]
     return "\n".join(lines)
 
 
-def table_lines(table: Table) -> Iterator[str]:
+def _table_lines(table: Table) -> Iterator[str]:
     yield _line([escape(name) for name in table.header])
     yield _line([":--" if n < table.labels else "--:" for n in range(len(table.header))])
     for row in filter(None, (*table.rows, table.footer)):

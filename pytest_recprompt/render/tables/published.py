@@ -7,6 +7,8 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_recprompt.llm.identity import ModelIdentity
+from pytest_recprompt.models import PAPER
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
@@ -28,7 +30,9 @@ def published_tables(grid: Grid) -> Iterator[Table]:
     with Path(__file__).with_name("published.csv").open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["study"] == grid.report.study]
     published = {(row["metric"], row["model"], row["prompt"]): row for row in rows}
-    models = [model for model in grid.models if model]
+    # Another model may have taken the name of one of the paper's, as through `replace(id=...)`.
+    others = {model.name for model in grid.report.models if not _is_the_papers(model)}
+    models = [model for model in grid.models if model and model not in others]
     for metric in PAPER_METRICS:
         label = f"{metric_label(metric, 3)} as measured (and as published)"
         layouts: list[tuple[str, str, dict[str, tuple[str, str]]]]
@@ -46,6 +50,14 @@ def published_tables(grid: Grid) -> Iterator[Table]:
             if any(entry.after for column in columns for entry in column):
                 entries = by_rows(grid.prompts, columns)
                 yield Table(name, title, _CREDIT, ["prompt", *places], entries)
+
+
+def _is_the_papers(model: ModelIdentity) -> bool:
+    return any(
+        (model.name, model.id, model.revision, model.settings)
+        == (paper.name, paper.id, paper.revision, paper.settings)
+        for paper in map(ModelIdentity.of, PAPER)
+    )
 
 
 def _entry(

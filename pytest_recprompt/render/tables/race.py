@@ -1,13 +1,12 @@
 """When and why each option of a race stopped."""
 
-import io
 from collections.abc import Iterator
 
 from pytest_recprompt.analysis.race.record import Stop, Why
 from pytest_recprompt.analysis.wording import arm_name
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import Entry, Table
-from pytest_recprompt.text import printable, usd
+from pytest_recprompt.text import usd
 
 _LEGEND = (
     "A score is over the option's own users, so it compares only with those of as many users. "
@@ -55,21 +54,3 @@ def race_table(grid: Grid) -> Iterator[Table]:
 
 def _outcome(stop: Stop) -> str:
     return f"stopped {stop.gap:.3f} behind {arm_name(stop.rival)}{_WHY[stop.why]}"
-
-
-def race_lines(grid: Grid, width: int) -> Iterator[str]:
-    """Return the table as plain lines, in which only words are wrapped."""
-    from rich import table as rich
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(file=io.StringIO(), width=width, force_jupyter=False, legacy_windows=False)
-    for table in race_table(grid):
-        words = (rich.Column(overflow="fold") for _ in range(table.labels))
-        numbers = (rich.Column(justify="right", no_wrap=True) for _ in table.header[table.labels :])
-        drawn = rich.Table.grid(*words, *numbers, padding=(0, 2))
-        for row in (table.header, *([entry.text for entry in row] for row in table.rows)):
-            drawn.add_row(*(Text(printable(text)) for text in row))
-        for part in (drawn, Text(" "), Text(_LEGEND)):
-            lines = console.render_lines(part, pad=False)
-            yield from ("".join(piece.text for piece in line).rstrip() for line in lines)

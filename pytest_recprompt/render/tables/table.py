@@ -35,6 +35,10 @@ class Table(NamedTuple):
     footer: Sequence[Entry] = ()
     segment: str | None = None
     """For a table that is about one."""
+    weights: Sequence[float] = ()
+    """How much each row matters, where not all fit. By default the first rows are kept."""
+    optional: Sequence[int] = ()
+    """The places of the columns that a narrow terminal may leave out, in that order."""
 
 
 def interval(low: float | None, high: float | None) -> str:
