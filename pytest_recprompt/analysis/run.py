@@ -7,6 +7,7 @@ import msgspec
 
 from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.race.record import Race
+from pytest_recprompt.llm.identity import ModelIdentity
 from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import CellId, Conversation, Held
@@ -95,6 +96,7 @@ class Run(msgspec.Struct, kw_only=True):
     silence: list[str] = []
     """The kinds of warning that are not given."""
     baseline: str
+    models: list[ModelIdentity] = []
     cells: list[CellRun]
     """The study's whole grid, in its order."""
     gates: list[GateRun] = []

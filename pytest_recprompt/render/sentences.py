@@ -165,7 +165,9 @@ def gates_tally(report: Report) -> str:
         return f"{failed:,} of {count(gates, 'gate')} failed"
     if outcomes["passed"] == gates:
         return f"All {gates:,} gates passed" if gates > 1 else "The gate passed"
-    (number, first), *others = [(outcomes[name], w) for name, w in _OUTCOMES.items() if outcomes[name]]
+    (number, first), *others = [
+        (outcomes[name], w) for name, w in _OUTCOMES.items() if outcomes[name]
+    ]
     return joined([f"{count(number, 'gate')} {first}", *(f"{n:,} {words}" for n, words in others)])
 
 

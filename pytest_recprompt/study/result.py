@@ -98,7 +98,7 @@ class StudyResult:
     def __str__(self) -> str:
         from pytest_recprompt.render.terminal import terminal_lines
 
-        return "\n".join(terminal_lines(self._report()[1], 100))
+        return "\n".join(terminal_lines(self._report()[1], 100, more_with="result.report(folder)"))
 
     def __repr__(self) -> str:
         return f"StudyResult({self._design.name!r}, cells={len(self.cells)})"

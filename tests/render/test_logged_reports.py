@@ -123,7 +123,9 @@ def test_the_terminals_table_fits_and_keeps_names_as_they_are():
     rows = [next(line for line in lines if line.startswith(name)) for name in names]
     assert len({cell_len(row.partition(".")[0]) for row in rows}) == 1
     assert "revenue" not in lines[0]
-    assert f"{made.scores[0].scores['revenue']:.3f}" in "".join(terminal_lines(made, 88, verbose=True))
+    assert f"{made.scores[0].scores['revenue']:.3f}" in "".join(
+        terminal_lines(made, 88, verbose=True)
+    )
 
 
 def test_a_rise_is_a_gain_on_a_metric_with_negative_scores():

@@ -27,7 +27,9 @@ def test_every_report_has_the_id_the_revision_and_the_settings_but_no_secret(lab
         assert said.encode() in text
     assert said in str(result)
     assert said in result._repr_html_()
-    assert b'max_tokens=64, reasoning_effort="none", temperature=0.1 (default)' in texts["models.md"]
+    assert (
+        b'max_tokens=64, reasoning_effort="none", temperature=0.1 (default)' in texts["models.md"]
+    )
     assert not [name for name, text in texts.items() if b"hush" in text]
 
 

@@ -47,12 +47,16 @@ def leaders_table(grid: Grid) -> Table:
     weights = [row.scores[report.lead] for row in rows]
     if report.lead in (chance := report.chance or {}):
         line = [Entry(_CHANCE), *[_BLANK] * (len(labels) - 1)]
-        line += (Entry(f"{chance[name]:.3f}") if name in chance else _BLANK for name in report.metrics)
+        line += (
+            Entry(f"{chance[name]:.3f}") if name in chance else _BLANK for name in report.metrics
+        )
         place = sum(score >= chance[report.lead] for score in weights)
         lines.insert(place, line + [_BLANK] * (len(columns) - len(line)))
         weights.insert(place, math.inf)
     header = [name for name, _ in columns]
-    return Table("leaders", title, "", header, lines, len(labels), weights=weights, optional=optional)
+    return Table(
+        "leaders", title, "", header, lines, len(labels), weights=weights, optional=optional
+    )
 
 
 def legend(grid: Grid) -> Iterator[str]:
