@@ -14,8 +14,14 @@ import numpy as np
 from harness.table import HEADER, Row
 from scipy import optimize, special
 
-from pytest_recprompt.analysis.race import rule
-from pytest_recprompt.analysis.race.record import Race
+from pytest_recprompt.analysis.race import (
+    Standings,
+    advance,
+    cheapest_within,
+    plan_looks,
+    user_order,
+)
+from pytest_recprompt.analysis.run import Race
 from pytest_recprompt.analysis.stats.bounds import upper_bound
 from pytest_recprompt.data.problem import Case, Problem
 from pytest_recprompt.render.tables import published
@@ -51,7 +57,7 @@ class Paper:
             Case(DATASETS[n % 8], Problem(user=str(n), user_type=str(n // 800), **EMPTY), {})
             for n in range(USERS)
         ]
-        datasets = [int(user) % 8 for user in rule.user_order(cases)]
+        datasets = [int(user) % 8 for user in user_order(cases)]
         self.cuts = np.array([[thresholds(mean) for mean in own] for own in means])[:, datasets]
 
     def scores(self, seed: int) -> np.ndarray:
@@ -73,18 +79,18 @@ class Paper:
 
     def race(self, scores: np.ndarray, **options: float) -> tuple[int, int, float]:
         """The race's two picks, and what it cost."""
-        race = Race(looks=rule.plan_looks(USERS), margin=MARGIN, still_in=self.arms)
+        race = Race(looks=plan_looks(USERS), margin=MARGIN, still_in=self.arms)
         ran = np.zeros(len(self.arms))
         for users in race.looks:
             kept = [self.arms.index(arm) for arm in race.still_in]
             ran[kept] = users
-            standings = rule.Standings(race.still_in, scores[kept, :users], self.costs[kept], 1)
-            if (race := rule.advance(race, standings, **options)).finished:
+            standings = Standings(race.still_in, scores[kept, :users], self.costs[kept], 1)
+            if (race := advance(race, standings, **options)).finished:
                 break
         kept = [self.arms.index(arm) for arm in race.still_in]
-        standings = rule.Standings(race.still_in, scores[kept, :users], self.costs[kept], 1)
+        standings = Standings(race.still_in, scores[kept, :users], self.costs[kept], 1)
         best = int(standings.scores.mean(axis=1).argmax())
-        cheapest = rule.cheapest_within(race, standings, [best])
+        cheapest = cheapest_within(race, standings, [best])
         return kept[best], kept[cheapest], ran @ self.costs
 
 

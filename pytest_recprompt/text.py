@@ -51,6 +51,25 @@ def usd(amount: float | None) -> str:
     return f"{amount:,.{decimals}f}"
 
 
+def percent(rate: float | None) -> str:
+    return "unknown" if rate is None else f"{rate:.1%}"
+
+
+def signed(change: float, digits: int = 3) -> str:
+    """Return a change with its sign, unless it rounds to nothing."""
+    return f"{change:+,.{digits}f}" if round(change, digits) else f"{0:.{digits}f}"
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def about(number: int, noun: str) -> str:
+    """Return an estimate that is rounded up to two digits, such as "about 1,300 users"."""
+    step = 10 ** max(0, len(str(number)) - 2)
+    return f"about {count(math.ceil(number / step) * step, noun)}"
+
+
 def listed(names: Sequence[object], most: int = 20) -> str:
     """Users' names for things, quoted and kept short."""
     shown = ", ".join(repr(str(name)[-80:]) for name in names[:most])

@@ -5,10 +5,8 @@ from functools import cache
 import numpy as np
 
 from pytest_recprompt import Result
-from pytest_recprompt.analysis.gates.claims import Claim
-from pytest_recprompt.analysis.gates.outcomes import judge_gate
-from pytest_recprompt.analysis.gates.verdicts import judge
-from pytest_recprompt.analysis.run import CellRun, GateRun, Run
+from pytest_recprompt.analysis.gates.verdicts import judge, judge_gate
+from pytest_recprompt.analysis.run import CellRun, Claim, GateRun, Run
 from pytest_recprompt.scores import metrics
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.results import CellId, CellResult

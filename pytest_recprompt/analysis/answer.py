@@ -8,12 +8,12 @@ import msgspec
 from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
 from pytest_recprompt.analysis.stats.columns import group_means, mean
-from pytest_recprompt.analysis.stats.paired import paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
+from pytest_recprompt.analysis.stats.paired import ALPHA, paired_test
+from pytest_recprompt.analysis.stats.scores import Floats, Mask
 from pytest_recprompt.analysis.warnings import ReportWarning
-from pytest_recprompt.analysis.wording import ALPHA, about, arm_name
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
-from pytest_recprompt.text import count, usd
+from pytest_recprompt.scores.results import OptionId, option_name
+from pytest_recprompt.text import about, count, usd
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -29,7 +29,7 @@ class Option(msgspec.Struct, frozen=True):
     scores: dict[Metric, float]
 
     def __hash__(self) -> int:
-        return hash(self.arm)
+        return hash(self.id)
 
     @property
     def score(self) -> float:
@@ -37,12 +37,12 @@ class Option(msgspec.Struct, frozen=True):
         return next(iter(self.scores.values()))
 
     @property
-    def arm(self) -> Arm:
-        return self.prompt, self.model
+    def id(self) -> OptionId:
+        return OptionId(self.prompt, self.model)
 
     @property
     def name(self) -> str:
-        return arm_name(self.arm)
+        return option_name(self.id)
 
 
 class Pick(msgspec.Struct, frozen=True):
@@ -83,8 +83,8 @@ def find_answer(arrays: Arrays) -> Answer:
     options = [_option(arrays, arm, users) for arm in arms]
     options.sort(key=lambda option: (-option.score, _cost(option)))
     best = options[0]
-    leads = {other: arrays.changes([(best.arm, other.arm)], users) for other in options[1:]}
-    p = arrays.p_above_chance(best.arm, users)
+    leads = {other: arrays.changes([(best.id, other.id)], users) for other in options[1:]}
+    p = arrays.p_above_chance(best.id, users)
     # The highest of many random scores looks good, hence the correction.
     beats = None if p is None else p < ALPHA / len(options)
     picks = _most_accurate(best, leads), _cheapest(best, leads, arrays.margin, arrays.span)
@@ -115,7 +115,7 @@ def with_warnings(answer: Answer, warnings: Sequence[ReportWarning]) -> Answer:
     }
 
     def cautioned(pick: Pick, title: str) -> Pick:
-        if pick.option is None or pick.tied or pick.option.arm not in constant:
+        if pick.option is None or pick.tied or pick.option.id not in constant:
             return pick
         reason = "It gives nearly every user the same answer, so its score shows no skill."
         return msgspec.structs.replace(pick, title=title, decided=False, reason=reason)
@@ -137,7 +137,7 @@ def frontier(options: Sequence[Option]) -> list[Option]:
     return found
 
 
-def _option(arrays: Arrays, arm: Arm, users: Mask) -> Option:
+def _option(arrays: Arrays, arm: OptionId, users: Mask) -> Option:
     columns, scores = arrays.columns(arm, users), arrays.means(arm, users, arrays.run.metrics)
     cost = columns.total_cost
     each = None if cost is None else round(1000 * cost / len(columns.rows), 12)
@@ -219,7 +219,7 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
         if (room := margin - mean(leads[nearest])) > margin / 10:
             needed = users_to_show(room / span, leads[nearest] / span, alpha)
             if needed > len(leads[nearest]):
-                reasons.append(f"Settling that one takes {about(needed)}.")
+                reasons.append(f"Settling that one takes {about(needed, 'user')}.")
     if unpriced:
         reasons.append(f"The cost of {unpriced:,} of the {len(leads) + 1:,} is unknown.")
     option = None if pick.cost_per_1000 is None else pick
@@ -235,11 +235,11 @@ def _cost(option: Option) -> float:
     return math.inf if option.cost_per_1000 is None else option.cost_per_1000
 
 
-def _caveats(left_out: Sequence[Arm], users: Mask) -> Iterator[str]:
+def _caveats(left_out: Sequence[OptionId], users: Mask) -> Iterator[str]:
     size = count(int(users.sum()), "user")
     if not users.all():
         yield f"This choice rests on {size} of {len(users):,}, as some cells have no results."
     if left_out:
         more = f" and {len(left_out) - 3:,} more" if len(left_out) > 3 else ""
-        names = ", ".join(map(arm_name, left_out[:3]))
+        names = ", ".join(map(option_name, left_out[:3]))
         yield f"Left out of this choice, for lack of results on the same {size}: {names}{more}."

@@ -14,11 +14,11 @@ from pytest_recprompt.analysis.run import Run
 from pytest_recprompt.analysis.stats.chance import Chance, Shape, exact_chance
 from pytest_recprompt.analysis.stats.columns import Columns, group_means, mean
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask, Scores
+from pytest_recprompt.analysis.stats.scores import Floats, Mask, Scores
 from pytest_recprompt.scores.metrics import Grades, Metric, built_in
-from pytest_recprompt.scores.results import Result
+from pytest_recprompt.scores.results import OptionId, Result
 
-Pairs = dict[str, list[tuple[Arm, Arm]]]
+Pairs = dict[str, list[tuple[OptionId, OptionId]]]
 
 _MARGIN = 0.05
 
@@ -26,10 +26,15 @@ _MARGIN = 0.05
 class UserScores(Protocol):
     """What the tests against the baseline need of `Scores`."""
 
-    arms: list[Arm]
+    arms: list[OptionId]
 
     def paired(
-        self, pairs: Sequence[tuple[Arm, Arm]], metric: Metric, users: Mask, *, by_id: bool = False
+        self,
+        pairs: Sequence[tuple[OptionId, OptionId]],
+        metric: Metric,
+        users: Mask,
+        *,
+        by_id: bool = False,
     ) -> tuple[Floats, Floats]: ...
 
 
@@ -53,7 +58,7 @@ class Arrays:
         ordered = {cell.dataset for cell in run.cells if cell.given_order}
         self.given_order: Mask = np.array([dataset in ordered for dataset, _ in users], dtype=bool)
 
-        by_arm: dict[Arm, list[Result]] = defaultdict(list)
+        by_arm: dict[OptionId, list[Result]] = defaultdict(list)
         for row in rows:
             by_arm[row.prompt, row.model].append(row)
         self._columns = {}
@@ -73,26 +78,26 @@ class Arrays:
         self.extremes = min(0.0, float(np.nanmin(seen))), max(1.0, round(self.highest, 9))
         """The lowest and the highest score that the leading metric is taken to have."""
 
-    def columns(self, arm: Arm, users: Mask) -> Columns:
+    def columns(self, arm: OptionId, users: Mask) -> Columns:
         return self._columns[arm].where(users[self._columns[arm].user])
 
-    def present(self, arm: Arm) -> Mask:
+    def present(self, arm: OptionId) -> Mask:
         """Return which users have a result."""
         return ~np.isnan(self.scores.of(arm, self.lead))
 
-    def means(self, arm: Arm, users: Mask, metrics: Iterable[Metric]) -> dict[Metric, float]:
+    def means(self, arm: OptionId, users: Mask, metrics: Iterable[Metric]) -> dict[Metric, float]:
         """Return each metric's mean over those of these users who have a result."""
         users = users & self.present(arm)
         return {metric: mean(self.scores.of(arm, metric)[users]) for metric in metrics}
 
-    def changes(self, pairs: Sequence[tuple[Arm, Arm]], users: Mask) -> Floats:
+    def changes(self, pairs: Sequence[tuple[OptionId, OptionId]], users: Mask) -> Floats:
         """Return each user id's difference in the leading metric, for the paired test."""
         return differences(*self.scores.paired(pairs, self.lead, users, by_id=True))
 
     def chance(self, metric: Metric, users: Mask) -> Chance:
         return Chance(*(values[users] for values in self._chance[metric]))
 
-    def p_above_chance(self, arm: Arm, users: Mask) -> float | None:
+    def p_above_chance(self, arm: OptionId, users: Mask) -> float | None:
         """Return the one-sided p of the leading metric against chance, if that is known."""
         chance, scores = self.chance(self.lead, users), self.scores.of(arm, self.lead)[users]
         if (expected := chance.overall()) is None:

@@ -12,8 +12,9 @@ from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.comparisons import WilcoxonRow
 from pytest_recprompt.analysis.stats.columns import Columns, mean
 from pytest_recprompt.analysis.stats.paired import paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
+from pytest_recprompt.analysis.stats.scores import Floats, Mask
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
+from pytest_recprompt.scores.results import OptionId
 
 
 class Spread(msgspec.Struct, frozen=True):
@@ -23,7 +24,7 @@ class Spread(msgspec.Struct, frozen=True):
     std: float | None
 
 
-class Change(msgspec.Struct, frozen=True):
+class Difference(msgspec.Struct, frozen=True):
     """In the first metric, with its 95% interval."""
 
     difference: float
@@ -46,7 +47,7 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     """In the first metric, from the baseline on the same model and users, with its 95% interval."""
     low: float | None
     high: float | None
-    by_model: dict[str, Change]
+    by_model: dict[str, Difference]
     """A ranker's change from each model's baseline. Its `difference` is over all of them."""
     cost: float | None
     cost_per_1000: float | None
@@ -128,13 +129,15 @@ def score_rows(arrays: Arrays) -> Iterator[ScoreRow]:
             )
 
 
-def _change(arrays: Arrays, pairs: Sequence[tuple[Arm, Arm]], users: Mask) -> Change | None:
+def _change(
+    arrays: Arrays, pairs: Sequence[tuple[OptionId, OptionId]], users: Mask
+) -> Difference | None:
     if not pairs or not len(changes := arrays.changes(pairs, users)):
         return None
     test = paired_test(changes)
     # A race stops on what it sees, so the usual interval does not hold.
     low, high = test.interval if test.interval and not arrays.run.race else (None, None)
-    return Change(test.difference, low, high)
+    return Difference(test.difference, low, high)
 
 
 def _retry_tokens(own: Columns) -> Floats:

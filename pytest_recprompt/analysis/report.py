@@ -11,13 +11,12 @@ import msgspec
 from pytest_recprompt.analysis import breakdown, comparisons
 from pytest_recprompt.analysis.answer import Answer, find_answer, with_warnings
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.gates.outcomes import GateVerdict, judge_gate
+from pytest_recprompt.analysis.comparisons import Segment, analyse_segments
+from pytest_recprompt.analysis.gates.verdicts import GateVerdict, judge_gate
 from pytest_recprompt.analysis.lookup import Lookup
-from pytest_recprompt.analysis.race.record import Race
-from pytest_recprompt.analysis.race.report import as_raced
+from pytest_recprompt.analysis.race_report import as_raced
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
-from pytest_recprompt.analysis.run import FORMAT, CellRun, Run
-from pytest_recprompt.analysis.segments import Segment, analyse_segments
+from pytest_recprompt.analysis.run import FORMAT, CellRun, Race, Run
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
 from pytest_recprompt.llm.identity import ModelIdentity
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label

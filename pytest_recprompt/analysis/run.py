@@ -1,16 +1,17 @@
-"""run.json: all that a report needs to know about a study's run, besides its results."""
+"""run.json: all that a report needs to know about a study's run, besides its results.
 
-from collections.abc import Iterable
+Collecting a study imports this module, so it must not import numpy or scipy.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 import msgspec
 
-from pytest_recprompt.analysis.gates.claims import Claim
-from pytest_recprompt.analysis.race.record import Race
 from pytest_recprompt.llm.identity import ModelIdentity
 from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
-from pytest_recprompt.scores.results import CellId, Conversation, Held
+from pytest_recprompt.scores.results import CellId, Conversation, Held, OptionId
 from pytest_recprompt.scores.titles import Titles
 
 FORMAT = 2
@@ -19,6 +20,117 @@ MAX_SHARDS = 9999
 Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected", "raced"]
 """Of a cell's tests. "unused" passed without running the cell; "lost" never reported back;
 "raced" has only the users that a race gave it."""
+
+
+WarningKind = Literal[
+    "positives",
+    "easy",
+    "failed",
+    "same_answer",
+    "inverse",
+    "cut_off",
+    "chance",
+    "position",
+    "partial",
+    "unknown_ids",
+    "unreadable",
+    "users",
+]
+"""The names that `Study(silence=)` takes, in order of importance: what spoils every score of a
+dataset, then what spoils an option's score, with causes before symptoms, then what blurs one."""
+
+Relation = Literal[
+    "beats",
+    "loses_to",
+    "no_worse_than",
+    "costs_no_more_than",
+    "fails_no_more_than",
+    "takes_no_longer_than",
+]
+Test = Literal["wilcoxon", "lmem", "paired"]
+
+
+class Claim(msgspec.Struct, frozen=True, kw_only=True):
+    """What a gate claims, as plain data."""
+
+    relation: Relation
+    pairs: list[tuple[CellId, CellId]]
+    """Each cell that is judged, with its reference: itself, in a claim that has none."""
+    user_type: str | None = None
+    where: dict[str, str] = {}
+    """Only the problems that are in all of these segments count."""
+    by: str | None = None
+    """The claim must hold for each value of this segment."""
+    metric: Metric = "ndcg"
+    alpha: float = 0.05
+    test: Test | None = None
+    """None asks the paper's test and the paired test to agree."""
+    margin: float = 0.0
+    allow_inconclusive: bool = False
+    seconds: float = 0.0
+    percentile: float = 95.0
+    """The limit of `takes_no_longer_than`."""
+    accepted: bool = False
+    """The references are cells of the accepted scores, and not of this run."""
+
+    def cells(self) -> Iterator[CellId]:
+        """Yield the cells that must run for the claim to be judged."""
+        sides = 1 if self.accepted else 2
+        yield from dict.fromkeys(cell for pair in self.pairs for cell in pair[:sides])
+
+
+StopReason = Literal["behind", "margin", "no_cheaper", "dearer"]
+"""The option is behind its rival, and: prices are unknown; it is so by more than the margin; it
+costs no less than the rival; or it costs more than another that is within the margin."""
+
+
+class Stop(msgspec.Struct, frozen=True):
+    """When and why an option stopped."""
+
+    prompt: str
+    model: str | None
+    users: int
+    why: StopReason
+    rival: OptionId
+    gap: float
+    """How far it was behind the rival on those users, in the first metric."""
+
+    @property
+    def option(self) -> OptionId:
+        return OptionId(self.prompt, self.model)
+
+
+class Race(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a race has come, and which options it has stopped."""
+
+    looks: Annotated[list[int], msgspec.Meta(min_length=1)]
+    """The users after each planned round. The last is all of them."""
+    margin: float
+    users: int = 0
+    """After the last whole round."""
+    finished: bool = False
+    """False if the budget or the recordings ran out first."""
+    priced: bool = True
+    """False if a cost was unknown, so that only the most accurate option was sought."""
+    still_in: list[OptionId]
+    stops: list[Stop] = []
+    rankings: int = 0
+    """How many the whole grid has: one for each option, problem and repeat."""
+    spared: int = 0
+    """How many of those the race has found no need for."""
+    saved: float | None = None
+    """An estimate of what they would cost, in USD. None if a cost is unknown."""
+
+    @property
+    def options(self) -> int:
+        """How many started."""
+        return len(self.still_in) + len(self.stops)
+
+    def cut_short(self, option: OptionId) -> bool:
+        """Return whether the option started, and has not run on all the users."""
+        if option in self.still_in:
+            return self.users < self.looks[-1]
+        return any(stop.option == option for stop in self.stops)
 
 
 class CellRun(msgspec.Struct, kw_only=True):

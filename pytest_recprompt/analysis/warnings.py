@@ -18,12 +18,11 @@ from scipy import special
 from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.stats.bounds import has_power, upper_bound, users_to_show
 from pytest_recprompt.analysis.stats.columns import Columns, group_means, mean
-from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
-from pytest_recprompt.analysis.wording import ALPHA, about, arm_name, signed
+from pytest_recprompt.analysis.stats.paired import ALPHA, differences, paired_test
+from pytest_recprompt.analysis.stats.scores import Floats, Mask
 from pytest_recprompt.scores.metrics import BuiltIn, Grades, built_in, metric_label
-from pytest_recprompt.scores.results import Result
-from pytest_recprompt.text import count
+from pytest_recprompt.scores.results import OptionId, Result, option_name
+from pytest_recprompt.text import about, count, signed
 
 MANY = 0.1
 """The share of answers from which a fault is common. The paper's Table 10 turns bold here."""
@@ -47,7 +46,9 @@ class WarningCase(msgspec.Struct, frozen=True):
     def name(self) -> str:
         if self.prompt is None:
             return f"the dataset {self.dataset}"
-        return arm_name((self.prompt, self.model)) + (f" ({self.dataset})" if self.dataset else "")
+        return option_name((self.prompt, self.model)) + (
+            f" ({self.dataset})" if self.dataset else ""
+        )
 
 
 class ReportWarning(msgspec.Struct, frozen=True):
@@ -68,7 +69,7 @@ class _Subject:
     dataset: str | None = None
 
     @property
-    def arm(self) -> Arm:
+    def arm(self) -> OptionId:
         assert self.prompt is not None
         return self.prompt, self.model
 
@@ -297,7 +298,7 @@ def _too_few_users(prompt: _Subject, alpha: float) -> _Evidence | None:
             "difference": signed(test.difference),
             "users": count(test.users, "user"),
             "size": float(f"{size:.2g}"),
-            "needed": about(needed),
+            "needed": about(needed, "user"),
         },
     )
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pytest
 
-from pytest_recprompt.analysis.gates.outcomes import GateVerdict
+from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.analysis.report import make_report
 from pytest_recprompt.analysis.run import GateRun, Run
 from pytest_recprompt.errors import RecpromptError

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_recprompt.analysis.gates.changes import Change, Figure
-from pytest_recprompt.analysis.gates.outcomes import GateVerdict
-from pytest_recprompt.analysis.wording import percent, signed
+from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.tables.table import Entry, Table
-from pytest_recprompt.text import count, usd, without_middle
+from pytest_recprompt.text import count, percent, signed, usd, without_middle
 
 _SAME = "none"
 

@@ -4,8 +4,13 @@ from collections.abc import Sequence
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.report import Report
-from pytest_recprompt.analysis.wording import MARKS
 from pytest_recprompt.scores.metrics import Metric
+
+BETTER, WORSE = "*", "\N{WHITE DOWN-POINTING TRIANGLE}"
+MARKS = {1: BETTER, 0: "", -1: WORSE}
+"""The mark of a significant difference, by its sign."""
+RANKERS = "rankers"
+"""What stands in the place of a model's name for the rankers, which have none."""
 
 
 class Grid:

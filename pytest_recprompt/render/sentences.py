@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.analysis.answer import Pick
-from pytest_recprompt.analysis.gates.outcomes import GateVerdict
+from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.analysis.report import Report
+from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.analysis.warnings import ReportWarning
-from pytest_recprompt.analysis.wording import ALPHA, BETTER, WORSE, signed
 from pytest_recprompt.llm.identity import ModelIdentity
-from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.grid import BETTER, WORSE, Grid
 from pytest_recprompt.scores.results import total_cost
-from pytest_recprompt.text import count, usd, without_middle
+from pytest_recprompt.text import count, signed, usd, without_middle
 
 _MOST_SEGMENTS = 3
 _OUTCOMES = {

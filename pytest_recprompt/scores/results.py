@@ -19,11 +19,28 @@ Held = Literal["sample", "all", "none"]
 """Whose conversations the reports hold."""
 
 
+class OptionId(NamedTuple):
+    """The names of a prompt and its model, or of a ranker."""
+
+    prompt: str
+    model: str | None
+
+
+def option_name(option: tuple[str, str | None]) -> str:
+    """Return an option's name as outputs print it, such as "rephrase on small"."""
+    prompt, model = option
+    return prompt if model is None else f"{prompt} on {model}"
+
+
 class CellId(NamedTuple):
     prompt: str
     model: str | None
     """A ranker has none."""
     dataset: str
+
+    @property
+    def option(self) -> OptionId:
+        return OptionId(self.prompt, self.model)
 
     def __str__(self) -> str:
         return "-".join(filter(None, self))

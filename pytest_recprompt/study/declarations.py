@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_recprompt.errors import RecpromptError
 
 if TYPE_CHECKING:
-    from pytest_recprompt.analysis.gates.claims import Claim
+    from pytest_recprompt.analysis.run import Claim
     from pytest_recprompt.study.design import Design
 
 Gate = Callable[..., None]

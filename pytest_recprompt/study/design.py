@@ -5,9 +5,9 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
-from pytest_recprompt.analysis.run import CellRun, Run
+from pytest_recprompt.analysis.run import CellRun, Run, WarningKind
 from pytest_recprompt.data.dataset import Dataset, DatasetFile
 from pytest_recprompt.engine.job import Job, Settings, solver_for
 from pytest_recprompt.engine.ranker import Ranker
@@ -75,7 +75,7 @@ class Design:
             "model": [one.name for one in hosts],
             "dataset": [one.name for one in sources],
             "metric": [name for name, _ in named],
-            "kind of warning": _warning_kinds() if self._silence else [],
+            "kind of warning": list(get_args(WarningKind)),
         }
         self._check_names(sources)
 
@@ -195,10 +195,3 @@ def _dataset(given: str | os.PathLike[str] | Dataset, folder: Path) -> DatasetFi
     if isinstance(given, Dataset):
         return given
     return DatasetFile(Path(given).stem, Path(os.path.normpath(folder / given)))
-
-
-def _warning_kinds() -> list[str]:
-    # The checks need numpy and scipy, which collecting a study should not otherwise import.
-    from pytest_recprompt.analysis.warnings import KINDS
-
-    return [kind.name for kind in KINDS]

@@ -7,7 +7,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.gates.claims import Claim, Relation, Test
+from pytest_recprompt.analysis.run import Claim, Relation, Test
 from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOnModel
 from pytest_recprompt.scores.results import CellId

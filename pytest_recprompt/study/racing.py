@@ -11,10 +11,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.race import rule
-from pytest_recprompt.analysis.race.record import Race
-from pytest_recprompt.analysis.stats.scores import Arm
-from pytest_recprompt.analysis.wording import arm_name
+from pytest_recprompt.analysis.race import after_round, plan_looks, user_order
+from pytest_recprompt.analysis.run import Race
 from pytest_recprompt.cassettes.cassette import DiskError
 from pytest_recprompt.engine.batching import buy_in_batches
 from pytest_recprompt.engine.coordinator import Coordinator
@@ -27,7 +25,7 @@ from pytest_recprompt.engine.side_by_side import run_cells
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.render.progress import Progress
-from pytest_recprompt.scores.results import CellId, Result, total_cost
+from pytest_recprompt.scores.results import CellId, OptionId, Result, option_name, total_cost
 from pytest_recprompt.study.design import Design
 from pytest_recprompt.study.result import StudyResult
 from pytest_recprompt.study.running import (
@@ -119,7 +117,7 @@ class _Rounds:
             job if job.solver.is_pure else dataclasses.replace(job, solver=Remembering(job.solver))
             for job in jobs
         ]
-        self._options: dict[Arm, list[Job]] = defaultdict(list)
+        self._options: dict[OptionId, list[Job]] = defaultdict(list)
         for job in self._jobs:
             self._options[job.id[:2]].append(job)
         self._check_options()
@@ -134,8 +132,8 @@ class _Rounds:
         """`run_round` takes a round's jobs and its title."""
         problems = self._runner.datasets.problems
         one_option = next(iter(self._options.values()))
-        order = rule.user_order(task.case for job in one_option for task in problems(job).tasks)
-        looks, race = rule.plan_looks(len(order)), None
+        order = user_order(task.case for job in one_option for task in problems(job).tasks)
+        looks, race = plan_looks(len(order)), None
         for number, size in enumerate(looks, 1):
             users, arms = frozenset(order[:size]), race.still_in if race else self._options
             jobs = [dataclasses.replace(j, users=users) for j in self._jobs if j.id[:2] in arms]
@@ -153,12 +151,12 @@ class _Rounds:
             self._keep([one for one in done.values() if isinstance(one, CellPass)])
             arrays = Arrays(self._design.new_run(), self._rows(jobs))
             race = race or Race(looks=looks, margin=arrays.margin, still_in=arrays.arms)
-            if (race := rule.after_round(race, arrays)).finished:
+            if (race := after_round(race, arrays)).finished:
                 break
         assert race
-        ended = [stop.arm for stop in race.stops] + (race.still_in if race.finished else [])
+        ended = [stop.option for stop in race.stops] + (race.still_in if race.finished else [])
         whole = sum(len(problems(job).tasks) for job in one_option)
-        ran = [self._rows(self._options[arm]) for arm in ended]
+        ran = [self._rows(self._options[option]) for option in ended]
         return replace(
             race,
             rankings=whole * race.options,
@@ -190,11 +188,12 @@ class _Rounds:
         if len(self._options) < 2:
             raise self._design.error("a race needs two options or more: add a prompt or a model")
         datasets = {job.id.dataset for job in self._jobs}
-        for arm, jobs in self._options.items():
+        for option, jobs in self._options.items():
             if lacking := datasets - {job.id.dataset for job in jobs}:
                 raise self._design.error(
-                    f"a race runs every option on the same users, but {arm_name(arm)} is left out "
-                    f"of {min(lacking)!r}. Leave out the whole option, or the whole dataset"
+                    f"a race runs every option on the same users, but {option_name(option)} is "
+                    f"left out of {min(lacking)!r}. Leave out the whole option, or the whole "
+                    "dataset"
                 )
 
     def _has_run_out(self, error: RecpromptError) -> bool:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.race.record import Race
-from pytest_recprompt.analysis.run import GateRun, Run
+from pytest_recprompt.analysis.run import GateRun, Race, Run
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.scores.results import CellResult
 from pytest_recprompt.scores.trec import write_trec
@@ -19,7 +18,7 @@ from pytest_recprompt.study.design import Design
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pytest_recprompt.analysis.gates.outcomes import GateVerdict
+    from pytest_recprompt.analysis.gates.verdicts import GateVerdict
     from pytest_recprompt.analysis.report import Report
 
 
@@ -50,7 +49,7 @@ class StudyResult:
 
         result.judge(study.expect(new).beats(old)).verdict  # "pass", "fail" or "inconclusive"
         """
-        from pytest_recprompt.analysis.gates.outcomes import judge_gate
+        from pytest_recprompt.analysis.gates.verdicts import judge_gate
 
         declared = declared_gate(gate)
         if not declared or declared.design.name != self._design.name:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pytest_recprompt.analysis.gates.claims import Claim
+from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.data.dataset import Dataset
 from pytest_recprompt.engine.job import Mode
 from pytest_recprompt.engine.ranker import Ranker

@@ -5,14 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pytest_recprompt.analysis.race.record import Race
-from pytest_recprompt.analysis.race.rule import (
-    Standings,
-    advance,
-    look_alpha,
-    plan_looks,
-    user_order,
-)
+from pytest_recprompt.analysis.race import Standings, advance, look_alpha, plan_looks, user_order
+from pytest_recprompt.analysis.run import Race
 from pytest_recprompt.data.problem import Case, Problem
 
 

@@ -9,9 +9,9 @@ from scipy import stats
 from simulated_grid import LOGGED_METRICS, cell, graded, logged, report
 from statsmodels.stats.multitest import multipletests
 
+from pytest_recprompt.analysis.comparisons import MOST_VALUES
 from pytest_recprompt.analysis.gates.comparison import ProblemCounts
-from pytest_recprompt.analysis.gates.outcomes import GateVerdict
-from pytest_recprompt.analysis.segments import MOST_VALUES
+from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.render.documents import documents
 from pytest_recprompt.render.notebook import html_table
 from pytest_recprompt.render.terminal import terminal_lines

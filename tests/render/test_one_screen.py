@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from simulated_grid import cell, report
 
-from pytest_recprompt.analysis.gates.outcomes import GateVerdict
+from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.render.blocks import NOTES, STUDY, Block, Priority, fit
 from pytest_recprompt.render.terminal import terminal_lines

@@ -22,9 +22,7 @@ from simulated_grid import (
     report,
 )
 
-from pytest_recprompt.analysis.gates.claims import Claim
-from pytest_recprompt.analysis.race.record import Race, Stop
-from pytest_recprompt.analysis.run import GateRun
+from pytest_recprompt.analysis.run import Claim, GateRun, Race, Stop
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import page as page_module
 from pytest_recprompt.render.tables.catalogue import all_tables

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from project import matches
 from simulated_scores import by_cell, gate, row
 
-from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.report import make_report
-from pytest_recprompt.analysis.run import CellRun, GateRun, Run
+from pytest_recprompt.analysis.run import CellRun, Claim, GateRun, Run
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.summary import summary
 from pytest_recprompt.render.terminal import terminal_lines

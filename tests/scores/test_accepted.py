@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from simulated_scores import by_cell, gate, row
 
-from pytest_recprompt.analysis.gates.outcomes import judge_gate
+from pytest_recprompt.analysis.gates.verdicts import judge_gate
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.scores.accepted import AcceptedCell, accept, read_accepted, write_accepted
 from pytest_recprompt.scores.results import CellId, CellResult, score_of

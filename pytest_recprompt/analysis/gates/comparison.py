@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.pairing import ProblemCounts, ProblemPair, Segments
+from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.analysis.stats.bounds import bounds
 from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Scores
+from pytest_recprompt.analysis.stats.scores import Floats, Scores
 from pytest_recprompt.scores.accepted import Conditions
 from pytest_recprompt.scores.metrics import Metric, built_in, metric_label
-from pytest_recprompt.scores.results import CellId, Result, in_order
+from pytest_recprompt.scores.results import CellId, OptionId, Result, in_order
 from pytest_recprompt.text import count
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -155,7 +155,7 @@ class Scored:
     def __init__(self, comparison: Comparison, more: Sequence[Metric] = ()) -> None:
         self._comparison, claim = comparison, comparison.claim
         rows: list[Result] = []
-        arms: set[tuple[Arm, Arm]] = set()
+        arms: set[tuple[OptionId, OptionId]] = set()
         for own, theirs in comparison.compared:
             # Its own name keeps an accepted cell apart from the same cell of this run.
             name = f"accepted {own[0].prompt}" if claim.accepted else theirs[0].prompt

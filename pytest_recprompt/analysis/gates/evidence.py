@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from pytest_recprompt.analysis.gates import likeness
-from pytest_recprompt.analysis.gates.claims import Claim
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
 from pytest_recprompt.analysis.gates.pairing import ROW_FIELDS, ProblemPair, segment_of
+from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import built_in
 from pytest_recprompt.scores.results import CellId, Result

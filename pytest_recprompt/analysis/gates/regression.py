@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Scored
 from pytest_recprompt.analysis.stats.bounds import users_to_decide
-from pytest_recprompt.analysis.wording import signed
 from pytest_recprompt.scores.results import Result, score_of
-from pytest_recprompt.text import count
+from pytest_recprompt.text import count, signed
 
 
 def judge(comparison: Comparison) -> Judgement:

@@ -3,14 +3,13 @@
 import math
 from typing import NamedTuple
 
-from pytest_recprompt.analysis.gates.claims import Test
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Scored
+from pytest_recprompt.analysis.run import Test
 from pytest_recprompt.analysis.stats.bounds import users_to_show
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, wilcoxon
-from pytest_recprompt.analysis.wording import signed
 from pytest_recprompt.scores.metrics import PAPER_METRICS, built_in
-from pytest_recprompt.text import count
+from pytest_recprompt.text import count, signed
 
 _NO_FIT = "mixed model: no fit, as the scores are constant"
 

@@ -18,8 +18,9 @@ import numpy as np
 from scipy import special
 from threadpoolctl import ThreadpoolController
 
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask, Scores
+from pytest_recprompt.analysis.stats.scores import Floats, Mask, Scores
 from pytest_recprompt.scores.metrics import PAPER_METRICS
+from pytest_recprompt.scores.results import OptionId
 
 
 class Effect(NamedTuple):
@@ -59,7 +60,7 @@ def _thread_pools() -> ThreadpoolController:
 
 class _Model:
     def __init__(
-        self, scores: Scores, arms: Sequence[Arm], prompts: Sequence[str], users: Mask
+        self, scores: Scores, arms: Sequence[OptionId], prompts: Sequence[str], users: Mask
     ) -> None:
         models = sorted({model for _, model in arms if model})
         models = models if len(models) > 1 else []  # a factor with one level drops out

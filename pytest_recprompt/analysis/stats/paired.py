@@ -9,6 +9,8 @@ from scipy import special
 
 from pytest_recprompt.analysis.stats.scores import Floats
 
+ALPHA = 0.05
+"""The level of every test in a report."""
 _EXACT_UP_TO = 25
 
 

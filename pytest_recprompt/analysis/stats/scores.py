@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
-from pytest_recprompt.scores.results import Result, in_order, scores_of
+from pytest_recprompt.scores.results import OptionId, Result, in_order, scores_of
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Arm = tuple[str, str | None]
-"""A prompt and a model, or a ranker and None."""
 
 
 class Scores:
@@ -24,10 +22,10 @@ class Scores:
         # Sorted, so that sums run in one order however the rows arrived.
         users = sorted(types)
         places = {user: place for place, user in enumerate(users)}
-        by_arm: dict[Arm, list[Result]] = defaultdict(list)
+        by_arm: dict[OptionId, list[Result]] = defaultdict(list)
         for row in rows:
             by_arm[row.prompt, row.model].append(row)
-        self._values: dict[Arm, dict[Metric, Floats]] = {}
+        self._values: dict[OptionId, dict[Metric, Floats]] = {}
         for arm, own in by_arm.items():
             own.sort(key=attrgetter("id", "repeat"))
             whose = np.array([places[row.dataset, row.user] for row in own])
@@ -45,15 +43,20 @@ class Scores:
             for name in sorted({label for label in labels if label is not None}):
                 self.slices[name] = np.array([label == name for label in labels])
 
-    def __contains__(self, arm: Arm) -> bool:
+    def __contains__(self, arm: OptionId) -> bool:
         return arm in self._values
 
-    def of(self, arm: Arm, metric: Metric) -> Floats:
+    def of(self, arm: OptionId, metric: Metric) -> Floats:
         """Return each user's score, with NaN for one who has no result."""
         return self._values[arm][metric]
 
     def paired(
-        self, pairs: Sequence[tuple[Arm, Arm]], metric: Metric, users: Mask, *, by_id: bool = False
+        self,
+        pairs: Sequence[tuple[OptionId, OptionId]],
+        metric: Metric,
+        users: Mask,
+        *,
+        by_id: bool = False,
     ) -> tuple[Floats, Floats]:
         """Each user's score on either side, averaged over the pairs in which they have both.
 

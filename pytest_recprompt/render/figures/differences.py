@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pytest_recprompt.analysis.wording import ALPHA, signed
+from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.render.figures.plots import DifferencePlot
 from pytest_recprompt.render.figures.style import (
     GREY,
@@ -14,6 +14,7 @@ from pytest_recprompt.render.figures.style import (
     new_axes,
     width_of,
 )
+from pytest_recprompt.text import signed
 
 _SMALL: Mark = {"markersize": 2.2}
 _MEANS: dict[bool, tuple[str, Mark]] = {

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_recprompt.analysis.answer import frontier
-from pytest_recprompt.analysis.wording import RANKERS
-from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.grid import RANKERS, Grid
 from pytest_recprompt.render.sentences import cost_unit
 
 

@@ -89,5 +89,5 @@ def _shows_a_loss(table: Table) -> bool:
 
 def _warnings_about(report: Report, pick: Pick) -> int:
     """Return how many kinds of warning are about what was picked."""
-    arm = pick.option and pick.option.arm
-    return sum(any((c.prompt, c.model) == arm for c in one.cases) for one in report.warnings)
+    option = pick.option and pick.option.id
+    return sum(any((c.prompt, c.model) == option for c in one.cases) for one in report.warnings)

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_recprompt.analysis.lookup import Compared, Lookup
-from pytest_recprompt.analysis.wording import arm_name
-from pytest_recprompt.scores.results import Conversation, Result
+from pytest_recprompt.scores.results import Conversation, Result, option_name
 from pytest_recprompt.text import printable, printable_lines, without_middle
 
 _Item = TypeVar("_Item")
@@ -40,7 +39,7 @@ def pack(lookup: Lookup, room: int) -> str:
     head: dict[str, object] = {
         "sides": [
             {
-                "name": printable(arm_name(side[:2])) + ", as accepted" * side.accepted,
+                "name": printable(option_name(side[:2])) + ", as accepted" * side.accepted,
                 "model": printable(side.model or ""),
                 "accepted": side.accepted,
                 "references": references,

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_recprompt.analysis.breakdown import Change, ScoreRow
+from pytest_recprompt.analysis.breakdown import Difference, ScoreRow
 from pytest_recprompt.analysis.report import Report
-from pytest_recprompt.analysis.wording import percent, signed
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, interval
-from pytest_recprompt.text import usd
+from pytest_recprompt.text import percent, signed, usd
 
 
 class Line(NamedTuple):
@@ -24,12 +23,12 @@ def score_lines(grid: Grid) -> Iterator[Line]:
     """A ranker has a line for each model, as it meets another baseline on each."""
     report = grid.report
     # A score on a few early users must not stand above those of the options that stayed in.
-    stopped = {stop.arm for stop in report.race.stops} if report.race else set()
+    stopped = {stop.option for stop in report.race.stops} if report.race else set()
     for row in sorted(
         report.scores,
         key=lambda row: ((row.prompt, row.model) in stopped, -row.scores[report.lead]),
     ):
-        pooled = None if row.difference is None else Change(row.difference, row.low, row.high)
+        pooled = None if row.difference is None else Difference(row.difference, row.low, row.high)
         yield Line(row, row.model, True, _entries(report, row, pooled))
         for model in grid.hosts if row.model is None and grid.hosts[1:] else ():
             # A baseline that is itself a ranker is the same beside every model.
@@ -43,7 +42,7 @@ def score_header(report: Report) -> list[str]:
     return ["prompt", "model", *map(report.label, report.metrics), *changes, *rest]
 
 
-def _entries(report: Report, row: ScoreRow, change: Change | None) -> list[Entry]:
+def _entries(report: Report, row: ScoreRow, change: Difference | None) -> list[Entry]:
     bounds = Entry(interval(change.low, change.high), change.low) if change else MISSING
     return [
         Entry(row.prompt),

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_recprompt.analysis.wording import ALPHA, BETTER, RANKERS, WORSE, signed
+from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render import sentences
-from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.grid import BETTER, RANKERS, WORSE, Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, built_in
+from pytest_recprompt.text import signed
 
 OTHER_USERS = "\N{DAGGER}"
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from pytest_recprompt.analysis.comparisons import PairedRow
-from pytest_recprompt.analysis.wording import ALPHA, p_value, signed
+from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
+from pytest_recprompt.text import p_value, signed
 
 
 def change_table(grid: Grid) -> Iterator[Table]:

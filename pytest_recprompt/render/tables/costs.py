@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
-from pytest_recprompt.analysis.wording import RANKERS
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render import sentences
-from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.grid import RANKERS, Grid
 from pytest_recprompt.render.tables.accuracy import score_caption, score_column
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
 from pytest_recprompt.scores.results import total_cost

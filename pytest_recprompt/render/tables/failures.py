@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.warnings import MANY
-from pytest_recprompt.analysis.wording import RANKERS
-from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.grid import RANKERS, Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
 
 

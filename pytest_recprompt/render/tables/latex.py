@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from pylatexenc import latexencode
 
-from pytest_recprompt.analysis.wording import WORSE
 from pytest_recprompt.files import path_name
+from pytest_recprompt.render.grid import WORSE
 from pytest_recprompt.render.tables.table import Entry, Table
 from pytest_recprompt.text import printable
 

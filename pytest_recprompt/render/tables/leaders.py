@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
-from pytest_recprompt.analysis.wording import percent, signed
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import Entry, Table, interval
 from pytest_recprompt.scores.metrics import Metric
-from pytest_recprompt.text import count, usd, without_middle
+from pytest_recprompt.text import count, percent, signed, usd, without_middle
 
 _MOST_DATASETS = 4
 _CHANCE, _BLANK = "(chance)", Entry("")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pytest_recprompt.analysis.segments import Segment
+from pytest_recprompt.analysis.comparisons import Segment
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.changes import (

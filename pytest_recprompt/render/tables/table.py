@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_recprompt.analysis.wording import signed
+from pytest_recprompt.text import signed
 
 
 class Entry(NamedTuple):

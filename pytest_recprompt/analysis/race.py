@@ -10,12 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.race.record import Race, Stop, Why
+from pytest_recprompt.analysis.run import Race, Stop, StopReason
 from pytest_recprompt.analysis.stats.bounds import upper_bound
 from pytest_recprompt.analysis.stats.columns import group_means, mean
-from pytest_recprompt.analysis.stats.scores import Arm, Floats, Mask
-from pytest_recprompt.analysis.wording import ALPHA
+from pytest_recprompt.analysis.stats.paired import ALPHA
+from pytest_recprompt.analysis.stats.scores import Floats, Mask
 from pytest_recprompt.data.problem import Case
+from pytest_recprompt.scores.results import OptionId
 
 _FIRST_LOOK = 50  # users
 _LAST_EARLY_LOOK = 0.75  # of the users; a later one would save next to nothing
@@ -59,7 +60,7 @@ def look_alpha(race: Race, users: int) -> float:
 class Standings(NamedTuple):
     """The options that are still in, on the same users."""
 
-    arms: list[Arm]
+    arms: list[OptionId]
     scores: Floats
     """A row for each option, and a column for each user."""
     costs: Floats
@@ -83,7 +84,7 @@ def after_round(race: Race, arrays: Arrays) -> Race:
     return race
 
 
-def beats_chance(race: Race, arrays: Arrays, arm: Arm) -> bool | None:
+def beats_chance(race: Race, arrays: Arrays, arm: OptionId) -> bool | None:
     """Whether that is shown, allowing for every look and option. None if chance is unknown."""
     p = arrays.p_above_chance(arm, arrays.everyone)
     return None if p is None else p < look_alpha(race, race.users) / race.options
@@ -104,7 +105,7 @@ def advance(race: Race, standings: Standings, z: float = _Z) -> Race:
     pick = cheapest_within(race, standings, np.argsort(-means).tolist())
     stops, contenders = {}, int((~behind.any(axis=1)).sum())
     for one in np.flatnonzero(behind.any(axis=1)).tolist():
-        reasons: dict[Why, Mask] = {
+        reasons: dict[StopReason, Mask] = {
             "margin": least[one] > race.margin,
             "behind": behind[one] & (not race.priced),
             "no_cheaper": behind[one] & (costs <= costs[one]),

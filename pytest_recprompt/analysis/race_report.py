@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from pytest_recprompt.analysis.answer import Answer, Pick, find_answer
 from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.race.record import Race
-from pytest_recprompt.analysis.race.rule import Standings, beats_chance, cheapest_within, look_alpha
-from pytest_recprompt.analysis.segments import analyse_segments
+from pytest_recprompt.analysis.comparisons import analyse_segments
+from pytest_recprompt.analysis.race import Standings, beats_chance, cheapest_within, look_alpha
+from pytest_recprompt.analysis.run import Race
 from pytest_recprompt.analysis.stats.paired import paired_test
-from pytest_recprompt.analysis.stats.scores import Arm
-from pytest_recprompt.analysis.wording import arm_name
+from pytest_recprompt.scores.results import OptionId, option_name
 from pytest_recprompt.text import count, usd
 
 if TYPE_CHECKING:
@@ -44,8 +43,8 @@ def as_raced(report: "Report", arrays: Arrays, race: Race) -> "Report":
 
 
 def _notes(race: Race, answer: Answer | None) -> Iterator[str]:
-    best_first = [option.arm for option in answer.options] if answer else race.still_in
-    names = ", ".join(map(arm_name, best_first[:_MOST_NAMED]))
+    best_first = [option.id for option in answer.options] if answer else race.still_in
+    names = ", ".join(map(option_name, best_first[:_MOST_NAMED]))
     more = f" and {len(rest):,} more" if (rest := race.still_in[_MOST_NAMED:]) else ""
     users = f"{race.users:,} of {count(race.looks[-1], 'user')}"
     stopped = f"{len(race.stops):,} of {count(race.options, 'option')}"
@@ -73,16 +72,16 @@ def _answer(race: Race, arrays: Arrays, last: Arrays) -> Answer:
     answer = find_answer(last)
     options = [replace(option, interval=None) for option in answer.options]
     best, standings = options[0], Standings.of(last)
-    beats = beats_chance(race, last, best.arm)
+    beats = beats_chance(race, last, best.id)
 
-    def is_beaten(arm: Arm) -> bool:
-        lead = arrays.changes([(best.arm, arm)], arrays.everyone)
+    def is_beaten(arm: OptionId) -> bool:
+        lead = arrays.changes([(best.id, arm)], arrays.everyone)
         tails = paired_test(lead).tails
         return tails is not None and 2 * tails.better < look_alpha(race, len(lead))
 
-    if unbeaten := [arm for arm in arrays.arms if arm != best.arm and not is_beaten(arm)]:
+    if unbeaten := [arm for arm in arrays.arms if arm != best.id and not is_beaten(arm)]:
         others = f"{len(unbeaten):,} of the {race.options - 1:,} other options"
-        rivals = others if unbeaten[1:] else arm_name(unbeaten[0])
+        rivals = others if unbeaten[1:] else option_name(unbeaten[0])
         reason = f"It leads the race, but is not shown to beat {rivals}."
         first = Pick("Highest score", best, False, reason)
     else:
@@ -94,11 +93,11 @@ def _answer(race: Race, arrays: Arrays, last: Arrays) -> Answer:
     if answer.most_accurate.tied:
         first = replace(answer.most_accurate, rivals=[])
 
-    title, place = f"Cheapest within {race.margin:g} of it", standings.arms.index(best.arm)
+    title, place = f"Cheapest within {race.margin:g} of it", standings.arms.index(best.id)
     if (found := cheapest_within(race, standings, [place])) is None:
         second = Pick(title, None, False, "A cost is unknown.")
     else:
-        pick = next(option for option in options if option.arm == standings.arms[found])
+        pick = next(option for option in options if option.id == standings.arms[found])
         cheaper = int((standings.costs < standings.costs[found]).sum())
         reason = f"It is {best.score - pick.score:z.3f} behind, and shown to be within the margin."
         reason = "Nothing cheaper is shown to be that close." if pick is best else reason
