@@ -1,7 +1,7 @@
 """How far the plan is from what the shipped recordings really took, and how often its range holds.
 
 Some of a study's recorded calls are kept, the rest are planned, and the plan is compared with them.
-Name eval files to plan only those.
+Name the files of other studies, such as evals/test_films.py, to plan those instead.
 """
 
 import importlib
@@ -21,6 +21,7 @@ from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.previews import recorded_calls
 
 ROOT = Path(__file__).parents[1]
+STUDIES = ROOT / "evals/test_shop.py", ROOT / "tests/recordings/study_movielens.py"
 USERS, CHOICES, CLOSE = 5, 40, 0.15
 
 User = tuple[str, str]
@@ -29,13 +30,13 @@ Calls = dict[tuple[Path, User], list[Call]]
 """By cassette and user."""
 
 
-def calls_of(study: Study) -> Calls:
+def calls_of(study: Study, root: Path) -> Calls:
     calls, datasets = defaultdict(list), Datasets()
     for job in study._design.jobs.values():
         if job.id.model:
-            path, tasks = job.cassette(Path("cassettes")), datasets.problems(job).tasks
+            path, tasks = job.cassette(root / "cassettes"), datasets.problems(job).tasks
             for task in tasks:  # one at a time, so that each user has the calls that users share
-                [(_, made, _)] = recorded_calls(job.solver, [task], Cassette(ROOT / path))
+                [(_, made, _)] = recorded_calls(job.solver, [task], Cassette(path))
                 problem = task.case.problem
                 calls[path, (problem.user_type or "", problem.user)] += [call for _, call in made]
     return calls
@@ -51,8 +52,7 @@ def trial(study: Study, calls: Calls, kept: set[tuple[Path, User]]) -> tuple[flo
     real = sum(call.cost(None) for call in bought.values())
     with tempfile.TemporaryDirectory() as folder:
         for path, own in files.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            write_calls(folder / path, read_calls(ROOT / path).header, own)
+            write_calls(Path(folder, *path.parts[-5:]), read_calls(path).header, own)
         plan = study.plan(root=folder)
     low, high = plan.cost_range
     return plan.cost / real - 1, high / low, low <= real <= high
@@ -74,8 +74,8 @@ def starts(calls: Calls) -> Iterator[tuple[str, list[set[tuple[Path, User]]]]]:
         yield name, [{one for one in calls if one[1] in chosen} for chosen in choices]
 
 
-def rows(study: Study) -> Iterator[list[str]]:
-    calls = calls_of(study)
+def rows(study: Study, root: Path) -> Iterator[list[str]]:
+    calls = calls_of(study, root)
     keys = {name: {call.key for call in own} for name, own in calls.items()}
     every_key = set().union(*keys.values())
     for start, trials in starts(calls):
@@ -96,7 +96,9 @@ if __name__ == "__main__":
     sys.path.insert(0, str(ROOT / "evals"))
     print("| Study | Recorded | Median error | All errors | Within 15% | In the range | High/low |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for file in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(ROOT.glob("evals/test_*.py")):
+    for file in [Path(name).resolve() for name in sys.argv[1:]] or STUDIES:
+        sys.path.insert(0, str(file.parent))
         study = importlib.import_module(file.stem).study
-        for row in rows(study):
+        root = next(folder for folder in file.parents if (folder / "cassettes").is_dir())
+        for row in rows(study, root):
             print("|", " | ".join([study._design.name, *row]), "|", flush=True)
