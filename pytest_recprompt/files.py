@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning, check_format
-from pytest_recprompt.text import printable
+from pytest_recprompt.text import printable, to_bytes
 
 _Record = TypeVar("_Record")
 
@@ -33,7 +33,7 @@ def path_name(name: str) -> str:
     if _PLAIN_NAME.fullmatch(name) and not _WINDOWS_DEVICE.match(name):
         return name
     readable = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60].strip("-") or "_"
-    digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+    digest = hashlib.sha256(to_bytes(name)).hexdigest()
     return f"{readable}~{digest[:8]}"
 
 
@@ -131,13 +131,35 @@ def file_lock(path: Path) -> Iterator[None]:
 
 
 def json_line(value: object, indent: int | None = None) -> bytes:
-    """Return the value as JSON in UTF-8, with a newline at the end."""
-    separators = (",", ": " if indent else ":")
-    text = json.dumps(
-        value, ensure_ascii=False, allow_nan=False, indent=indent, separators=separators
-    )
-    # A lone surrogate has no UTF-8 form; this writes it as the JSON escape that reads back.
-    return text.encode("utf-8", "backslashreplace") + b"\n"
+    """Return plain data as JSON in UTF-8, with a newline at the end."""
+
+    def dumped(indent: int | None) -> bytes:
+        separators = (",", ": " if indent else ":")
+        text = json.dumps(
+            value, ensure_ascii=False, allow_nan=False, indent=indent, separators=separators
+        )
+        return text.encode("utf-8", "backslashreplace")  # a surrogate becomes its JSON escape
+
+    if indent:  # msgspec indents several times as fast, but takes no surrogate
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.format(dumped(None), indent=indent) + b"\n"
+    return dumped(indent) + b"\n"
+
+
+def encode_json(record: object) -> bytes:
+    """Return one of msgspec's records as JSON, ten times as fast as `json_line`."""
+    try:
+        return msgspec.json.encode(record)
+    except UnicodeEncodeError:  # msgspec takes no surrogate
+        return json_line(msgspec.to_builtins(record)).rstrip()
+
+
+def decode_json(data: bytes | str, kind: type[_Record]) -> _Record:
+    """Return JSON that `encode_json` or `json_line` wrote as a `kind`."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError:  # msgspec takes no surrogate
+        return msgspec.convert(json.loads(data), kind)
 
 
 def write_whole(path: Path, lines: Iterable[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""Text for people to read."""
+"""Text that is safe to print, hash or send, and the wording of counts and figures."""
 
 import math
 import os
@@ -6,26 +6,43 @@ import re
 import shlex
 from collections.abc import Sequence
 
-# Controls, line separators, direction overrides and lone surrogates.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+SURROGATES = r"\ud800-\udfff"
+"""The halves of UTF-16 pairs, for a regex's character class.
+
+A text that was cut inside an emoji ends in one. Python and JSON can hold it, but UTF-8 cannot. So
+users' and models' text becomes bytes only through this module, or as JSON through `files`.
+"""
+
+# Controls, line separators and direction overrides.
+_UNPRINTABLE = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069{SURROGATES}]")
 # CI runners obey "##[" anywhere, and "::" where a line starts, as one may after any space.
 _CI_COMMAND = re.compile(r"#(?=#[a-z]{0,9}\[)|(?<!\S):(?=:)")
 
 
+def to_bytes(text: str) -> bytes:
+    """Return any text as bytes to hash or count. For a valid text they are its UTF-8."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def sendable(text: str) -> str:
+    """Return the text with U+FFFD for each surrogate, so that it can be sent as UTF-8."""
+    return re.sub(f"[{SURROGATES}]", "\ufffd", text)
+
+
 def printable(text: object) -> str:
-    """One line that cannot steer a terminal or a CI runner, whoever wrote the text."""
+    """Return one line that cannot steer a terminal or a CI runner, whoever wrote the text."""
     if (line := str(text)).isprintable() and "##" not in line and "::" not in line:
         return line
     return without_ci_commands(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], line))
 
 
 def without_ci_commands(text: str) -> str:
-    """The text, with an escape for the first character of anything like `::error::`."""
+    """Return the text with an escape for the first character of anything like `::error::`."""
     return _CI_COMMAND.sub(lambda match: f"\\x{ord(match[0]):x}", text)
 
 
 def shell_command(words: Sequence[str]) -> str:
-    """A command line, quoted for this platform's shell."""
+    """Return a command line that is quoted for this platform's shell."""
     if os.name != "nt":
         return shlex.join(words)
     # Double quotes are the only ones that both cmd and PowerShell know.
@@ -44,7 +61,7 @@ def count(number: int, noun: str) -> str:
 
 
 def usd(amount: float | None) -> str:
-    """Three digits at least, so that a small cost never reads as none."""
+    """Return an amount with at least three digits, so that a small cost never reads as 0."""
     if amount is None:
         return "unknown"
     decimals = max(2, 2 - math.floor(math.log10(amount))) if amount > 0 else 2
@@ -71,7 +88,7 @@ def about(number: int, noun: str) -> str:
 
 
 def listed(names: Sequence[object], most: int = 20) -> str:
-    """Users' names for things, quoted and kept short."""
+    """Return the first names in quotes, such as "'a', 'b' and 3 more"."""
     shown = ", ".join(repr(str(name)[-80:]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

@@ -18,7 +18,7 @@ from pytest_recprompt.analysis.race_report import as_raced
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Race, Run
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
-from pytest_recprompt.llm.identity import ModelIdentity
+from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
 from pytest_recprompt.scores.results import (
     CellId,

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from pytest_recprompt.llm.identity import ModelIdentity
+from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import CellId, Conversation, Held, OptionId

@@ -15,6 +15,7 @@ from pytest_recprompt.files import json_line, refuse_lfs_pointer, write_whole
 from pytest_recprompt.llm.logprobs import Logprobs
 from pytest_recprompt.llm.model import Price
 from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import to_bytes
 
 FORMAT = 1
 
@@ -102,7 +103,7 @@ def parse_calls(content: bytes, path: Path) -> CassetteFile:
                 calls.append(_decode_call(line))
                 continue
             except (ValueError, RecursionError, msgspec.DecodeError):
-                pass  # damaged, or with a lone surrogate, which only the slower reader takes
+                pass  # the slower reader below takes any text, and says what is damaged
         if line.startswith(_CONFLICT_MARKERS):
             has_conflict = True
         elif line.strip():
@@ -141,7 +142,7 @@ def replies_by_key(calls: Iterable[Call]) -> list[list[Call]]:
 
 def _precedence(call: Call) -> tuple[str, int, bytes, bool, bytes]:
     # By a digest and not by the text, so that no kind of reply is favoured.
-    digest = hashlib.sha256(call.reply.encode("utf-8", "surrogatepass")).digest()
+    digest = hashlib.sha256(to_bytes(call.reply)).digest()
     return call.key, -call.rewrite, digest, not call.last, json_line(msgspec.to_builtins(call))
 
 

@@ -8,9 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Header
-from pytest_recprompt.llm.identity import fingerprint
 from pytest_recprompt.llm.key import generation_settings
-from pytest_recprompt.llm.model import Model
+from pytest_recprompt.llm.model import Model, fingerprint
 from pytest_recprompt.prompts.chat import Message
 
 Sent = Sequence[tuple[list[Message], Mapping[str, Any]]]

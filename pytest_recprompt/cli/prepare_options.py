@@ -12,6 +12,7 @@ import click
 from pytest_recprompt.data.lines import MAX_CANDIDATES
 from pytest_recprompt.prepare.impressions.requests import normal_label
 from pytest_recprompt.prepare.settings import LIKED, SampleSettings
+from pytest_recprompt.text import SURROGATES
 
 # Options for `prepare impressions` alone, and those that it has no use for.
 IMPRESSIONS_ONLY = (
@@ -71,7 +72,7 @@ def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str |
     if text is None:
         return None
     text = _SEPARATOR_NAMES.get(text.lower(), text)
-    if not re.fullmatch(r'[^"\w\r\n\ud800-\udfff]+', text) or len(text.encode()) > 4:
+    if not re.fullmatch(rf'[^"\w\r\n{SURROGATES}]+', text) or len(text.encode()) > 4:
         raise click.BadParameter("give one to four signs, or space or tab.")
     return text
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from pytest_recprompt.text import to_bytes
+
 Item = Mapping[str, Any]
 ItemId = str | int
 
@@ -97,6 +99,6 @@ class Case:
 
     def random_order(self, name: str) -> list[int]:
         """Return the candidate numbers in an order that is fixed for this problem and name."""
-        seed = f"{self.dataset}\0{self.problem.id}{name}".encode("utf-8", "surrogatepass")
+        seed = to_bytes(f"{self.dataset}\0{self.problem.id}{name}")
         noise = hashlib.shake_128(seed).digest(8 * len(self.numbers))
         return sorted(self.numbers.values(), key=lambda n: noise[8 * n - 8 : 8 * n])

@@ -15,8 +15,12 @@ from pytest_recprompt.engine.estimates import Estimator, Turn
 from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.recording import charge_for, stored_form, to_call
 from pytest_recprompt.engine.sources import Request, Tokens
-from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
-from pytest_recprompt.llm.batches.support import BATCH_SHARE, batch_provider
+from pytest_recprompt.llm.batches.support import (
+    BATCH_SHARE,
+    BatchApiError,
+    NoBatchesError,
+    batch_provider,
+)
 from pytest_recprompt.llm.limiter import BatchCost, Charge, Limiter
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, NoLogprobsError, OutageError
 from pytest_recprompt.llm.prices import budget_price

@@ -20,8 +20,7 @@ from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.recording import StoppedError
 from pytest_recprompt.engine.runner import NotRecordedError, Runner
 from pytest_recprompt.engine.sources import Request, Source, Store
-from pytest_recprompt.llm.batches.errors import NoBatchesError
-from pytest_recprompt.llm.batches.support import batch_provider
+from pytest_recprompt.llm.batches.support import NoBatchesError, batch_provider
 from pytest_recprompt.llm.completion import check_logprobs
 from pytest_recprompt.llm.limiter import EVERY_MODEL, OVER_BUDGET, Limiter
 from pytest_recprompt.text import listed

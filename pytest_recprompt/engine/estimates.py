@@ -17,6 +17,7 @@ from pytest_recprompt.llm.key import call_key, model_digest, request_digest
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model
 from pytest_recprompt.llm.prices import cache_premium, longest_reply, reasons
 from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import to_bytes
 
 # For a model with no recording.
 _BYTES_PER_TOKEN = 3.5
@@ -168,11 +169,11 @@ class Estimator:
 
 def text_tokens(text: str) -> float:
     """The tokens of a text that no server has counted."""
-    return len(text.encode("utf-8", "surrogatepass")) / _BYTES_PER_TOKEN
+    return len(to_bytes(text)) / _BYTES_PER_TOKEN
 
 
 def size_of(messages: Sequence[Message]) -> int:
-    texts = (message["content"].encode("utf-8", "surrogatepass") for message in messages)
+    texts = (to_bytes(message["content"]) for message in messages)
     return sum(len(text) + _BYTES_AROUND_A_MESSAGE for text in texts)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import to_bytes
 
 MARKS = "recprompt_cache_marks"
 """The setting that takes a request's marks to the provider. It is added after the key is made."""
@@ -43,7 +44,7 @@ def openings(
         digest.update(f"\0{message['role']}\0".encode())
         end = 0
         for paragraph in _BREAK.split(message["content"]):
-            digest.update(data := paragraph.encode("utf-8", "surrogatepass"))
+            digest.update(data := to_bytes(paragraph))
             end, size = end + len(paragraph), size + len(data)
             if size >= shortest and paragraph.strip():
                 found.append(Opening(place, end, size, digest.digest()))

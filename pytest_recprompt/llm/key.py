@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import to_bytes
 
 CREDENTIAL = re.compile(
     r"(^|[_-])(key|apikey|secret|password|credentials?|authorization|headers)($|[_-])"
@@ -87,7 +88,7 @@ class RequestDigests:
             digest, rest = hashlib.sha256(model), messages
         # Lengths keep the texts apart, at a fraction of the cost of JSON's escaping.
         for message in rest:
-            content = message["content"].encode("utf-8", "surrogatepass")
+            content = to_bytes(message["content"])
             digest.update(f"{message['role']} {len(content)}\n".encode())
             digest.update(content)
         self._last = model, messages, digest

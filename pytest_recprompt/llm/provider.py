@@ -1,14 +1,16 @@
 """Calling a model through litellm. Only recording imports this: litellm takes seconds to load."""
 
+import os
 import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_recprompt.llm.cache_marks import MARKS, with_marks
 from pytest_recprompt.llm.defaults import RefusedDefaults, defaults_in, refused_in, with_fallbacks
-from pytest_recprompt.llm.faults import Failure, model_error
+from pytest_recprompt.llm.faults import BROKEN_OFF, Failure, model_error
 from pytest_recprompt.llm.logprobs import CHOICE, first_token_logprobs
 from pytest_recprompt.llm.model import (
     REFUSAL,
@@ -19,10 +21,29 @@ from pytest_recprompt.llm.model import (
     Price,
     Reply,
 )
-from pytest_recprompt.llm.offline import offline_switches
 from pytest_recprompt.llm.prices import listed_price
-from pytest_recprompt.llm.rejections import BROKEN_OFF
 from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import sendable
+
+# With these, litellm fetches nothing and loads no .env file as it is imported.
+SWITCHES = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+
+
+@contextmanager
+def offline_switches() -> Iterator[None]:
+    """Set those of litellm's switches that the user has not set, and unset them afterwards."""
+    added = {name: value for name, value in SWITCHES.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
 
 with offline_switches():
     import litellm
@@ -84,12 +105,13 @@ def complete(
     with its fallback; nothing else is repeated.
     """
     given = _without_none(_for_a_choice(model, settings))
-    sendable = with_marks(_encodable(messages), given.pop(MARKS, ()))
+    messages = [{**message, "content": sendable(message["content"])} for message in messages]
+    marked = with_marks(messages, given.pop(MARKS, ()))
     known = _refused_defaults.of(model, given)
     refused = set(known)
     while True:
         sent = _without_none(with_fallbacks(given, refused))
-        outcome = _request(model, sendable, sent)
+        outcome = _request(model, marked, sent)
         answer = outcome if isinstance(outcome, Failure) else outcome[0]
         if not (names := refused_in(answer, defaults_in(sent))):
             break
@@ -146,14 +168,6 @@ def _route(model: Model, settings: Mapping[str, Any]) -> tuple[str, str]:
     routing = {name: settings.get(name) for name in ("custom_llm_provider", "api_base", "api_key")}
     name, provider, *_ = litellm.get_llm_provider(model.id, **routing)
     return name, provider
-
-
-def _encodable(messages: Sequence[Message]) -> list[Message]:
-    return [
-        # Half a surrogate pair, as in a reply cut inside an emoji, cannot be sent as UTF-8.
-        {**message, "content": re.sub(r"[\ud800-\udfff]", "\ufffd", message["content"])}
-        for message in messages
-    ]
 
 
 def _request(

@@ -1,8 +1,9 @@
-"""Keeping credentials out of error messages: providers quote them back."""
+"""Credentials: keeping them out of messages, and standing in for them on replay."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_recprompt.llm.key import CREDENTIAL
@@ -35,3 +36,26 @@ def _secrets(values: Mapping[str, Any], inside_one: bool = False) -> Iterator[st
             yield from _secrets(value, is_secret)
         elif is_secret and isinstance(value, str):
             yield value
+
+
+_STAND_IN = "recprompt-replay-needs-no-key"
+_PROVIDERS = (
+    "ANTHROPIC AZURE AZURE_OPENAI CO COHERE DEEPSEEK GEMINI GOOGLE GROQ MISTRAL OPENAI OPENROUTER "
+    "TOGETHER XAI"
+)
+
+
+@contextmanager
+def stand_in_keys() -> Iterator[None]:
+    """Give each provider's unset key a stand-in value in the environment, for the block."""
+    names = (f"{provider}_API_KEY" for provider in _PROVIDERS.split())
+    # CI sets a secret that it withholds to the empty string.
+    unset = {name: os.environ.get(name) for name in names if not os.environ.get(name)}
+    os.environ.update(dict.fromkeys(unset, _STAND_IN))
+    try:
+        yield
+    finally:
+        for name, before in unset.items():
+            if os.environ.get(name) == _STAND_IN:
+                del os.environ[name]
+                os.environ.update({} if before is None else {name: before})

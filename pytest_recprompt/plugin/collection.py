@@ -236,8 +236,8 @@ def _keys_for_import(collector: pytest.Collector) -> AbstractContextManager[None
         return nullcontext()
     if b"pytest_recprompt" in (source := collector.path.read_bytes()):
         from pytest_recprompt.cassettes.cassette import recorded_rankers
-        from pytest_recprompt.cassettes.http.stand_in_keys import stand_in_keys
         from pytest_recprompt.files import path_name
+        from pytest_recprompt.llm.secrets import stand_in_keys
 
         rankers = {"ranker", *recorded_rankers(cassettes_folder(collector.config))}
         with suppress(SyntaxError, ValueError):  # pytest reports them

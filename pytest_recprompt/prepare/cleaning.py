@@ -11,6 +11,7 @@ import unicodedata
 from typing import Any
 
 from pytest_recprompt.prepare.raw.records import parse_literal
+from pytest_recprompt.text import SURROGATES
 
 _INLINE = "a|b|big|cite|code|em|font|i|s|small|span|strike|strong|sub|sup|tt|u|wbr"
 _BLOCK = (
@@ -28,7 +29,7 @@ _TAG = re.compile(
     )""",
     re.I | re.X,
 )
-_UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufeff\ud800-\udfff]")
+_UNSEEN = re.compile(rf"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufeff{SURROGATES}]")
 _MAX_NESTING = 8
 
 # `clean` leaves a text that matches this as it is, so SQL need not call it for most titles.

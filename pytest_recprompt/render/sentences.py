@@ -8,7 +8,7 @@ from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.analysis.warnings import ReportWarning
-from pytest_recprompt.llm.identity import ModelIdentity
+from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.render.grid import BETTER, WORSE, Grid
 from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, signed, usd, without_middle

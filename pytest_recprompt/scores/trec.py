@@ -9,8 +9,9 @@ from pytest_recprompt.cassettes.cassette import model_folder
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.files import path_name, write_whole
 from pytest_recprompt.scores.results import CellId, Result
+from pytest_recprompt.text import SURROGATES, to_bytes
 
-_UNSAFE = re.compile(r"[\s%\x00-\x1f\ud800-\udfff]")
+_UNSAFE = re.compile(rf"[\s%\x00-\x1f{SURROGATES}]")
 
 
 def write_trec(
@@ -46,9 +47,6 @@ def _line(problem: str, repeat: int, *fields: object) -> bytes:
 
     A later repeat is a query of its own, with an ending that no encoded id can have.
     """
-    words = [
-        _UNSAFE.sub(lambda m: quote(m[0], errors="surrogatepass"), str(x))
-        for x in (problem, *fields)
-    ]
+    words = [_UNSAFE.sub(lambda m: quote(to_bytes(m[0])), str(x)) for x in (problem, *fields)]
     words[0] += f"%r{repeat}" * (repeat > 1)
     return f"{' '.join(words)}\n".encode()

@@ -12,8 +12,7 @@ from pytest_recprompt.data.dataset import Dataset, DatasetFile
 from pytest_recprompt.engine.job import Job, Settings, solver_for
 from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.identity import ModelIdentity
-from pytest_recprompt.llm.model import Model
+from pytest_recprompt.llm.model import Model, ModelIdentity
 from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt
 from pytest_recprompt.scores.metrics import PAPER_METRICS, CustomMetric, Metric, built_in

@@ -8,13 +8,18 @@ import msgspec
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.run import FORMAT, Run
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import json_line, read_lines, read_record, read_text, write_whole
+from pytest_recprompt.files import (
+    encode_json,
+    json_line,
+    read_lines,
+    read_record,
+    read_text,
+    write_whole,
+)
 from pytest_recprompt.render.documents import write_documents
 from pytest_recprompt.scores.results import Result
 
 RESULTS, RUN, REPORT = "results.jsonl", "run.json", "report.json"
-
-_encode = msgspec.json.Encoder().encode
 
 
 def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report) -> None:
@@ -28,19 +33,11 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
 
 
 def _indented(value: object) -> list[bytes]:
-    plain = msgspec.to_builtins(value)
-    try:  # json is several times as slow when it indents
-        return [msgspec.json.format(json_line(plain), indent=1), b"\n"]
-    except msgspec.DecodeError:  # a lone surrogate
-        return [json_line(plain, indent=1)]
+    return [json_line(msgspec.to_builtins(value), indent=1)]
 
 
 def _line(row: Result) -> bytes:
-    try:
-        fields = _encode(row)  # ten times as fast as json
-    except UnicodeEncodeError:  # a lone surrogate
-        fields = json_line(msgspec.structs.asdict(row)).rstrip()
-    return b'%b,"format":%d}\n' % (fields[:-1], FORMAT)
+    return b'%b,"format":%d}\n' % (encode_json(row)[:-1], FORMAT)
 
 
 def _order(row: Result) -> tuple[str | int, ...]:

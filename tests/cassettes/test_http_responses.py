@@ -16,7 +16,7 @@ from http_clients import CLIENTS, Cell, Service, by_aiohttp, by_requests, chat, 
 from loopback import USAGE, completion, failure
 
 from pytest_recprompt.cassettes.calls import Call, MissingCallError
-from pytest_recprompt.cassettes.http.outages import outage
+from pytest_recprompt.cassettes.http.response import outage
 from pytest_recprompt.cassettes.http.usage import reply_text
 
 SECRET = "s3cr3tS3CR3Ts3cr3tS3CR3T"

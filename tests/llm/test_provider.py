@@ -13,7 +13,6 @@ from pytest_recprompt import Model, Reply
 from pytest_recprompt.llm.defaults import RefusedDefaults
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.model import FatalError, ModelError, OutageError
-from pytest_recprompt.llm.offline import SWITCHES, offline_switches
 
 KEY = "sk-test-0123456789abcdef"
 OPENAI, AZURE, ANTHROPIC, GEMINI = "openai/sim", "azure/sim", "anthropic/sim", "gemini/sim"
@@ -440,14 +439,18 @@ def test_the_default_temperature_has_the_key_of_the_plain_number():
 
 
 def test_the_switches_are_set_for_a_while_and_a_users_own_are_kept(monkeypatch):
+    from pytest_recprompt.llm import provider
+
     environment = {"LITELLM_MODE": "DEV"}
     monkeypatch.setattr(os, "environ", environment)
-    with offline_switches():
-        assert environment == SWITCHES | {"LITELLM_MODE": "DEV"}
+    with provider.offline_switches():
+        assert environment == provider.SWITCHES | {"LITELLM_MODE": "DEV"}
     assert environment == {"LITELLM_MODE": "DEV"}
 
 
 def test_no_call_reads_the_switches_so_they_can_be_unset_after_the_import(ask, monkeypatch):
+    from pytest_recprompt.llm import provider
+
     read, getenv = set(), os.getenv
     monkeypatch.setattr(
         os, "getenv", lambda name, *rest, **more: read.add(name) or getenv(name, *rest, **more)
@@ -457,4 +460,4 @@ def test_no_call_reads_the_switches_so_they_can_be_unset_after_the_import(ask, m
     ask("deepinfra/meta-llama/Llama-3-8B", completion(usage=None))
     ask("gpt-6-luna")
     assert read
-    assert read.isdisjoint({*SWITCHES, "LITELLM_OFFLINE_MODE"})
+    assert read.isdisjoint({*provider.SWITCHES, "LITELLM_OFFLINE_MODE"})

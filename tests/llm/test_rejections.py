@@ -2,8 +2,8 @@
 
 import pytest
 
+from pytest_recprompt.llm.faults import rejection
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL
-from pytest_recprompt.llm.rejections import rejection
 
 
 @pytest.mark.parametrize(

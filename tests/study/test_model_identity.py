@@ -5,7 +5,7 @@ from simulated_grid import cell, report, write
 
 from pytest_recprompt import Model, RecpromptError
 from pytest_recprompt.cli.merging import load_studies
-from pytest_recprompt.llm.identity import ModelIdentity
+from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.models import claude_3_7_sonnet, claude_3_7_sonnet_thinking
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.catalogue import all_tables

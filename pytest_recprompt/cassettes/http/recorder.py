@@ -23,10 +23,9 @@ from pytest_recprompt.cassettes.http.response import (
     to_response,
 )
 from pytest_recprompt.cassettes.http.secrets import masked_for_display
-from pytest_recprompt.cassettes.http.stand_in_keys import stand_in_keys
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import call_key
-from pytest_recprompt.llm.secrets import redact
+from pytest_recprompt.llm.secrets import redact, stand_in_keys
 
 __all__ = ["Halt", "HttpRecorder", "ProblemRequests", "Sender", "Store", "estimated_tokens"]
 

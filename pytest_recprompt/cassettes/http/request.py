@@ -14,6 +14,7 @@ from pytest_recprompt.cassettes.http.secrets import masked_for_display
 from pytest_recprompt.llm.key import CREDENTIAL
 from pytest_recprompt.llm.secrets import SECRET, redact
 from pytest_recprompt.prompts.chat import Message
+from pytest_recprompt.text import to_bytes
 
 Pairs = list[tuple[str, Any]]
 
@@ -41,7 +42,7 @@ class HttpRequest:
         url, kind = urlsplit(request.uri), str(request.headers.get("content-type", ""))
         sent = request.body_bytes or b""
         if isinstance(sent, str):
-            sent = sent.encode("utf-8", "surrogatepass")
+            sent = to_bytes(sent)
         elif isinstance(sent, bytearray | memoryview):
             sent = bytes(sent)
         elif not isinstance(sent, bytes):  # aiohttp hands over json= as it was given

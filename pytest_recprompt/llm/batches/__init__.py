@@ -1,1 +1,1 @@
-"""The providers' batch APIs. Only `support` and `errors` do not import litellm."""
+"""The providers' batch APIs. Every module here but `support` imports litellm."""

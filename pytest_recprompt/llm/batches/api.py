@@ -14,7 +14,7 @@ from litellm.litellm_core_utils.litellm_logging import Logging
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
 # isort: on
-from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.batches.support import BatchApiError, NoBatchesError
 from pytest_recprompt.llm.faults import Failure, model_error
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.model import (
@@ -149,7 +149,8 @@ class BatchApi(ABC):
             raise self._error(Failure.of(error, broke_off, "", None)) from None
 
     def _error(self, failure: Failure) -> BatchApiError:
-        return BatchApiError(model_error(failure, self.model, self.model.settings), failure)
+        error = model_error(failure, self.model, self.model.settings)
+        return BatchApiError(error, failure.status, failure.text, failure.broke_off)
 
     def _failure(self, status: int, text: str) -> Failure:
         kind = ""

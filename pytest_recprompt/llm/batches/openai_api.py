@@ -8,7 +8,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from pytest_recprompt.llm.batches.api import BatchApi, Result, Status, json_lines
-from pytest_recprompt.llm.batches.errors import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.batches.support import BatchApiError, NoBatchesError
 from pytest_recprompt.llm.faults import Failure
 from pytest_recprompt.llm.key import generation_settings
 

@@ -1,8 +1,8 @@
-"""Which models can be recorded in batches, and at what price. This needs no litellm."""
+"""Which models can be recorded in batches, at what price, and how a batch can fail as a whole."""
 
 import re
 
-from pytest_recprompt.llm.model import Model
+from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
 
 BATCH_SHARE = 0.5
 """The share of the ordinary price that a batched call costs."""
@@ -21,3 +21,24 @@ def batch_provider(model: Model) -> str | None:
     known = (name for name, ids in _UNPREFIXED.items() if re.fullmatch(ids, model.id))
     provider = model.settings.get("custom_llm_provider") or next(known, model.id.split("/")[0])
     return provider if provider in _PROVIDERS and not model.call else None
+
+
+_QUEUE_LIMIT = re.compile(r"token_limit_exceeded|enqueued token limit", re.IGNORECASE)
+
+
+class NoBatchesError(ModelError):
+    """The model turns out to have no batch API. The message is the reason, as a clause."""
+
+
+class BatchApiError(ModelError):
+    """A request to a batch API failed, or a whole batch did."""
+
+    def __init__(self, error: ModelError, status: int, text: str, broke_off: bool) -> None:
+        super().__init__(str(error))
+        self.status = status
+        self.is_outage = isinstance(error, OutageError)
+        self.was_refused = 400 <= status < 500 and status != 408 and not broke_off
+        """The provider answered that it did not carry out the request."""
+        is_limit = status in (413, 429) and not isinstance(error, FatalError)
+        self.is_too_large = is_limit or bool(_QUEUE_LIMIT.search(text))
+        """The batch is over the provider's limit, or over the room in the account's queue."""

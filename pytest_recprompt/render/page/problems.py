@@ -8,7 +8,7 @@ import msgspec
 
 from pytest_recprompt.analysis.lookup import Compared, Lookup
 from pytest_recprompt.scores.results import Conversation, Result, option_name
-from pytest_recprompt.text import printable, printable_lines, without_middle
+from pytest_recprompt.text import printable, printable_lines, to_bytes, without_middle
 
 _Item = TypeVar("_Item")
 
@@ -49,7 +49,7 @@ def pack(lookup: Lookup, room: int) -> str:
     }
     room -= len(_json(head)) + 200  # for the keys and counts that are added below
     texts = {text for one in run.conversations for _, text in one.turns}
-    wanted = sum(len(text.encode(errors="replace")) for text in texts)
+    wanted = sum(len(to_bytes(text)) for text in texts)
     wanted += 200 * len(run.conversations)
     shared = _Shared(lambda value: printable(value) if isinstance(value, str) else value)
     kept, problems = _fill(lookup.problems(), _problem, shared, room - min(room // 3, wanted))

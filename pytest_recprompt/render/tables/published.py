@@ -7,7 +7,7 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_recprompt.llm.identity import ModelIdentity
+from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.models import PAPER
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
