@@ -174,8 +174,7 @@ def _most_accurate(best: Option, leads: dict[Option, Floats]) -> Pick:
     if equals := [other for other in rivals if _ties(other, best)]:
         reason = f"{_names([best, *equals])} tie, at {best.score:.3f}."
         return Pick("Highest score", best, False, reason, rivals, tied=True)
-    more = f" or {len(rivals) - 1:,} more" if len(rivals) > 1 else ""
-    reason = f"The data cannot tell it from {rivals[0].name} ({rivals[0].score:.3f}){more}."
+    reason = f"{_names([best, *rivals])} are too close to call."
     return Pick("Highest score", best, False, reason, rivals)
 
 
@@ -189,7 +188,7 @@ def _names(tied: Sequence[Option]) -> str:
 
 
 def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: float) -> Pick:
-    title = f"Cheapest within {margin:g} of it"
+    title = f"Cheapest within a margin of {margin:g}"
     unpriced = sum(other.cost_per_1000 is None for other in (best, *leads))
     if unpriced > len(leads):
         return Pick(title, None, False, "No cost is known.")
@@ -202,9 +201,9 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
         behind = f"{mean(leads[pick]):z.3f} behind, and at most {at_most[pick]:.3f}"
         reasons = [f"It is {behind} with 95% confidence."]
     elif cheaper:
-        reasons = ["Nothing cheaper is shown to be that close."]
+        reasons = [f"No cheaper option is shown to score within a margin of {margin:g}."]
     else:
-        reasons = [f"Nothing {'of known cost is cheaper' if unpriced else 'costs less'}."]
+        reasons = [f"No other option {'of known cost ' if unpriced else ''}is cheaper."]
     undecided = [
         other
         for other in cheaper
@@ -215,11 +214,11 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
         nearest = undecided[0]
         more = f" and {len(undecided) - 1:,} more" if len(undecided) > 1 else ""
         figures = f"{nearest.score:.3f}, {usd(_cost(nearest))} USD"
-        reasons.append(f"Cannot tell for {nearest.name} ({figures}){more}.")
+        reasons.append(f"{nearest.name} ({figures}){more} may or may not be within the margin.")
         if (room := margin - mean(leads[nearest])) > margin / 10:
             needed = users_to_show(room / span, leads[nearest] / span, alpha)
             if needed > len(leads[nearest]):
-                reasons.append(f"Settling that one takes {about(needed, 'user')}.")
+                reasons.append(f"It takes {about(needed, 'user')} to tell for {nearest.name}.")
     if unpriced:
         reasons.append(f"The cost of {unpriced:,} of the {len(leads) + 1:,} is unknown.")
     option = None if pick.cost_per_1000 is None else pick

@@ -93,15 +93,17 @@ def _answer(race: Race, arrays: Arrays, last: Arrays) -> Answer:
     if answer.most_accurate.tied:
         first = replace(answer.most_accurate, rivals=[])
 
-    title, place = f"Cheapest within {race.margin:g} of it", standings.arms.index(best.id)
+    title, place = f"Cheapest within a margin of {race.margin:g}", standings.arms.index(best.id)
     if (found := cheapest_within(race, standings, [place])) is None:
         second = Pick(title, None, False, "A cost is unknown.")
     else:
         pick = next(option for option in options if option.id == standings.arms[found])
         cheaper = int((standings.costs < standings.costs[found]).sum())
         reason = f"It is {best.score - pick.score:z.3f} behind, and shown to be within the margin."
-        reason = "Nothing cheaper is shown to be that close." if pick is best else reason
-        reason += f" Cannot tell for {count(cheaper, 'cheaper option')} still in." * bool(cheaper)
+        reason = "No cheaper option is shown to be within the margin." if pick is best else reason
+        reason += (
+            f" The race has not ruled out {count(cheaper, 'cheaper option')}." if cheaper else ""
+        )
         same = [
             one
             for one in options

@@ -222,6 +222,16 @@ class Run(msgspec.Struct, kw_only=True):
     titles: dict[str, Titles] = {}
     """By dataset."""
 
+    @property
+    def was_skipped(self) -> bool:
+        """Whether every selected cell and gate was skipped, so that there is nothing to report.
+
+        A shard always has a report, because merging needs all of them.
+        """
+        statuses = {cell.status for cell in self.cells} - {"unselected"}
+        has_gates = not all(gate.is_left_out for gate in self.gates)
+        return statuses == {"skipped"} and not (has_gates or self.shards)
+
     def add_titles(self, dataset: str, more: Titles) -> None:
         both = self.titles | {dataset: self.titles.get(dataset, more).joined(more)}
         self.titles = dict(sorted(both.items()))

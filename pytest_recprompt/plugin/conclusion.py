@@ -46,6 +46,10 @@ def conclude(session: pytest.Session, outcomes: Outcomes, *, stopped: bool) -> d
 
 def _conclude(session: pytest.Session, run: Run, outcomes: Outcomes) -> list[str]:
     config, outputs = session.config, outcomes.close(run)
+    if run.was_skipped:
+        for gate in run.gates:
+            _log_gate(session, gate, None)
+        return []
     option, cassettes = config.getoption, cassettes_folder(config)
     rows, notes = add_outputs(run, outputs), [n for one in outputs.values() for n in one.notes]
     accepted: list[str] = []

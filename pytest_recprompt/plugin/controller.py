@@ -105,6 +105,8 @@ class Controller:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for study, lines in self._sections.items():
+            if not lines:
+                continue
             terminalreporter.section(f"recprompt: {study}")
             for line in lines:
                 terminalreporter.line(printable(line), **_colour(line))

@@ -44,8 +44,8 @@ def picks(report: Report) -> Iterator[tuple[str, str]]:
     """Return each pick as a title and the text that follows it."""
     chosen = report.answer.picks if report.answer else []
     for place, pick in enumerate(chosen):
-        same = place and pick.option and pick.option == chosen[0].option
-        yield pick.title, f"the same. {pick.reason}" if same else _pick(report, pick)
+        is_repeated = place and pick.option and pick.option == chosen[0].option
+        yield ("", pick.reason) if is_repeated else (pick.title, _pick(report, pick))
 
 
 def _pick(report: Report, pick: Pick) -> str:
@@ -131,13 +131,12 @@ def gate_name(gate: GateVerdict) -> str:
 
 def gate_sentences(gate: GateVerdict) -> list[str]:
     """Return what every output says of a gate, even of one that passed."""
-    return [gate.message.partition("\n")[0], *([str(gate.problems)] if gate.problems else [])]
+    return [gate.lines[0], *([str(gate.problems)] if gate.problems else [])]
 
 
 def gate_evidence(gate: GateVerdict) -> list[str]:
     """Return the other lines of a gate's message."""
-    said = gate_sentences(gate)
-    return [line for line in gate.message.split("\n")[1:] if line.strip() not in said]
+    return [line for line in gate.lines[1:] if line != str(gate.problems)]
 
 
 def gate_verdict(gate: GateVerdict) -> str:

@@ -28,6 +28,7 @@ def write_folder(folder: Path, run: Run, rows: Sequence[Result], report: Report)
     write_whole(folder / RUN, _indented(run))
     parts = msgspec.structs.asdict(report)
     del parts["lookup"]
+    parts["gates"] = [gate._stored() for gate in report.gates]
     write_whole(folder / REPORT, _indented(parts))
     write_documents(folder, report)
 

@@ -1,5 +1,7 @@
 """Which prompt and model a report recommends. All results are simulated."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 from simulated_grid import cell, logged, placed, study
@@ -42,8 +44,8 @@ def test_a_cheaper_one_that_only_looks_close_is_not_recommended():
     assert found.cheapest.option == found.most_accurate.option
     assert found.options[0].ndcg - found.options[1].ndcg < found.margin
     assert not any(pick.decided for pick in found.picks)
-    assert "cannot tell it from baseline" in found.most_accurate.reason
-    assert "Cannot tell for baseline" in found.cheapest.reason
+    assert "baseline on m are too close to call" in found.most_accurate.reason
+    assert re.search("baseline on m .* may or may not be within the margin", found.cheapest.reason)
 
 
 def test_equal_prompts_seldom_have_a_winner():

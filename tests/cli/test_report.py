@@ -114,6 +114,20 @@ def check_the_documented_keys(grid):
     assert made["gates"][0]["id"] == "test_s.py::test_wins"
 
 
+def test_a_study_whose_cells_were_all_skipped_prints_and_writes_nothing(project):
+    skipping = "@study.parametrize\ndef test_ranking(cell): pytest.skip()"
+    project.study(cells=skipping)
+    result = project.run()
+    result.assert_outcomes(skipped=2)
+    assert "recprompt: s" not in result.stdout.str()
+    assert not (project.path / "reports").exists()
+
+    project.study("test_wins = study.expect(right).beats(baseline)", cells=skipping)
+    result = project.run()
+    result.assert_outcomes(skipped=2, failed=1)
+    result.stdout.fnmatch_lines(["fail: test_wins"])
+
+
 def test_parts_merge_into_the_whole(grid):
     grid.run()
     grid.run("-k", "wins", "--recprompt-out=one")
@@ -131,9 +145,9 @@ def test_several_studies_get_a_folder_each(here):
 
 
 def holds(new, old):
-    """Whether `new` has all that `old` has."""
+    """Whether `new` has all that `old` has, apart from the wording of the answer."""
     if isinstance(old, dict):
-        return all(holds(new[key], value) for key, value in old.items())
+        return all(holds(new[key], old[key]) for key in old.keys() - {"title", "reason"})
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == pytest.approx(old)

@@ -109,7 +109,7 @@ def test_a_segment_with_many_values_lists_the_largest_and_says_so():
 @pytest.mark.parametrize("verdict", [("pass", "passed"), ("fail", "failed")])
 def test_a_gates_changed_problems_are_stated_once_in_every_output(made, verdict):
     counts = ProblemCounts(edited=100, gone=3, added=7)
-    gate = GateVerdict("f.py::test_holds", *verdict, f"It holds.\n  Bounds.\n  {counts}", counts)
+    gate = GateVerdict("f.py::test_holds", *verdict, ["It holds.", "Bounds.", str(counts)], counts)
     for text in read_by_people(replace(made, gates=[gate])):
         assert text.count(str(counts)) == 1
 

@@ -20,7 +20,9 @@ def large():
         for place, prompt in enumerate(prompts)
         for model in range(5)
     ]
-    gates = [GateVerdict(f"test_{n}", "fail", "failed", "It is not shown. " * 6) for n in range(60)]
+    gates = [
+        GateVerdict(f"test_{n}", "fail", "failed", ["It is not shown. " * 6]) for n in range(60)
+    ]
     warnings = [ReportWarning(f"kind_{n}", "Something is amiss. " * 7, []) for n in range(8)]
     return replace(report(*cells), gates=gates, warnings=warnings)
 

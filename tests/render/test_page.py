@@ -168,7 +168,7 @@ def test_a_lead_that_is_not_shown_has_rivals_and_a_tie_has_no_winner(show):
     page = show(html(*cells, margin=0.02))
     assert texts(page, ".pick .name")[0] == "No clear winner"
     assert texts(page, ".rivals li > :first-child") == ["close on m", "baseline on m"]
-    assert texts(page, ".pick h2")[1].startswith("Cheapest within 0.02 ")
+    assert texts(page, ".pick h2")[1].startswith("Cheapest within a margin of 0.02 ")
 
     page = show(html(cells[0], [replace(row, prompt="twin") for row in cells[0]]))
     assert texts(page, ".pick .name") == ["A tie", "A tie"]

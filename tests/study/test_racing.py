@@ -190,7 +190,7 @@ def test_a_cheap_option_stays_in_unless_its_price_is_unknown(tmp_path):
         study = study_of(lab, p50, p81, models=models, margin=0.7, problems=100)
         return text(race(lab, study, only=lambda cell: (cell.prompt, cell.model.name) in kept))
 
-    assert "Cheapest within 0.7 of it: p50 on small" in said((1, 2))
+    assert "Cheapest within a margin of 0.7: p50 on small" in said((1, 2))
     unpriced = said(None)
     assert re.search(r"p50 on small stopped 0.\d+ behind p81 on large 50", unpriced)
     assert "It saved 100 of the grid's 200 rankings. A cost is unknown" in unpriced

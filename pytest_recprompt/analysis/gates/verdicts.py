@@ -38,11 +38,22 @@ class GateVerdict(msgspec.Struct, frozen=True):
     verdict: Verdict
     outcome: GateOutcome
     """Of the gate as a test, once an xfail mark is applied."""
-    message: str
+    lines: list[str]
+    """A sentence that states the verdict, and then the evidence for it."""
     problems: ProblemCounts | None = None
     """Of a gate against ACCEPTED; false when all three are 0. The message states them too."""
     change: Change | None = None
     """The two sides' figures, of a gate against ACCEPTED, on a limit, or that failed."""
+
+    @property
+    def message(self) -> str:
+        """The lines as one text, as pytest prints it."""
+        return "\n  ".join(map(printable, self.lines))
+
+    def _stored(self) -> dict[str, object]:
+        """Return the gate's entry in report.json, which has the message in place of the lines."""
+        keys = "id", "verdict", "outcome", "message", "problems", "change"
+        return {key: getattr(self, key) for key in keys}
 
 
 def judge_gate(
@@ -62,9 +73,9 @@ def judge_gate(
         cause = "the run was stopped early" if run.stopped else "evidence is missing"
         more = [f"and {len(missing) - 10} more"] if len(missing) > 10 else []
         lines = [f"This gate cannot pass: {cause}.", *missing[:10], *more]
-        return GateVerdict(gate.id, "fail", "failed", _message(lines))
+        return GateVerdict(gate.id, "fail", "failed", lines)
     if gate.fault:
-        return GateVerdict(gate.id, "fail", "failed", _message([gate.fault]))
+        return GateVerdict(gate.id, "fail", "failed", [gate.fault])
     shared = {cell.id: cell.shared_cost for cell in run.cells}
     own = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
     claim, accepted = gate.claim, {cell.id: cell for cell in gate.accepted}
@@ -86,7 +97,7 @@ def judge_gate(
     if judged.comparison and (outcome == "failed" or not is_finding):
         edits = (cell.edit for cell in run.cells if cell.edit and cell.id in own and claim.accepted)
         change = find_change(judged.comparison, run.metrics, accepted, next(edits, []))
-    return GateVerdict(gate.id, verdict, outcome, _message(lines), judged.problems, change)
+    return GateVerdict(gate.id, verdict, outcome, lines, judged.problems, change)
 
 
 def _conditions(run: Run) -> dict[CellId, Conditions]:
@@ -97,10 +108,6 @@ def _conditions(run: Run) -> dict[CellId, Conditions]:
         else Conditions(shuffle=run.shuffle, fallback="given" if cell.given_order else None)
         for cell in run.cells
     }
-
-
-def _message(lines: Sequence[str]) -> str:
-    return "\n  ".join(map(printable, lines))
 
 
 _RELATIONS = {
