@@ -18,10 +18,8 @@ from pytest_recprompt.render.changes import (
     rows_of,
 )
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.changes import change_table as paired_table
-from pytest_recprompt.render.tables.leaders import leaders_table, legend
-from pytest_recprompt.render.tables.models import model_table
-from pytest_recprompt.render.tables.race import race_table
+from pytest_recprompt.render.tables.overview import leaders_table, legend, model_table, race_table
+from pytest_recprompt.render.tables.slices import slice_change_table
 from pytest_recprompt.render.tables.table import Table
 from pytest_recprompt.text import count
 
@@ -177,7 +175,7 @@ def _study_blocks(grid: Grid) -> Iterator[Block]:
     for table in race_table(grid) if report.race else [leaders_table(grid)]:
         yield Block(STUDY, Priority.SCORES, table=table)
     yield from (Block(STUDY, Priority.DETAIL, text) for text in legend(grid))
-    for table in (*paired_table(grid), *model_table(grid)):
+    for table in (*slice_change_table(grid), *model_table(grid)):
         yield Block(STUDY, Priority.DETAIL, table=table)
     for model in report.models:
         if model.id not in (None, model.name) or model.revision:

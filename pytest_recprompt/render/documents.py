@@ -10,17 +10,36 @@ from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.run import FORMAT
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import json_line, write_whole
-from pytest_recprompt.render.figures.plots import Plot, plots
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page.page import page
+from pytest_recprompt.render.plots import Plot, plots
 from pytest_recprompt.render.summary import summary
-from pytest_recprompt.render.tables.catalogue import all_tables
-from pytest_recprompt.render.tables.latex import latex
-from pytest_recprompt.render.tables.markdown import markdown
+from pytest_recprompt.render.tables import accuracy, costs, overview, published, slices
+from pytest_recprompt.render.tables.table import Table, latex, markdown
 
 _WRITTEN = "written.json"
 """The digest of each file, by which the next run tells its own leftovers from users' files, and of
 what each figure was drawn from."""
+
+
+def all_tables(grid: Grid) -> list[Table]:
+    """Return every table of a report, in the order in which the page shows them."""
+    makers = (
+        overview.race_table,
+        overview.model_table,
+        published.published_tables,
+        accuracy.score_tables,
+        slices.slice_change_table,
+        accuracy.repeat_table,
+        accuracy.gain_table,
+        accuracy.mixed_model_table,
+        costs.cost_tables,
+        costs.failure_tables,
+        costs.token_tables,
+        accuracy.slice_tables,
+        slices.segment_tables,
+    )
+    return [table for make in makers for table in make(grid)] if grid.prompts else []
 
 
 def documents(report: Report) -> Iterator[tuple[str, bytes]]:
@@ -46,7 +65,7 @@ def write_documents(folder: Path, report: Report) -> None:
         if is_whole and drawn_from.get(name) == source:
             figures[source] = found
         elif source not in figures:
-            from pytest_recprompt.render.figures.files import figure_files  # slow to import
+            from pytest_recprompt.render.figures import figure_files  # slow to import
 
             figures[source] = figure_files(plot)
         files |= {path: figures[source][suffix] for suffix, path in paths.items()}
@@ -66,8 +85,8 @@ def write_documents(folder: Path, report: Report) -> None:
 
 def _source_digest(plot: Plot) -> str:
     """Return the digest of all that decides a figure: its data, our code and matplotlib's."""
-    code = sorted(Path(__file__).with_name("figures").glob("*.py"))
-    return _digest(b"".join([ascii((plot, version("matplotlib"))).encode(), *map(_content, code)]))
+    code = _content(Path(__file__).with_name("figures.py"))
+    return _digest(ascii((plot, version("matplotlib"))).encode() + code)
 
 
 def _written(folder: Path, key: str) -> dict[str, str]:

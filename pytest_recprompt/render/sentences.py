@@ -1,4 +1,4 @@
-"""What the terminal, the summary and the page all say."""
+"""The sentences that the terminal, the comment and the page have in common."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.render.grid import BETTER, WORSE, Grid
+from pytest_recprompt.scores.metrics import built_in
 from pytest_recprompt.scores.results import total_cost
 from pytest_recprompt.text import count, signed, usd, without_middle
 
@@ -19,6 +20,14 @@ _OUTCOMES = {
     "xpassed": "passed unexpectedly",
     "xfailed": "failed as expected",
     "allowed": "could not be decided, which is allowed",
+}
+_MEANINGS = {
+    "ndcg": "is 1 when the relevant items come first, and falls as they sink",
+    "hit": "is 1 when a relevant item is near the top",
+    "recall": "is the share of the relevant items that are near the top",
+    "precision": "is the share of the top that is relevant",
+    "mrr": "is 1 divided by the place of the first relevant item",
+    "map": "is the mean precision at the places of the relevant items",
 }
 
 
@@ -211,3 +220,11 @@ def shared_costs(report: Report, figure: str) -> Iterator[str]:
             f"{figure} leaves out {amount} for {prompt}'s calls that all users share, "
             f"in {count(len(own), 'cell')}."
         )
+
+
+def metric_meanings(report: Report) -> Iterator[str]:
+    known = {name: found for name in report.metrics if (found := built_in(name, report.k))}
+    labels = {found.kind: report.label(name).partition("@")[0] for name, found in known.items()}
+    yield from (f"{label} {_MEANINGS[kind]}." for kind, label in labels.items())
+    if cutoff := next((found.cutoff for found in known.values() if found.cutoff), None):
+        yield f"@{cutoff} counts only the top {cutoff}."

@@ -16,7 +16,7 @@ from pytest_recprompt.render.blocks import (
 )
 from pytest_recprompt.render.changes import comparisons
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.markdown import escape, markdown
+from pytest_recprompt.render.tables.table import markdown, markdown_text
 from pytest_recprompt.text import printable, without_middle
 
 _MOST_WORDS = 150
@@ -27,7 +27,9 @@ _TOO_LONG = "The rest is too long for a comment: see report.html."
 
 def summary(grid: Grid) -> str:
     report = grid.report
-    heading = f"### {escape(without_middle(report.study, 80))}: {sentences.gates_tally(report)}"
+    heading = (
+        f"### {markdown_text(without_middle(report.study, 80))}: {sentences.gates_tally(report)}"
+    )
     # The heading and the list of folded warnings take their words first.
     room = _MOST_WORDS - len(heading.split()) - (len(report.warnings) + 3 if report.warnings else 0)
     # A reviewer of a change has no use for the whole study, even when nothing has changed.
@@ -69,4 +71,4 @@ def _markdown(block: Block) -> str:
 
 
 def _text(text: str) -> str:
-    return escape(without_middle(text, 500))
+    return markdown_text(without_middle(text, 500))

@@ -13,11 +13,11 @@ import matplotlib.style
 import pytest
 from simulated_grid import cell, paper_sized, report
 
+from pytest_recprompt.render import figures
 from pytest_recprompt.render.documents import write_documents
-from pytest_recprompt.render.figures import differences, files, frontier
-from pytest_recprompt.render.figures.plots import plots
-from pytest_recprompt.render.figures.style import SETTINGS
+from pytest_recprompt.render.figures import SETTINGS
 from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.plots import plots
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -43,7 +43,7 @@ def drawn(cells):
     found = {}
     with matplotlib.style.context(["default", SETTINGS]):
         for name, plot in plots(Grid(report(*cells))):
-            found[name] = (differences if name == "differences" else frontier).draw(plot)
+            found[name] = figures.draw(plot)
             found[name].figure.set_dpi(720)  # at 72, fitting to pixels widens the text
             found[name].figure.draw_without_rendering()
     return found
@@ -97,8 +97,8 @@ def test_another_process_draws_the_same_bytes_and_then_never_imports_matplotlib(
 
 
 def test_only_what_changed_or_was_damaged_is_drawn_again(tmp_path, monkeypatch):
-    first, calls, draw = written(tmp_path, small()), [], files.figure_files
-    monkeypatch.setattr(files, "figure_files", lambda plot: calls.append(plot) or draw(plot))
+    first, calls, draw = written(tmp_path, small()), [], figures.figure_files
+    monkeypatch.setattr(figures, "figure_files", lambda plot: calls.append(plot) or draw(plot))
     (tmp_path / "figures/differences.svg").write_text("cut short")
     assert written(tmp_path, small()) == first
     assert len(calls) == 1

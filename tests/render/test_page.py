@@ -23,9 +23,9 @@ from simulated_grid import (
 )
 
 from pytest_recprompt.analysis.run import Claim, GateRun, Race, Stop
+from pytest_recprompt.render.documents import all_tables
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import page as page_module
-from pytest_recprompt.render.tables.catalogue import all_tables
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.results import CellId, CellResult
 from pytest_recprompt.scores.titles import Titles

@@ -11,11 +11,9 @@ import pytest
 from simulated_grid import cell, placed, report
 
 from pytest_recprompt.models import gpt_4_1_mini
+from pytest_recprompt.render.documents import all_tables
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.catalogue import all_tables
-from pytest_recprompt.render.tables.latex import escape, latex
-from pytest_recprompt.render.tables.markdown import markdown
-from pytest_recprompt.render.tables.table import Entry, Table
+from pytest_recprompt.render.tables.table import Entry, Table, latex, latex_text, markdown
 
 TABLE_31 = {  # the Baseline's mean input tokens, for light and for heavy users
     "yelp": (6218.2, 24749.6),
@@ -180,7 +178,7 @@ def test_a_published_mean_stands_only_beside_a_mean_over_all_eight_datasets():
 
 def test_latex_spells_what_its_fonts_have_and_numbers_the_rest():
     assert (
-        escape("a_b 5% \\x é ß 猫 Ж")
+        latex_text("a_b 5% \\x é ß 猫 Ж")
         == r"a\_b 5\% {\textbackslash}x \'e {\ss} {[U+732B]} {[U+0416]}"
     )
 

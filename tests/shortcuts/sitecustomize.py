@@ -19,7 +19,7 @@ def fsync(descriptor):
     os.fstat(descriptor)
 
 
-undrawn = ModuleType("pytest_recprompt.render.figures.files")
+undrawn = ModuleType("pytest_recprompt.render.figures")
 undrawn.figure_files = figure_files
 
 if __name__ == "sitecustomize":

@@ -7,8 +7,8 @@ from pytest_recprompt import Model, RecpromptError
 from pytest_recprompt.cli.merging import load_studies
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.models import claude_3_7_sonnet, claude_3_7_sonnet_thinking
+from pytest_recprompt.render.documents import all_tables
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.catalogue import all_tables
 
 
 def test_every_report_has_the_id_the_revision_and_the_settings_but_no_secret(lab):

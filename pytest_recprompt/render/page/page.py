@@ -1,26 +1,26 @@
-"""Filling in the page's template."""
+"""Fill in the template of report.html."""
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from pytest_recprompt.analysis.answer import Pick
+from pytest_recprompt.analysis.breakdown import Difference, ScoreRow
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.changes import change_table, comparisons, rows_of
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import plots
-from pytest_recprompt.render.page.glossary import metric_meanings
 from pytest_recprompt.render.page.problems import pack
-from pytest_recprompt.render.page.scores import score_header, score_lines
-from pytest_recprompt.render.tables import changes
-from pytest_recprompt.render.tables.table import Entry, Table, interval
-from pytest_recprompt.text import count, printable, usd
+from pytest_recprompt.render.tables import slices
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
+from pytest_recprompt.text import count, percent, printable, signed, usd
 
 _HERE = Path(__file__).parent
 _MOST_BYTES, _MOST_CHANGES = 9_500_000, 3
@@ -44,11 +44,11 @@ def page(grid: Grid, tables: Sequence[Table]) -> str:
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     lines = list(score_lines(grid))
-    slices = [table for table in tables if table.segment is not None or table.name == "changes"]
+    by_slice = [table for table in tables if table.segment is not None or table.name == "changes"]
     html = render(
         lines=lines,
-        slices=sorted(slices, key=lambda table: not _shows_a_loss(table)),
-        tables=[table for table in tables if table not in slices and table.name != "race"],
+        slices=sorted(by_slice, key=lambda table: not _shows_a_loss(table)),
+        tables=[table for table in tables if table not in by_slice and table.name != "race"],
     )
     if len(html.encode()) > _MOST_BYTES * 0.6:
         overall = [one for one in lines if one.row.dataset is None and one.row.user_type is None]
@@ -67,9 +67,9 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals |= {"say": sentences, "plots": plots, "changes": changes}
+    environment.globals |= {"say": sentences, "plots": plots, "changes": slices}
     environment.globals |= {"count": count, "usd": usd, "interval": interval, "width": _width}
-    environment.globals |= {"warnings_about": _warnings_about, "metric_meanings": metric_meanings}
+    environment.globals |= {"warnings_about": _warnings_about}
     return environment.get_template("page.html")
 
 
@@ -91,3 +91,49 @@ def _warnings_about(report: Report, pick: Pick) -> int:
     """Return how many kinds of warning are about what was picked."""
     option = pick.option and pick.option.id
     return sum(any((c.prompt, c.model) == option for c in one.cases) for one in report.warnings)
+
+
+class Line(NamedTuple):
+    row: ScoreRow
+    model: str | None
+    """It shows when this model is chosen."""
+    for_all: bool
+    """It shows when none is."""
+    entries: list[Entry]
+
+
+def score_lines(grid: Grid) -> Iterator[Line]:
+    """A ranker has a line for each model, as it meets another baseline on each."""
+    report = grid.report
+    # A score on a few early users must not stand above those of the options that stayed in.
+    stopped = {stop.option for stop in report.race.stops} if report.race else set()
+    for row in sorted(
+        report.scores,
+        key=lambda row: ((row.prompt, row.model) in stopped, -row.scores[report.lead]),
+    ):
+        pooled = None if row.difference is None else Difference(row.difference, row.low, row.high)
+        yield Line(row, row.model, True, _entries(report, row, pooled))
+        for model in grid.hosts if row.model is None and grid.hosts[1:] else ():
+            # A baseline that is itself a ranker is the same beside every model.
+            change = row.by_model.get(model or "") if row.by_model else pooled
+            yield Line(row, model, False, _entries(report, row, change))
+
+
+def score_header(report: Report) -> list[str]:
+    changes = ["change"] if report.race else ["change", "95% interval"]
+    rest = ["USD per 1,000", "failed", "partial", "users"]
+    return ["prompt", "model", *map(report.label, report.metrics), *changes, *rest]
+
+
+def _entries(report: Report, row: ScoreRow, change: Difference | None) -> list[Entry]:
+    bounds = Entry(interval(change.low, change.high), change.low) if change else MISSING
+    return [
+        Entry(row.prompt),
+        Entry(row.model or "-"),
+        *(Entry(f"{score:.3f}", score) for score in row.scores.values()),
+        Entry(signed(change.difference), change.difference) if change else MISSING,
+        *([] if report.race else [bounds]),
+        Entry(usd(row.cost_per_1000), row.cost_per_1000),
+        *(Entry(percent(rate), rate) for rate in (row.failure_rate, row.partial_rate)),
+        Entry(f"{row.users:,}", row.users),
+    ]

@@ -1,9 +1,48 @@
-"""A table as plain text and numbers. Each format escapes the text in its own way."""
+"""A table as plain text and numbers, and how it is written in Markdown and in LaTeX."""
 
-from collections.abc import Sequence
+import html
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from pytest_recprompt.text import signed
+from pylatexenc import latexencode
+
+from pytest_recprompt.files import path_name
+from pytest_recprompt.render.grid import WORSE
+from pytest_recprompt.text import printable, signed
+
+_MARKDOWN_SYNTAX = re.compile(
+    r"""[\\`*\[\]|~$#]
+    | (?<![^\W_])_ | _(?![^\W_])  # an underscore inside a word is only text
+    | :(?=\S) | (?<=www)\.  # links and emoji
+    | ^= | ^[-+](?!\d) | (?<=^\d)[.)](?!\d)  # formulas and lists
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# What pylatexenc spells for LaTeX's default fonts. Its other spellings need packages.
+_IN_DEFAULT_FONTS = re.compile(
+    "(?![«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų])"
+    f"[ -\u017f\u0391-\u03c9\u2013\u2014\u2018\u2019\u201c\u201d†‡•…€™{WORSE}]"
+)
+_SPELLINGS = {
+    **{
+        code: spelling
+        for code, spelling in latexencode.get_builtin_uni2latex_dict().items()
+        if _IN_DEFAULT_FONTS.match(chr(code))
+    },
+    # Braces stop ligatures, and keep what opens a row from being an argument of the \\ before.
+    **{ord(sign): f"{{{sign}}}" for sign in "[]*'"},
+    # The default fonts have other signs in the places of these.
+    ord("|"): r"\textbar",
+    ord("`"): r"\textasciigrave",
+    ord('"'): r"\texttt{\char34}",
+}
+_ENCODER = latexencode.UnicodeToLatexEncoder(
+    conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _SPELLINGS)],
+    unknown_char_policy=lambda sign: f"{{[U+{ord(sign):04X}]}}",
+    unknown_char_warning=False,
+)
 
 
 class Entry(NamedTuple):
@@ -47,3 +86,85 @@ def interval(low: float | None, high: float | None) -> str:
 
 def by_rows(names: Sequence[str], columns: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
     return [[Entry(name), *rest] for name, *rest in zip(names, *columns, strict=True)]
+
+
+def markdown_text(text: str) -> str:
+    escaped = html.escape(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text).strip()), quote=False)
+    # GitHub notifies @name whatever escapes it, unless something stands between the two.
+    return re.sub(r"(?<!\w)@(?=\w)", "@&#8288;", escaped)
+
+
+def markdown(table: Table) -> str:
+    lines = [
+        f"**{markdown_text(table.title)}**",
+        "",
+        *_markdown_rows(table),
+        "",
+        markdown_text(table.caption),
+        "",
+    ]
+    return "\n".join(lines)
+
+
+def _markdown_rows(table: Table) -> Iterator[str]:
+    yield _markdown_row([markdown_text(name) for name in table.header])
+    yield _markdown_row([":--" if n < table.labels else "--:" for n in range(len(table.header))])
+    for row in filter(None, (*table.rows, table.footer)):
+        yield _markdown_row([_markdown_entry(entry) for entry in row])
+
+
+def _markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _markdown_entry(entry: Entry) -> str:
+    text = markdown_text(entry.text) if entry.text != "-" else "-"
+    text = f"<ins>{text}</ins>" if entry.best else f"**{text}**" if entry.high else text
+    return f"{text}{markdown_text(entry.mark)} {markdown_text(entry.after)}".rstrip()
+
+
+@lru_cache(2**12)
+def latex_text(text: str) -> str:
+    return re.sub(r"([-,])(?=\1)", r"\1{}", _ENCODER.unicode_to_latex(printable(text)))
+
+
+def latex(table: Table, study: str) -> str:
+    label = f"{path_name(study)}:{table.name}".replace("~", "-")
+    numbers = len(table.header) - table.labels
+    prose = f"p{{{0.8 / max(1, table.labels - 1):.2f}\\linewidth}}" * (table.labels - 1)
+    columns = "l" * table.labels + "r" * numbers if numbers else f"l{prose}"
+    footer = [r"\midrule", _latex_row(table.footer)] if table.footer else []
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table*}",
+        r"\centering\small",
+        rf"\caption{{{latex_text(table.title)}. {latex_text(table.caption)}}}",
+        rf"\label{{tab:{label}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        _latex_row([Entry(name) for name in table.header]),
+        r"\midrule",
+        *map(_latex_row, table.rows),
+        *footer,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table*}",
+        "",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_row(entries: Sequence[Entry]) -> str:
+    return " & ".join(map(_latex_entry, entries)) + r" \\"
+
+
+def _latex_entry(entry: Entry) -> str:
+    text = latex_text(entry.text)
+    if entry.value is not None and text.startswith("-"):
+        text = f"$-${text[1:]}"
+    text = rf"\underline{{{text}}}" if entry.best else rf"\textbf{{{text}}}" if entry.high else text
+    if entry.mark:
+        mark = rf"\textsuperscript{{{latex_text(entry.mark).replace('{*}', '$*$')}}}"
+        text += mark if entry.after else rf"\rlap{{{mark}}}"  # so that the digits line up
+    return text + latex_text(entry.after)

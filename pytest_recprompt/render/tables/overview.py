@@ -1,17 +1,33 @@
-"""The one table of the short outputs: every prompt on every model, the highest score first."""
+"""The tables that sum a study up: its options by score, how a race went, and its models."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 
 from pytest_recprompt.analysis.breakdown import ScoreRow
+from pytest_recprompt.analysis.run import Stop, StopReason
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import Entry, Table, interval
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
 from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.results import option_name
 from pytest_recprompt.text import count, percent, signed, usd, without_middle
 
 _MOST_DATASETS = 4
 _CHANCE, _BLANK = "(chance)", Entry("")
+_RACE_LEGEND = (
+    "A score is over the option's own users, so it compares only with those of as many users. "
+    "A gap is on the users that both had."
+)
+_WHY_STOPPED: dict[StopReason, str] = {
+    "behind": "",
+    "margin": ": outside the margin",
+    "no_cheaper": ", and no cheaper",
+    "dearer": ", and a cheaper option is within the margin",
+}
+_DEFAULT_TEMPERATURE = (
+    "A temperature that is marked as the default was not sent to a model that refuses one."
+)
 
 
 def leaders_table(grid: Grid) -> Table:
@@ -97,3 +113,60 @@ def _change(row: ScoreRow) -> tuple[Entry, Entry]:
     if row.difference is None:
         return _BLANK, _BLANK
     return Entry(signed(row.difference)), Entry(interval(row.low, row.high))
+
+
+def race_table(grid: Grid) -> Iterator[Table]:
+    report = grid.report
+    if not (race := report.race):
+        return
+    stops = {stop.option: stop for stop in race.stops}
+    ran = [row for option in (*race.still_in, *stops) if (row := grid.row(*option))]
+    rows = []
+    ran.sort(
+        key=lambda row: ((row.prompt, row.model) in stops, -row.users, -row.scores[report.lead])
+    )
+    for row in ran:
+        stop, score = stops.get(option := (row.prompt, row.model)), row.scores[report.lead]
+        users = stop.users if stop else race.users
+        rows.append(
+            [
+                Entry(option_name(option)),
+                Entry(_outcome(stop) if stop else "not stopped" if race.finished else "still in"),
+                Entry(f"{users:,}", users),
+                Entry(f"{score:.3f}", score),
+                Entry(usd(row.cost_per_1000), row.cost_per_1000),
+            ]
+        )
+    yield Table(
+        "race",
+        "The race: when and why each option stopped",
+        f"{_RACE_LEGEND} The margin is {race.margin:g}. USD/1k is the cost of 1,000 {report.unit}s.",
+        ["option", "outcome", "users", report.label(report.lead), "USD/1k"],
+        rows,
+        labels=2,
+    )
+
+
+def _outcome(stop: Stop) -> str:
+    return f"stopped {stop.gap:.3f} behind {option_name(stop.rival)}{_WHY_STOPPED[stop.why]}"
+
+
+def model_table(grid: Grid) -> Iterator[Table]:
+    models, rows = grid.report.models, []
+    for model in models:
+        settings = [
+            f"{name}={json.dumps(value, ensure_ascii=False)}"
+            + (" (default)" if name in model.defaults else "")
+            for name, value in model.settings.items()
+        ]
+        rows.append(
+            [
+                Entry(model.name),
+                Entry(model.id or "a function of your own"),
+                Entry(model.revision) if model.revision else MISSING,
+                Entry(", ".join(settings)) if settings else MISSING,
+            ]
+        )
+    if rows:
+        caption = _DEFAULT_TEMPERATURE if any(model.defaults for model in models) else ""
+        yield Table("models", "Models", caption, ["model", "id", "revision", "settings"], rows, 4)

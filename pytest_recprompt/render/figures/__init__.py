@@ -1,1 +1,0 @@
-"""The figures for a paper. `plots` holds their data, and the other modules import matplotlib."""

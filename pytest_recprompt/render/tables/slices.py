@@ -1,0 +1,123 @@
+"""Each prompt's change from the baseline, in each dataset, user type and segment."""
+
+from collections.abc import Iterator
+
+from pytest_recprompt.analysis.comparisons import PairedRow, Segment
+from pytest_recprompt.analysis.stats.paired import ALPHA
+from pytest_recprompt.files import path_name
+from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
+from pytest_recprompt.text import count, p_value, signed, without_middle
+
+
+def slice_change_table(grid: Grid) -> Iterator[Table]:
+    report = grid.report
+    rows = [
+        [
+            Entry(slice),
+            Entry(prompt),
+            *change_entries(grid, test),
+            *(
+                Entry(f"{users:,}", users)
+                for users in (test.users, test.wins, test.ties, test.losses)
+            ),
+        ]
+        for slice in sorted(grid.slices, key=lambda name: name != "all")
+        for prompt in grid.prompts
+        if (test := grid.paired_tests.get((prompt, slice, report.lead)))
+    ]
+    if rows:
+        yield Table(
+            "changes",
+            f"Change in {report.label(report.lead)}, by dataset and user type",
+            f"{change_caption(grid, 'the prompts of a slice')} Wins, ties and losses count users."
+            + " One id in several datasets is one user." * (len(grid.datasets) > 1),
+            ["slice", "prompt", *change_header(grid), "users", "wins", "ties", "losses"],
+            rows,
+            labels=2,
+        )
+
+
+def is_tested(grid: Grid) -> bool:
+    """With one user, no comparison has a p."""
+    return any(row.p_holm is not None for row in grid.paired.values())
+
+
+def change_header(grid: Grid) -> list[str]:
+    return ["change", "95% interval", *["p (Holm)"] * is_tested(grid)]
+
+
+def change_entry(test: PairedRow) -> Entry:
+    """The paired test speaks in words, as the marks are Wilcoxon's."""
+    word = {1: "better", 0: "", -1: "worse"}[test.sign]
+    return Entry(signed(test.difference), test.difference, after=word and f" {word}", tone=word)
+
+
+def change_entries(grid: Grid, test: PairedRow) -> list[Entry]:
+    p = MISSING if test.p_holm is None else Entry(p_value(test.p_holm), test.p_holm)
+    bounds = Entry(interval(test.low, test.high), test.low)
+    return [change_entry(test), bounds, *[p] * is_tested(grid)]
+
+
+def change_caption(grid: Grid, family: str) -> str:
+    changes = f"Changes are from {grid.report.baseline}, over all models."
+    if not is_tested(grid):
+        return f"{changes} They are not tested."
+    return (
+        f'{changes} "Better" and "worse" are by the paired test, at p < {ALPHA} after Holm\'s '
+        f"correction, which allows for testing all {family} at once. The intervals are not "
+        "corrected."
+    )
+
+
+def segment_tables(grid: Grid) -> Iterator[Table]:
+    report = grid.report
+    lead = report.label(report.lead)
+    header = ["prompt", "users", "problems"]
+    header += [f"{lead} on {model}" if len(grid.hosts) > 1 else lead for model in grid.hosts]
+    if grid.paired:
+        header += change_header(grid)
+        header += [f"{report.label(metric)} change" for metric in report.metrics[1:]]
+    for segment in report.segments:
+        if segment.values:
+            yield Table(
+                f"by-{path_name(segment.name)}",
+                f"By {segment.name}",
+                _segment_caption(grid, segment),
+                [segment.name, *header],
+                list(_segment_rows(grid, segment)),
+                labels=2,
+                segment=segment.name,
+            )
+
+
+def _segment_rows(grid: Grid, segment: Segment) -> Iterator[list[Entry]]:
+    report = grid.report
+    for value in segment.values:
+        scores = {(one.prompt, one.model): one.scores[report.lead] for one in value.scores}
+        for prompt in grid.prompts:
+            own = [scores.get((prompt, m), scores.get((prompt, None))) for m in grid.hosts]
+            if set(own) == {None}:
+                continue
+            yield [
+                Entry(without_middle(value.value, 80)),
+                Entry(prompt),
+                *(Entry(f"{size:,}", size) for size in (value.users, value.problems)),
+                *(MISSING if score is None else Entry(f"{score:.3f}", score) for score in own),
+                *(_segment_changes(grid, prompt, value.slice) if grid.paired else ()),
+            ]
+
+
+def _segment_changes(grid: Grid, prompt: str, slice: str) -> list[Entry]:
+    lead, *rest = (grid.paired_tests.get((prompt, slice, name)) for name in grid.report.metrics)
+    entries = change_entries(grid, lead) if lead else [MISSING] * len(change_header(grid))
+    return entries + [change_entry(test) if test else MISSING for test in rest]
+
+
+def _segment_caption(grid: Grid, segment: Segment) -> str:
+    parts = ["A user counts under every value for which they have a problem."]
+    if grid.paired:
+        parts.append(change_caption(grid, "the segments and prompts of a metric"))
+    if segment.left_out:
+        parts.append(f"This leaves out the {count(segment.left_out, 'value')} with fewest users.")
+    return " ".join(parts)
