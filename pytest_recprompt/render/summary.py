@@ -27,9 +27,7 @@ _TOO_LONG = "The rest is too long for a comment: see report.html."
 
 def summary(grid: Grid) -> str:
     report = grid.report
-    heading = (
-        f"### {markdown_text(without_middle(report.study, 80))}: {sentences.gates_tally(report)}"
-    )
+    heading = f"### {_text(report.study, 80)}: {sentences.gates_tally(report)}"
     # The heading and the list of folded warnings take their words first.
     room = _MOST_WORDS - len(heading.split()) - (len(report.warnings) + 3 if report.warnings else 0)
     # A reviewer of a change has no use for the whole study, even when nothing has changed.
@@ -70,5 +68,5 @@ def _markdown(block: Block) -> str:
     return (label + _text(block.text)).rstrip()
 
 
-def _text(text: str) -> str:
-    return markdown_text(without_middle(text, 500))
+def _text(text: str, most: int = 500) -> str:
+    return markdown_text(without_middle(text, most))

@@ -71,29 +71,31 @@ def test_what_pytest_prints_and_writes(grid):
 
 def check_the_table(grid):
     start = next(n for n, line in enumerate(grid.result.outlines) if "recprompt: s" in line)
-    assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 19]] == [
+    assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 21]] == [
         "The gate passed.",
         "pass: test_wins",
         "right beats baseline on a (d).",
         "",
-        "a (n=20) b (n=20) nDCG@3 against baseline",
-        "prompt nDCG@3 Hit@3 USD/1k failed nDCG@3 Hit@3 USD/1k failed change 95% interval p (Holm)",
-        "baseline 0.213 0.300 1.02 0.0% 0.213 0.300 0.00100 0.0%",
-        "right 1.000* 1.000* 1.02 0.0% 1.000* 1.000* 0.00100 0.0% +0.787 +0.621 to +0.953 <0.001",
-        "wrong 0.000▽ 0.000▽ 1.02 0.0% 0.000▽ 0.000▽ 0.00100 0.0% -0.213 -0.379 to -0.047 0.015",
+        "20 users, with the change in nDCG@3 from baseline:",
+        "prompt model nDCG@3 Hit@3 USD/1k failed change 95% interval",
+        "right a 1.000* 1.000* 1.02 0.0% +0.787 +0.621 to +0.953",
+        "right b 1.000* 1.000* 0.00100 0.0% +0.787 +0.621 to +0.953",
+        "baseline a 0.213 0.300 1.02 0.0%",
+        "baseline b 0.213 0.300 0.00100 0.0%",
+        "(chance) 0.213 0.300",
+        "wrong a 0.000▽ 0.000▽ 1.02 0.0% -0.213 -0.379 to -0.047",
+        "wrong b 0.000▽ 0.000▽ 0.00100 0.0% -0.213 -0.379 to -0.047",
         "",
-        "* better, ▽ worse than baseline on that model "
-        "(one-sided Wilcoxon, p < 0.05, uncorrected).",
-        "A random ranking scores nDCG@3 0.213 and Hit@3 0.300. USD/1k is the cost of 1,000 users.",
         "Highest score: no winner. right on b and right on a tie, at 1.000.",
-        "Cheapest within 0.05 of it: right on b (nDCG@3 1.000, 0.00100 USD per 1,000 users). "
-        "Nothing costs less.",
+        "Cheapest within a margin of 0.05: right on b (nDCG@3 1.000, 0.00100 USD per 1,000 users). "
+        "No other option is cheaper.",
         "warning: baseline on a gives the same answer, [1,2,3,...], to 20 of 20 problems. "
         "This also applies to baseline on b. [same_answer]",
         "warning: wrong on a is no better than chance: it scores nDCG@3 0.000, where a random "
         "ranking scores 0.213. This also applies to wrong on b. [chance]",
         "warning: wrong on a favours a position: candidate 1 is first in 90% of its answers, "
         "but relevant in only 10%. This also applies to wrong on b. [position]",
+        "-v adds a legend and the tests' details.",
         "Reports are in reports/s",
     ]
 

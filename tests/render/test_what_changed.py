@@ -74,8 +74,8 @@ def test_the_comment_leads_with_the_verdict_and_what_changed():
         "",
         "| metric | accepted | now | change (90% interval) | verdict |",
         "| :-- | --: | --: | --: | --: |",
-        "| nDCG@3 | 1.000 | 0.850 | -0.150 (-0.205 to -0.088) | **fail** |",
-        "| Hit@3 | 1.000 | 0.950 | -0.050 (-0.098 to 0.000) |  |",
+        "| nDCG@3 | 1.000 | 0.850 | -0.150 (-0.217 to -0.083) | **fail** |",
+        "| Hit@3 | 1.000 | 0.950 | -0.050 (-0.111 to +0.003) |  |",
         "| USD/1k users | 1.00 | 1.50 | +50.0% | **fail** |",
         "| failure rate | 0.0% | 5.0% | +5.0 points | pass |",
         "| p95 latency | 1.00 s | 2.50 s | +1.50 s |  |",
@@ -139,7 +139,7 @@ def test_the_terminal_has_the_same_order_on_one_screen():
     matches(
         "\n".join(lines),
         "2 of 3 gates failed.",
-        "nDCG@3 *1.000 *0.850 *-0.150 (-0.205 to -0.088) *fail",
+        "nDCG@3 *1.000 *0.850 *-0.150 (-0.217 to -0.083) *fail",
         "new moved most in country=JP: nDCG@3 -0.600 on 20 users.",
         "fail: test_new_no_worse_than",
     )

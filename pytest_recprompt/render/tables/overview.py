@@ -15,10 +15,6 @@ from pytest_recprompt.text import count, percent, signed, usd, without_middle
 
 _MOST_DATASETS = 4
 _CHANCE, _BLANK = "(chance)", Entry("")
-_RACE_LEGEND = (
-    "A score is over the option's own users, so it compares only with those of as many users. "
-    "A gap is on the users that both had."
-)
 _WHY_STOPPED: dict[StopReason, str] = {
     "behind": "",
     "margin": ": outside the margin",
@@ -140,7 +136,9 @@ def race_table(grid: Grid) -> Iterator[Table]:
     yield Table(
         "race",
         "The race: when and why each option stopped",
-        f"{_RACE_LEGEND} The margin is {race.margin:g}. USD/1k is the cost of 1,000 {report.unit}s.",
+        "Scores can be compared only between options that have as many users. A gap between two "
+        "options is measured on the users that both have. "
+        f"The margin is {race.margin:g}. USD/1k is the cost of 1,000 {report.unit}s.",
         ["option", "outcome", "users", report.label(report.lead), "USD/1k"],
         rows,
         labels=2,

@@ -95,15 +95,8 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
-    lines = [
-        f"**{markdown_text(table.title)}**",
-        "",
-        *_markdown_rows(table),
-        "",
-        markdown_text(table.caption),
-        "",
-    ]
-    return "\n".join(lines)
+    title, caption = markdown_text(table.title), markdown_text(table.caption)
+    return "\n".join([f"**{title}**", "", *_markdown_rows(table), "", caption, ""])
 
 
 def _markdown_rows(table: Table) -> Iterator[str]:
