@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.parsing.cleanup import plain_symbols, unescape, without_thoughts
+from pytest_recprompt.parsing.entries import IdReader, NumberReader
 from pytest_recprompt.parsing.find_lists import find_lists
-from pytest_recprompt.parsing.ids import IdReader
-from pytest_recprompt.parsing.numbers import NumberReader
+from pytest_recprompt.parsing.line_lists import line_lists
 from pytest_recprompt.parsing.pick_list import pick_list
-from pytest_recprompt.parsing.title_lists import read_titles
+from pytest_recprompt.parsing.title_lists import count_unknown_titles, read_titles
 
 _JUST_A_LIST = re.compile(r"\s*\[((?:\d{1,9}, ?)*+\d{1,9})\]\s*")
 # Small models repeat the example "[3,1,2]" from the paper's instruction, whole or cut off.
@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     found: int
     """How many candidates the reply ranks."""
     unknown: int = 0
-    """How many ids in the reply belong to no candidate."""
+    """How many of the reply's ids, numbers or titles are no candidate's."""
 
 
 class Readings(list[Reading]):
@@ -93,22 +93,33 @@ def parse_titles(reply: str, problem: Problem) -> list[ItemId]:
     """Read the candidates' titles, for prompts that ask for items by name, and return their ids.
 
     Letter case, punctuation, accents and articles do not matter. A title with another year or
-    with a subtitle of its own is another work, and is skipped.
+    with a subtitle of its own is another work. Such entries are dropped and counted.
 
     >>> films = [{"id": 1, "title": "Amélie (2001)"}, {"id": 2, "title": "Dune (1984)"}]
     >>> parse_titles("Dune (2021), Amelie", Problem(user="u", history=[], candidates=films))
     [1]
     """
     text = unicodedata.normalize("NFC", unescape(without_thoughts(reply)))
-    return _report(reply, problem, read_titles(text, NumberReader(problem)))
+    return _report(reply, problem, *read_titles(text, NumberReader(problem)))
 
 
 def _read_lists(reply: str, problem: Problem, text: str, reader: NumberReader) -> list[ItemId]:
     numbers, unknown = pick_list(find_lists(text, reader), text, reader.size) or ([], 0)
+    if not (unknown or reader.reads_ids) and reader.has_looked_for_titles:
+        # The entries may be titles. One that is a number and a title is not made up.
+        lists = [
+            [
+                line
+                for line in lines
+                if reader.titles.leading(line.text) or not reader.read(line.text)
+            ]
+            for lines in line_lists(text, reader)
+        ]
+        unknown = count_unknown_titles("", lists, reader.titles, numbers) if numbers else 0
     return _report(reply, problem, numbers, unknown)
 
 
-def _report(reply: str, problem: Problem, numbers: Iterable[int], unknown: int = 0) -> list[ItemId]:
+def _report(reply: str, problem: Problem, numbers: Iterable[int], unknown: int) -> list[ItemId]:
     """Return the ids of these candidates, and note the reading for the engine's counts."""
     ids = [problem.candidates[number - 1]["id"] for number in dict.fromkeys(numbers)]
     if (readings := _readings.get()) is not None:

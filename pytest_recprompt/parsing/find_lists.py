@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from pytest_recprompt.parsing.cleanup import blanked
+from pytest_recprompt.parsing.entries import NUMBER, NumberReader, best_first, read_pairs
 from pytest_recprompt.parsing.line_lists import (
     PLACE,
     Line,
@@ -14,8 +15,6 @@ from pytest_recprompt.parsing.line_lists import (
     read_lines,
     read_place,
 )
-from pytest_recprompt.parsing.numbers import NUMBER, NumberReader
-from pytest_recprompt.parsing.scores import best_first, read_pairs
 
 
 class Form(Enum):

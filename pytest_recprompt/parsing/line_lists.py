@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_recprompt.parsing.numbers import SCORE_WORD, NumberReader
-from pytest_recprompt.parsing.scores import best_first
+from pytest_recprompt.parsing.entries import SCORE_WORD, NumberReader, best_first
 
 _ORDINALS = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth"
 PLACE = rf"1000|\d{{1,3}}|{_ORDINALS}"

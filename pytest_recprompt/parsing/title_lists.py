@@ -2,17 +2,28 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
 from pytest_recprompt.parsing.cleanup import blanked
+from pytest_recprompt.parsing.entries import NumberReader
 from pytest_recprompt.parsing.find_lists import Form, FoundList, object_lists
 from pytest_recprompt.parsing.line_lists import Line, line_lists
-from pytest_recprompt.parsing.numbers import NumberReader
 from pytest_recprompt.parsing.pick_list import json_objects, pick_list
-from pytest_recprompt.parsing.titles import LONGEST_ENTRY, NAME_ALONE, Titles
+from pytest_recprompt.parsing.titles import LONGEST_ENTRY, NAME_ALONE, WORD_OF_A_REMARK, Titles
 
 _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
 _ARRAY_OF_STRINGS = re.compile(rf"\[\s*+{_STRING}(?:\s*+,\s*+{_STRING})*+")
 _STRING_FIELD = re.compile(rf"""["'](\w{{1,40}})["']: ?({_STRING})""")
+_ARRAY_OF_OBJECTS = re.compile(r"(?:\{[^{}]*+\},?\s*+)++")
+_UNMARKED_LINES = re.compile(
+    r"(?:^(?!\d+[.)] )[*\"]{0,2}\w[^\n]*+(?<![:!?])(?:\n|\Z))++", re.MULTILINE
+)
+_QUOTED = re.compile(r'"[^"\n]*+"')
+_LINE = re.compile(r"[^\n]++")
+_INTRODUCTION = re.compile(r"[^,:\0]{0,120}: ")
+_BETWEEN_COMMAS = re.compile(r"[^,]++")
+_BEFORE_REMARK = re.compile(r"(?:(?! [-\u2013\u2014] )[^:(|]){1,200}")
+_NOT_A_WORD = re.compile(r"[\W_]+")
 _ANNOUNCES_ANSWER = re.compile(
     r"(?<![^\W_])(?:(?:final|revised|updated|corrected)(?:(?: \w+){0,2} (?:answer|rank|order|list"
     r"|recommend|suggest|pick|choice|select|decision|verdict|result|top)\w*(?: \w+){0,3})?"
@@ -21,9 +32,45 @@ _ANNOUNCES_ANSWER = re.compile(
 )
 
 
-def read_titles(text: str, reader: NumberReader) -> list[int]:
+def read_titles(text: str, reader: NumberReader) -> tuple[list[int], int]:
+    """Return the answer's candidate numbers, and how many of its entries name no candidate."""
+    line_groups = list(line_lists(text, reader))
+    numbers = _ranking(text, line_groups, reader)
+    return numbers, count_unknown_titles(text, line_groups, reader.titles, numbers)
+
+
+def count_unknown_titles(
+    text: str, line_groups: list[list[Line]], titles: Titles, ranking: list[int]
+) -> int:
+    """Return how many entries name no candidate, in the lists that this ranking was read from.
+
+    If the ranking is empty, that is the longest list of names with no candidate in it.
+    """
+    lists = []
+    for entries in _entry_texts(text, line_groups, titles):
+        if (named := titles.in_entries(entries)) is None:
+            continue
+        listed = {number for numbers in named for number in numbers}
+        unknown = {
+            _NOT_A_WORD.sub("", entry).casefold()
+            for entry, numbers in zip(entries, named, strict=True)
+            if not numbers and (_is_a_name(entry) or not any(titles.mentioned(entry)))
+        }
+        if listed or 2 * sum(map(_is_a_name, entries)) >= len(entries) > 1:
+            lists.append((listed, len(unknown - {""})))
+    if not ranking:
+        return max((unknown for listed, unknown in lists if not listed), default=0)
+    left, total = set(ranking), 0
+    # A ranking may be joined from sections. Of equal lists, the later one is the answer.
+    for listed, unknown in sorted(lists, key=lambda found: len(found[0]))[::-1]:
+        if listed and listed <= left:
+            left, total = left - listed, total + unknown
+    return total
+
+
+def _ranking(text: str, line_groups: list[list[Line]], reader: NumberReader) -> list[int]:
     """Return the candidate numbers in the list that is the answer, or else those in the prose."""
-    titles, line_groups = reader.titles, list(line_lists(text, reader))
+    titles = reader.titles
     lists = [*_lists_in_lines(line_groups, titles), *_lists_in_json(text, titles)]
     prose = blanked(text, _other_works(text, line_groups, titles))
     if answer_start := _announced_answer(text, lists, titles):
@@ -51,6 +98,65 @@ def _other_works(
             is_heading = "\n" in text[line.start : min(line.end, line.start + LONGEST_ENTRY)]
             if NAME_ALONE.match(line.text) and not (is_heading or titles.leading(line.text)):
                 yield line.start, line.end
+    doubtful = [(found[0][1:-1], *found.span()) for found in _QUOTED.finditer(text)]
+    for lines in [*line_groups, *_bare_lines(text, titles)]:
+        if len(lines) > 1 and (named := titles.in_entries([line.text for line in lines])):
+            unknown = (line for line, numbers in zip(lines, named, strict=True) if not numbers)
+            doubtful += [(line.text, line.start, line.end) for line in unknown]
+    for entry, start, end in doubtful:
+        # "Emma, Forever" is one title, and "Emma, Jaws, Heat" is three.
+        if titles.may_go_on(entry) and len(list(titles.spans(entry))) < 2:
+            yield start, end
+
+
+def _entry_texts(text: str, line_groups: list[list[Line]], titles: Titles) -> Iterator[list[str]]:
+    """Yield the entries of all that may be a list of titles: lines, JSON, or names and commas."""
+    for lines in [*_bare_lines(text, titles), *line_groups]:
+        rule = next((n for n, line in enumerate(lines[:2]) if "--" in line.text[:4]), -1)
+        yield [line.text for line in lines[rule + 1 :]]  # a table's header is no entry
+    for array in _ARRAY_OF_STRINGS.finditer(text):
+        yield [string[1:-1] for string in re.findall(_STRING, array[0])]
+    for array in _ARRAY_OF_OBJECTS.finditer(text):
+        objects = (dict(_STRING_FIELD.findall(fields)) for fields in array[0].split("}"))
+        yield [title[1:-1] for title in map(_title_field, objects) if title]
+    if line_groups or "[" in text:
+        return
+    for line in filter(lambda line: "," in line, text.split("\n")):
+        hidden = blanked(line, titles.spans(line))  # a title's own comma parts nothing
+        start = intro.end() if (intro := _INTRODUCTION.match(hidden)) else 0
+        names = [line[slice(*name.span())] for name in _BETWEEN_COMMAS.finditer(hidden, start)]
+        names = [name.strip().removeprefix("and ") for name in names]
+        is_list = len(names) > 2 or any(map(titles.leading, names[:1]))  # unlike "Sure, Heat."
+        if is_list and all(_is_a_name(name) or titles.leading(name) for name in names):
+            yield names
+
+
+def _bare_lines(text: str, titles: Titles) -> Iterator[list[Line]]:
+    """Yield each series of lines that hold a name and no bullet or numbering."""
+    for block in _UNMARKED_LINES.finditer(text):
+        lines = [
+            Line(*line.span(), None, line[0].strip())
+            for line in _LINE.finditer(text, *block.span())
+        ]
+        for are_names, group in groupby(
+            lines, lambda line: _is_a_name(line.text) or bool(titles.leading(line.text))
+        ):
+            if are_names and len(names := list(group)) > 1:
+                yield names
+
+
+def _is_a_name(entry: str) -> bool:
+    """Tell whether an entry starts as a title does: in title case, or as a few lower-case words."""
+    head = _BEFORE_REMARK.match(entry)
+    words = head[0].split() if head else []
+    if entry.islower():
+        return 0 < len(words) <= 6 and not WORD_OF_A_REMARK.search(" ".join(words))
+    lower_case = [word for word in words if word.islower()]
+    return 2 * len(lower_case) <= len(words) > 0 and all(len(word) < 5 for word in lower_case)
+
+
+def _title_field(strings: dict[str, str]) -> str | None:
+    return strings.get("title") or strings.get("name")
 
 
 def _announced_answer(text: str, lists: list[FoundList], titles: Titles) -> int:
@@ -91,7 +197,8 @@ def _lists_in_json(text: str, titles: Titles) -> Iterator[FoundList]:
 
     def read_object(fields: str) -> int | None:
         strings = dict(_STRING_FIELD.findall(fields))
-        title = strings.get("title") or strings.get("name")
-        return next(filter(None, map(read, [title] if title else strings.values())), None)
+        if title := _title_field(strings):
+            return read(title) or 0  # its other fields must not be read in the title's place
+        return next(filter(None, map(read, strings.values())), None)
 
     yield from (found for found in object_lists(text, read, read_object) if len(found.numbers) > 1)

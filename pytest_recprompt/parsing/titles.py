@@ -22,7 +22,8 @@ _PLAIN_LETTERS = str.maketrans(
 )
 _ARTICLES = ("the", "a", "an")
 _ASIDES = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
-_TRAILING_ARTICLE = re.compile(r"(.+), (the|an?|l[ae]s?|el|il|der|die|das)", re.IGNORECASE)
+_ANY_ARTICLE = r"(?i:the|an?|l[ae]s?|el|il|der|die|das)"
+_TRAILING_ARTICLE = re.compile(rf"(.+), ({_ANY_ARTICLE})")
 
 _CLOSING_MARKS = r"""[*_`"'\u2019\u201d]{0,4}"""
 _YEAR = r"(?:18|19|20)\d\d\b"
@@ -47,10 +48,23 @@ _SEQUEL = re.compile(r" (?:\d{1,2}|II|III|IV)\b(?![.)] \w|[./]\d| stars?)")
 _NEXT_WORD = re.compile(r"(?: (?=[A-Z][a-z]{3,30}\b)|-|['\u2019]s )(?P<word>[A-Z]\w{0,30})")
 _REST_OF_NAME = re.compile(rf" {_NAME}(?={_FIELD_END})")
 _JOINS_A_SENTENCE = re.compile(r" (?:and|&|for|to|on|at) ")
+_NO_VERDICT = r"(?!.{0,30}\b(?:Best|Top|Pick|Match|Recommended|Score|Rating|Relevance|Yes)\b)"
 _SUBTITLE = re.compile(
-    rf"(?!.{{0,30}}\b(?:Best|Top|Pick|Match|Recommended|Score|Rating|Relevance|Yes)\b): {_NAME}"
+    rf"{_NO_VERDICT}: {_NAME}"
     rf"""(?:(?P<enclosed>[*_"\u201d]| \({_YEAR}|: | [-\u2013\u2014] )|(?={_FIELD_END}))"""
 )
+# What follows "Eat" in "Eat, Pray, Love", but not the article of "Matrix, The".
+_AFTER_COMMA = re.compile(
+    rf"(?:[,!?] |\.\.\. ?|/){_NO_VERDICT}(?!{_ANY_ARTICLE}{_FIELD_END}){_NAME}(?={_FIELD_END})"
+)
+# A few words up to the end of a field, which a model that writes no capitals may mean as a title.
+_FEW_WORDS = re.compile(rf"(?:[:,!]? (?:&|[\w'\u2019]+(?:-\w+)?)){{1,6}}?(?={_FIELD_END})")
+WORD_OF_A_REMARK = re.compile(
+    r"\b(?:she|he|they|you|i|her|his|their|your|users?|it's|is|are|was|has|would|will|because|since"
+    r"|by|like\w*|similar|fits?|match\w*|suits?|good|great|very|too|also|then|first|last|next)\b"
+)
+_WORD_TO_CAPITALISE = re.compile(rf"(?<= )(?!{_SMALL_WORD})\w")
+_STARTS_FIELD = re.compile(r"""(?:\A|\n|[,;:] )[*_"']{0,3}(?:(?:the|an?) )?\Z""")
 _WORD_BEFORE = re.compile(r"[\w,:] (?!The |An? |Recommend |Suggest )([A-Z][a-z]{1,20}) \Z")
 _OFFERS = ("recommend ", "suggest ", "pick ", "choose ", "buy ", " is ")
 _PROSE_GOES_ON = re.compile(r" [a-z]")
@@ -73,7 +87,7 @@ class _Match(NamedTuple):
     """The candidates that it names. A title of the history, or of another work, names none."""
     end: int
     may_have_subtitle: bool = False
-    """It is followed by words that could be a subtitle or a remark: "Thor: Ragnarok"."""
+    """It is followed by words that could be more of a title or a remark: "Thor: Ragnarok"."""
 
 
 class _Entry(NamedTuple):
@@ -84,7 +98,7 @@ class _Entry(NamedTuple):
     """The candidates that stand in a later field, as Heat does in "Speed - Heat"."""
     starts_with_history: bool
     is_bare: bool
-    """It starts with a candidate's title, and no colon follows."""
+    """It starts with a candidate's title, and no colon or doubtful words follow."""
 
 
 class Titles:
@@ -114,6 +128,10 @@ class Titles:
         match = self._entry(entry).leading
         return [] if match.may_have_subtitle else match.numbers
 
+    def may_go_on(self, entry: str) -> bool:
+        """Tell whether an entry starts with a candidate's title and what may be more of a title."""
+        return self._entry(entry).leading.may_have_subtitle
+
     def in_entries(self, texts: Sequence[str]) -> list[list[int]] | None:
         """Return the candidates that each entry of one list names, or None if that is unclear.
 
@@ -128,7 +146,12 @@ class Titles:
         if pairs and any(entry.paired and entry.leading.numbers for entry in entries):
             return None
         uncertain = sum(entry.leading.may_have_subtitle for entry in entries)
-        has_remarks = uncertain > 1 and not any(entry.is_bare for entry in entries)
+        # Without capitals, a short remark looks like a subtitle even beside longer remarks.
+        alike = [
+            entry.leading.may_have_subtitle or (entry.leading.numbers and text.islower())
+            for entry, text in zip(entries, texts, strict=True)
+        ]
+        has_remarks = sum(map(bool, alike)) > 1 and not any(entry.is_bare for entry in entries)
         if not has_remarks and 2 * uncertain > len(entries):
             return None
         return [
@@ -164,7 +187,8 @@ class Titles:
     def _read_entry(self, text: str) -> _Entry:
         leading = self._field(text, 0) or _Match([], 0)
         starts_with_history = _words(text[: leading.end]) in self._history
-        is_bare = bool(leading.numbers) and ":" not in text[leading.end :]
+        has_remark = leading.may_have_subtitle or ":" in text[leading.end :]
+        is_bare = bool(leading.numbers) and not has_remark
         return _Entry(leading, self._paired(text, leading), starts_with_history, is_bare)
 
     def _paired(self, text: str, leading: _Match) -> list[int]:
@@ -194,6 +218,9 @@ class Titles:
             if not (other and other.numbers and _ENDS_FIELD.match(text, other.end)):
                 break
             match = _Match(list(dict.fromkeys(match.numbers + other.numbers)), other.end)
+        is_single = match and len(match.numbers) == 1
+        if match and is_single and _AFTER_COMMA.match(_words_after(text, first.start(), match.end)):
+            return match._replace(may_have_subtitle=True)
         return match
 
     def _match(self, text: str, first: re.Match[str], *, is_entry: bool) -> _Match | None:
@@ -209,19 +236,26 @@ class Titles:
                 title, end = phrase, word.end()
         if not title:
             return None
-        numbers = self._named(title, text[first.start() : end])
+        numbers = self._named(title, written := text[first.start() : end])
         if not numbers or (len(title) == 1 and self._is_part_of_phrase(text, first, is_entry)):
             return _Match([], end)
-        stated = self._unless_title(_STATED_YEAR.match(text, end))
-        stated = stated or (_YEAR_AS_FIELD.match(text, end) if is_entry else None)
+        after = text[end : end + LONGEST_ENTRY]
+        if is_entry or after[:1] in ":," or _STARTS_FIELD.search(_before(text, first)):
+            after = _words_after(text, first.start(), end)
+        # "Up, Up and Away" is one title, and neither of its halves is "Up".
+        is_repeated = after[: len(written) + 3].casefold() == f", {written} ".casefold()
+        if is_repeated and self._unless_title(_REST_OF_NAME.match(after, len(written) + 2)):
+            return _Match([], end + len(written) + 2)
+        stated = self._unless_title(_STATED_YEAR.match(after))
+        stated = stated or (_YEAR_AS_FIELD.match(after) if is_entry else None)
         if stated and any(years := [self._years[number - 1] for number in numbers]):
             # Catalogues often differ by one year on the same work.
             gaps = [abs(year - int(stated["year"])) if year else 0 for year in years]
             return _Match(
                 [number for number, gap in zip(numbers, gaps, strict=True) if gap <= 1], end
             )
-        subtitle = self._unless_title(_SUBTITLE.match(text, end))
-        if (subtitle and subtitle["enclosed"]) or self._title_goes_on(text, end, is_entry):
+        subtitle = self._unless_title(_SUBTITLE.match(after))
+        if (subtitle and subtitle["enclosed"]) or self._title_goes_on(after, is_entry):
             return _Match([], end)
         return _Match(numbers, end, may_have_subtitle=bool(subtitle))
 
@@ -238,12 +272,12 @@ class Titles:
         ]
         return same or (numbers if title in self._exact else [])
 
-    def _title_goes_on(self, text: str, end: int, is_entry: bool) -> bool:
-        """Tell whether the text names a longer title, as "Toy Story 2" or "Up in the Air"."""
-        if _SEQUEL.match(text, end) or self._unless_title(_NEXT_WORD.match(text, end)):
+    def _title_goes_on(self, after: str, is_entry: bool) -> bool:
+        """Tell whether the words after a title make a longer one, as in "Up in the Air"."""
+        if _SEQUEL.match(after) or self._unless_title(_NEXT_WORD.match(after)):
             return True
-        may_go_on = is_entry or not _JOINS_A_SENTENCE.match(text, end)
-        return may_go_on and bool(self._unless_title(_REST_OF_NAME.match(text, end)))
+        may_go_on = is_entry or not _JOINS_A_SENTENCE.match(after)
+        return may_go_on and bool(self._unless_title(_REST_OF_NAME.match(after)))
 
     def _unless_title(self, words: re.Match[str] | None) -> re.Match[str] | None:
         """Return the words that follow a title, unless they begin another title that we know."""
@@ -257,7 +291,7 @@ class Titles:
 
     def _is_part_of_phrase(self, text: str, word: re.Match[str], is_entry: bool) -> bool:
         """Tell whether "up", "It" or "Heat" belongs to a sentence or to a name like "Dead Heat"."""
-        before = text[max(0, word.start() - 30) : word.start()]
+        before = _before(text, word)
         mid_sentence = before[-2:-1].isalpha() and before.endswith(" ") and not is_entry
         goes_on = _PROSE_GOES_ON.match(text, word.end()) is not None
         if word[0].islower():
@@ -265,6 +299,22 @@ class Titles:
         if mid_sentence and (previous := _WORD_BEFORE.search(before)):
             return (_plain(previous[1]),) not in self._numbers
         return len(word[0]) <= 2 and word[0].isascii() and goes_on and not mid_sentence
+
+
+def _before(text: str, word: re.Match[str]) -> str:
+    return text[max(0, word.start() - 30) : word.start()]
+
+
+def _words_after(text: str, start: int, end: int) -> str:
+    """Return the text after a title, with the capitals that a longer title would have there.
+
+    Capitals tell a title from a remark, unless the model wrote the title itself in lower case.
+    """
+    after = text[end : end + LONGEST_ENTRY]
+    words = _FEW_WORDS.match(after) if text[start:end].islower() else None
+    if not words or WORD_OF_A_REMARK.search(words[0]):
+        return after
+    return _WORD_TO_CAPITALISE.sub(lambda found: found[0].upper(), words[0]) + after[words.end() :]
 
 
 def _title(item: Item) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 import pytest_recprompt
 from pytest_recprompt import Problem, parse_ids, parse_numbers, parse_titles
+from pytest_recprompt.parsing.answers import Readings
 
 CASES = Path(__file__).with_name("titles.jsonl").read_text(encoding="utf-8").splitlines()
 FILMS = ["Up (2009)", "Emma (1996)", "Heat (1995)", "Alien (1979)", "Thor (2011)", "Dune (1984)"]
@@ -386,3 +387,84 @@ def test_numbers_in_an_entrys_remark_are_no_list(remark, place):
     entries = ["Item 3", "Item 4", "Item 2"]
     entries[place] += f" - {remark}"
     assert read(numbered(entries), parse=parse_numbers) == FOUR[:3]
+
+
+LONGER = ["Up, Up and Away", "Thor: Ragnarok", "Up in the Air", "The Matrix Reloaded", "Dune 2"]
+
+
+@pytest.mark.parametrize("case", [str, str.lower, str.upper])
+@pytest.mark.parametrize("other", LONGER)
+def test_a_longer_title_is_another_work_in_any_letter_case(write, case, other):
+    reply = write([*map(case, ["Heat", other, "Alien", "Emma"])])
+    assert read(reply, [*FILMS, "The Matrix"]) == ["Heat", "Alien", "Emma"]
+    assert read(reply, [*FILMS, other]) == ["Heat", other, "Alien", "Emma"]
+
+
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "commas"])
+@pytest.mark.parametrize(
+    "other",
+    ["Emma, Forever", "Emma, Lies, and Tape", "Up! The Musical", "Up/Down", "Up... and Away"],
+)
+def test_a_title_may_go_on_after_punctuation(layout, other):
+    write = LAYOUTS[layout]
+    assert read(write(["Heat", other, "Alien"])) == ["Heat", "Alien"]
+    assert read(write([other, "Jaws", "Speed"])) == []
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        ["Heat, Michael Mann", "Alien, Ridley Scott", "Up, Pete Docter"],
+        ["Heat, a tense film", "Alien, The", "Up, Top Pick"],
+        ["heat: crime", "alien: horror", "up: cartoon"],
+        ["heat: crime", "alien: she likes to be scared", "up: it is a film for the family"],
+        ["heat: she likes crime", "alien", "up - a cartoon"],
+    ],
+)
+def test_remarks_after_a_comma_or_in_lower_case(entries):
+    assert read(numbered(entries)) == ["Heat", "Alien", "Up"]
+
+
+def unknown_in(reply, **options):
+    with Readings() as readings:
+        read(reply, **options)
+    return readings[0].found, readings[0].unknown
+
+
+@pytest.mark.parametrize("case", [str, str.lower])
+@pytest.mark.parametrize(
+    ("entries", "counts"),
+    [
+        (FOUR, (4, 0)),
+        (["Heat", "Jaws", "Alien", "Dune (2021)", "Jaws", "Speed"], (2, 3)),
+        (["Thor: Ragnarok", "Heat", "Jaws"], (1, 2)),
+        (["Jaws", "Dead Calm", "Casino"], (0, 3)),
+    ],
+)
+def test_titles_of_no_candidate_are_counted(write, case, entries, counts):
+    assert unknown_in(write([*map(case, entries)]), history=["Speed"]) == counts
+
+
+@pytest.mark.parametrize(
+    ("reply", "counts"),
+    [
+        ("Draft:\n1. Jaws\n2. Up\n3. Heat\n\nFinal ranking:\n1. Heat\n2. Up", (2, 0)),
+        ("Top picks:\n1. Heat\n2. Up\n3. Jaws\n\nAlso good:\n1. Emma\n2. Thor\n3. Big", (4, 2)),
+        ("She likes:\n- Crime\n- Drama\n\nRanking:\n1. Heat\n2. Up", (2, 0)),
+        ("| Title | Why |\n|---|---|\n| Heat | tense |\n| Jaws | wet |\n| Up | fun |", (2, 1)),
+        ('{"ranking": ["Heat", "Jaws"], "tags": ["Crime", "Drama", "War"]}', (1, 1)),
+        ("Here you go\nHeat\nUp\nHope that this helps", (2, 0)),
+        ("My ranking: Heat, Jaws, and Up.", (2, 1)),
+        ("Well, I would pick Heat, then Up.", (2, 0)),
+        ("Sure, Heat.", (1, 0)),
+        ("Heat, Jaws", (1, 1)),
+        ("Sorry, I cannot rank these.", (0, 0)),
+    ],
+)
+def test_only_the_answers_own_entries_are_counted(reply, counts):
+    assert unknown_in(reply) == counts
+
+
+def test_the_default_parser_counts_titles_too():
+    assert unknown_in("1. Heat\n2. Jaws\n3. Up", parse=parse_numbers) == (2, 1)
+    assert unknown_in("1. Heat\n2. Item 4\n3. Up", parse=parse_numbers) == (3, 0)
