@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_recprompt.data.problem import Item, ItemId, Problem
+from pytest_recprompt.data.problem import Case, Item, ItemId, Problem
 from pytest_recprompt.engine.ranker import BuiltInRanker, Ranker
 from pytest_recprompt.errors import RecpromptError
 
 if TYPE_CHECKING:
     from pytest_recprompt.engine.neighbours import Neighbours
 
-__all__ = ["as_given", "item_knn", "popularity", "random_order"]
+__all__ = ["as_given", "as_shown", "item_knn", "popularity", "random_order"]
 
 
 def _shuffled(problem: Problem) -> list[Item]:
@@ -44,6 +44,21 @@ def _as_given(problem: Problem) -> list[ItemId]:
     return [item["id"] for item in problem.candidates]
 
 
+def _without_positions(problem: Problem) -> list[ItemId]:
+    raise RecpromptError(
+        'as_shown needs the "positions" of a dataset that a study runs. `recprompt prepare '
+        "impressions` writes them. For the order of the candidates, use as_given."
+    )
+
+
+class _AsShown(BuiltInRanker):
+    def rank_case(self, case: Case) -> list[ItemId]:
+        if not case.positions:
+            return _without_positions(case.problem)
+        places = dict(zip(case.numbers, case.positions, strict=True))
+        return sorted(places, key=places.__getitem__)
+
+
 def item_knn(train: str | os.PathLike[str], *, no_future: bool = False) -> Ranker:
     """Return the ranker by cosine similarity to the history's items; ties fall at random.
 
@@ -70,6 +85,9 @@ def item_knn(train: str | os.PathLike[str], *, no_future: bool = False) -> Ranke
 
 as_given = BuiltInRanker("as_given", _as_given, fallback="given")
 """The dataset's own order: for logged requests, what the retriever did."""
+
+as_shown: Ranker = _AsShown("as_shown", _without_positions, fallback="given")
+"""The order that users saw, from the positions in a log."""
 
 popularity = BuiltInRanker("popularity", _by_popularity)
 """The candidates with the highest `popularity` first; ties fall at random."""

@@ -108,6 +108,11 @@ def prepare(
     settings = SampleSettings(**options)
     if settings.light[1] >= settings.heavy[0]:
         raise RecpromptError("--light must end below where --heavy starts.")
+    biases = [settings.position_bias, settings.examination, choices.roles.get("shuffled")]
+    if sum(map(bool, biases)) > 1:
+        raise RecpromptError(
+            "Give only one of --position-bias, --examination and --shuffled-column."
+        )
 
     _check_outputs(output, train_out, paths)
     sample: UserSample | RequestSample
@@ -130,9 +135,8 @@ def prepare(
 
     item = item_word or log.item_word
     header: dict[str, object] = {"item": item, "domain": domain or log.domain or item}
-    if isinstance(log, ImpressionLog):
-        # With no position column, the rows may be in any order.
-        header["retriever_order"] = "position" in log.rows.columns
+    if isinstance(sample, RequestSample):
+        header |= sample.header
     write_dataset(output, {**header, "source": name, "settings": sample.settings}, sample.problems)
     print_written(sample, output)
 

@@ -4,11 +4,13 @@ import codecs
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pytest_recprompt.data.clicks import BIAS_RULE, CURVE_RULE, read_bias, read_curve
 from pytest_recprompt.data.lines import MAX_CANDIDATES
 from pytest_recprompt.prepare.impressions.requests import normal_label
 from pytest_recprompt.prepare.settings import LIKED, SampleSettings
@@ -16,8 +18,8 @@ from pytest_recprompt.text import SURROGATES
 
 # Options for `prepare impressions` alone, and those that it has no use for.
 IMPRESSIONS_ONLY = (
-    *("request_column", "label_column", "position_column"),
-    *("grades", "segments", "context", "events"),
+    *("request_column", "label_column", "position_column", "order_column", "shuffled_column"),
+    *("grades", "segments", "context", "events", "position_bias", "examination"),
 )
 NOT_FOR_IMPRESSIONS = (
     *("light", "heavy", "cut_light", "min_rating"),
@@ -38,6 +40,8 @@ ROLES = {
     "request": "of requests' ids, in impressions; '' for a request per user and time",
     "label": "that says what the user did, in impressions",
     "position": "of positions, in impressions; '' for the order of the rows",
+    "order": "of ranks by which prompts get the candidates, if that is not the order shown",
+    "shuffled": "that marks the requests shown in random order, to measure the position bias on",
 }
 
 
@@ -66,6 +70,21 @@ def _grades(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
             raise click.BadParameter(f"{found[1]!r} is given twice.")
         grades[found[1]] = int(found[2])
     return grades
+
+
+def _bias(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is not None and not read_bias(text):
+        raise click.BadParameter(f"give {BIAS_RULE}.")
+    return read_bias(text)
+
+
+def _curve(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, ...]:
+    if text is None:
+        return ()
+    with suppress(ValueError):
+        if curve := read_curve([*map(float, re.findall(r"[^\s,\[\]]+", text))]):
+            return curve
+    raise click.BadParameter(f"give {CURVE_RULE}.")
 
 
 def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -103,6 +122,19 @@ _OPTIONS = [
         callback=_grades,
         metavar="NAME=N,...",
         help="Impressions: the grade of each label, or of each yes/no column: click=1,purchase=3.",
+    ),
+    click.option(
+        "--position-bias",
+        callback=_bias,
+        metavar="B[..B]",
+        help="Impressions: users see place p with probability p to the power of -B. "
+        "Give 1, a range such as 0.6..1.2, or 0 if the labels are judgments and not clicks.",
+    ),
+    click.option(
+        "--examination",
+        callback=_curve,
+        metavar="P,P,...",
+        help="Impressions: the probability that users see each place, in place of --position-bias.",
     ),
     click.option(
         "--segment",

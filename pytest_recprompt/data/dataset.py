@@ -4,12 +4,14 @@ import json
 import marshal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+from pytest_recprompt.data.clicks import BIAS_RULE, ClickLog, click_rates, fit_slope, read_bias
 from pytest_recprompt.data.lines import (
     FORMAT_1_KEYS,
+    FORMAT_3_KEYS,
     BadLineError,
     decode,
     is_header,
@@ -45,10 +47,19 @@ class Dataset:
     Dataset("clicks", [{"user": "u1", "history": [], "candidates": [...], "relevant": ["b2"]}])
 
     Give `retriever_order=True` if the candidates are in a retriever's order, and not shuffled.
+
+    If the relevant items are clicks, give the `position_bias`: users see place p with probability
+    p ** -position_bias. It may be a range, such as `(0.6, 1.2)`, and 0 says that the labels are
+    judgments. A problem without "positions" is then taken to have been shown in its given order.
     """
 
     def __init__(
-        self, name: str, problems: Iterable[Mapping[str, Any]], *, retriever_order: bool = False
+        self,
+        name: str,
+        problems: Iterable[Mapping[str, Any]],
+        *,
+        retriever_order: bool = False,
+        position_bias: float | tuple[float, float] | str | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A dataset's name must be some text, not {name!r}.")
@@ -59,7 +70,13 @@ class Dataset:
             raise RecpromptError(
                 f"{self}: retriever_order must be True or False, not {retriever_order!r}."
             )
-        header = {"retriever_order": True} if retriever_order else {}
+        header: dict[str, object] = {"retriever_order": True} if retriever_order else {}
+        if position_bias is not None:
+            if not (bias := read_bias(position_bias)):
+                raise RecpromptError(
+                    f"{self}: position_bias must be {BIAS_RULE}, not {position_bias!r:.40}."
+                )
+            header["position_bias"] = bias
         self.cases = _read(name, self, problems, _decode_mapping, ", problem ", header)
 
     def __str__(self) -> str:
@@ -85,7 +102,8 @@ def write_dataset(
     is_format_1 = all(
         row.keys() <= set(FORMAT_1_KEYS) and 2 <= len(row["candidates"]) <= 100 for row in problems
     )
-    oldest = 3 if "retriever_order" in header else 1 if is_format_1 else 2
+    is_format_3 = any(key in row for row in [header, *problems] for key in FORMAT_3_KEYS)
+    oldest = 3 if is_format_3 else 1 if is_format_1 else 2
     lines, size = [], 0
     for row in [{"format": oldest, **header}, *problems]:
         lines.append(json_line(row))
@@ -156,7 +174,32 @@ def _read(
             f"{source}: in most problems {who} the key {key!r}, so a model would "
             'see the answer. Remove it, or move it into the item\'s "meta".'
         )
-    return cases
+    return _with_click_log(cases)
+
+
+def _with_click_log(cases: list[Case]) -> list[Case]:
+    """Decide whether the labels are clicks, and measure on the cases what the header leaves out."""
+    click_log = cases[0].click_log
+    if click_log and click_log.bias == (0, 0):
+        return [replace(case, click_log=None) for case in cases]
+    if click_log.rates if click_log else not any(case.positions for case in cases):
+        return cases
+    requests = []
+    for case in cases:
+        candidates = case.problem.candidates
+        places = case.positions or tuple(range(1, len(candidates) + 1))
+        shown = zip(places, candidates, strict=True)
+        requests.append((places, tuple(n for n, item in shown if item["id"] in case.relevant)))
+    slope = fit_slope(requests)
+    click_log = replace(
+        click_log or ClickLog(),
+        rates=click_rates(requests),
+        slope=round(slope.value, 2) if slope else None,
+    )
+    return [
+        replace(case, positions=places, click_log=click_log)
+        for case, (places, _) in zip(cases, requests, strict=True)
+    ]
 
 
 class _EarlierLines:

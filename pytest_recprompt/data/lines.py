@@ -3,19 +3,33 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pytest_recprompt.data.clicks import (
+    BIAS_RULE,
+    CURVE_RULE,
+    ClickLog,
+    is_number,
+    read_bias,
+    read_curve,
+)
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Case, Item, ItemId, Problem
 
 MAX_CANDIDATES = 1000
 MAX_DEPTH = 32
 MAX_LINE = 16 * 2**20
-MAX_GRADE = 2**31 - 1
+MAX_GRADE = MAX_POSITION = 2**31 - 1
 
 _REQUIRED_KEYS = ("user", "history", "candidates")
 FORMAT_1_KEYS = (*_REQUIRED_KEYS, "positive", "user_type", "context", "meta")
-_PROBLEM_KEYS = (*FORMAT_1_KEYS, "relevant", "id", "segments")
-_HEADER_KEYS = ("format", "item", "domain", "retriever_order", "source", "settings", "meta")
+_PROBLEM_KEYS = (*FORMAT_1_KEYS, "relevant", "id", "segments", "positions")
+_CLICK_KEYS = ("position_bias", "examination", "click_rates", "click_slope")
+FORMAT_3_KEYS = ("positions", "retriever_order", *_CLICK_KEYS)
+_HEADER_KEYS = (
+    *("format", "item", "domain", "retriever_order", *_CLICK_KEYS),
+    *("source", "settings", "meta"),
+)
 _SPECIAL_ITEM_KEYS = HIDDEN_KEYS | FEEDBACK_KEYS
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
@@ -30,6 +44,8 @@ class DatasetHeader(NamedTuple):
     item: str
     domain: str
     retriever_order: bool
+    click_log: ClickLog | None
+    """None unless the header says that the problems come from a log."""
 
 
 def is_header(row: Mapping[str, Any]) -> bool:
@@ -85,13 +101,31 @@ def _check_keys(row: Mapping[str, Any], known: Sequence[str], what: str) -> None
 def read_header(row: Mapping[str, Any]) -> DatasetHeader:
     _check_keys(row, _HEADER_KEYS, f"a problem are {', '.join(_PROBLEM_KEYS)}; those of a header")
     item = _name(row.get("item", "item"), '"item"')
+    click_log = _click_log(row)
     # Format 2 had no such key, and `prepare impressions` kept the logged order.
-    retriever_order = row.get("retriever_order", row.get("source") == "impressions")
+    is_logged = row.get("source") == "impressions" or bool(click_log and click_log.bias != (0, 0))
+    retriever_order = row.get("retriever_order", is_logged)
     if type(retriever_order) is not bool:
         raise BadLineError(
             f'"retriever_order" must be true or false, not {json.dumps(retriever_order)[:40]}'
         )
-    return DatasetHeader(item, _name(row.get("domain", item), '"domain"'), retriever_order)
+    domain = _name(row.get("domain", item), '"domain"')
+    return DatasetHeader(item, domain, retriever_order, click_log)
+
+
+def _click_log(header: Mapping[str, Any]) -> ClickLog | None:
+    bias, curve, rates, slope = given = [*map(header.get, _CLICK_KEYS)]
+    if header.get("source") != "impressions" and all(value is None for value in given):
+        return None
+    if bias is not None and curve is not None:
+        raise BadLineError('give "position_bias" or "examination", not both')
+    are_rates = type(rates) is list and all(rate is None or is_number(rate) for rate in rates)
+    validity = [read_bias(bias), read_curve(curve), are_rates, is_number(slope)]
+    rules = [BIAS_RULE, f"a list with {CURVE_RULE}", "a list of numbers", "a number"]
+    for key, value, is_valid, rule in zip(_CLICK_KEYS, given, validity, rules, strict=True):
+        if value is not None and not is_valid:
+            raise BadLineError(f'"{key}" must be {rule}, not {json.dumps(value)[:40]}')
+    return ClickLog(read_bias(bias), read_curve(curve) or (), tuple(rates or ()), slope)
 
 
 def _name(value: object, what: str) -> str:
@@ -124,7 +158,37 @@ def read_case(row: Mapping[str, Any], dataset: str, header: DatasetHeader) -> Ca
     )
     grades = _grades(row, ids).items()
     relevant = {ids.get(name, name): grade for name, grade in grades if grade}
-    return Case(dataset, problem, relevant, header.retriever_order)
+    positions = _positions(row.get("positions"), len(ids), header.click_log)
+    return Case(dataset, problem, relevant, header.retriever_order, positions, header.click_log)
+
+
+def _positions(given: Any, candidates: int, click_log: ClickLog | None) -> tuple[int, ...]:
+    """Return where each candidate was shown. In a log, that is by default in the given order."""
+    if given is None:
+        given = range(1, candidates + 1) if click_log else ()
+    elif type(given) is not list or len(given) != candidates:
+        raise BadLineError(
+            f'"positions" must be a list with a place for each of the {candidates:,} candidates'
+        )
+    else:
+        for place in given:
+            if type(place) not in (int, float) or not 1 <= place <= MAX_POSITION or place % 1:
+                raise BadLineError(
+                    f"a position must be a whole number from 1, not {json.dumps(place)[:40]}; "
+                    "the first place is 1, and an item that was not shown is no candidate"
+                )
+    if click_log and 0 < (covered := len(click_log.examination)) < max(given):
+        raise BadLineError(
+            f"a candidate was shown at place {max(given):,}, but the examination curve ends at "
+            f"place {covered:,}. Give it a value for every place"
+        )
+    return _shared_positions(tuple(given))
+
+
+@lru_cache(maxsize=1024)
+def _shared_positions(positions: tuple[float, ...]) -> tuple[int, ...]:
+    """Return one tuple for equal positions, since most requests of a log have the same ones."""
+    return tuple(map(int, positions))
 
 
 def _candidate_ids(candidates: Sequence[Item]) -> dict[str, ItemId]:

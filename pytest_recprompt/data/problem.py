@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from pytest_recprompt.data.clicks import ClickLog
 from pytest_recprompt.text import to_bytes
 
 Item = Mapping[str, Any]
@@ -66,6 +67,11 @@ class Case:
     """Grades above 0, by item id. An id need not be a candidate's."""
     retriever_order: bool = False
     """Its dataset says that the candidates are in a retriever's order, and not shuffled."""
+    positions: tuple[int, ...] = ()
+    """The place, from 1, at which each candidate was shown. There may be gaps and ties. Every case
+    of a click log has them."""
+    click_log: ClickLog | None = None
+    """The same for all of a dataset's cases, and None if their labels are not clicks."""
 
     @cached_property
     def numbers(self) -> dict[ItemId, int]:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Self, TypedDict, Unpack, overload
 
-from pytest_recprompt.data.problem import ItemId, Problem
+from pytest_recprompt.data.problem import Case, ItemId, Problem
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Price, is_price
 from pytest_recprompt.prompts.prompt import Fallback, check_fallback
@@ -48,6 +48,10 @@ class Ranker:
 
 class BuiltInRanker(Ranker):
     """A ranker of ours, which is known to call nothing."""
+
+    def rank_case(self, case: Case) -> Ranking:
+        """Rank with what prompts may not see, such as the places at which items were shown."""
+        return self(case.problem)
 
 
 class _Options(TypedDict, total=False):

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -109,14 +110,17 @@ class _RankerOutcome(Outcome):
         super().__init__(task.case)
         self.task = task
         # `as_given` stands for the dataset's order, however a repeat is shuffled.
-        is_ours = isinstance(ranker, BuiltInRanker)
-        shown = task.case.problem if is_ours else problem_in(task.phrases).copy()
+        rank = (
+            partial(ranker.rank_case, task.case)
+            if isinstance(ranker, BuiltInRanker)
+            else partial(ranker, problem_in(task.phrases).copy())
+        )
         self._ranker, self._who = ranker, f"Ranker {ranker.name!r}"
         raised: BaseException | None = None
         with Readings() as readings:
             try:
                 with http.problem(task.samples) as self.requests:
-                    ids: Any = ranker(shown)
+                    ids: Any = rank()
                     ids = wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
                     self.ranked = self.numbers_of(ids, "It")
             except BaseException as error:

@@ -182,6 +182,8 @@ POSITION = Column(
     "--position-column",
     required=False,
 )
+ORDER = Column("order", [], "--order-column", required=False)
+SHUFFLED = Column("shuffled", [], "--shuffled-column", required=False)
 LABEL = Column(
     "label",
     [

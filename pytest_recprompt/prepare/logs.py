@@ -53,8 +53,9 @@ class RawLog:
 class ImpressionLog(RawLog):
     """A log with a row for each item that a request showed.
 
-    `rows` has user, item and label, and perhaps request, time, click_time and position. It also has
-    three lists of text: segments, context, and cells, which are the values of `request_fields`.
+    `rows` has user, item and label, and perhaps request, time, click_time, position, order and
+    shuffled. It also has three lists of text: segments, context, and cells, which are the values
+    of `request_fields`.
     """
 
     events: ChosenColumns | None = None
@@ -65,6 +66,8 @@ class ImpressionLog(RawLog):
     """The grade of each label, if the user gave --grades."""
     has_flags: bool = False
     """Whether `grades` names yes/no columns, and not the values of a label column."""
+    has_positions: bool = True
+    """Whether a column has the positions, or the user said that the rows are in the order shown."""
     segments: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
 

@@ -40,6 +40,8 @@ class SampleSettings:
     """Make light users of those between the two types, by keeping only their latest items."""
     max_chars: int = 1200
     """The length at which texts are cut: about 300 tokens."""
+    position_bias: tuple[float, float] | None = None
+    examination: tuple[float, ...] = ()
 
     def draw(self, *purpose: object) -> int:
         """Return a large random number that depends only on the seed and the arguments."""

@@ -59,6 +59,7 @@ def test_a_problem_for_each_request(prepare, run):
         "user": "u1",
         "history": [{"id": "a", "title": "A"}],
         "candidates": [{"id": "e", "title": "E"}, {"id": "f", "title": "F"}],
+        "positions": [1, 2],
         "relevant": {},
     }
     assert len(read_dataset(prepare.out)) == 3

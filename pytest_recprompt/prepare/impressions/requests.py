@@ -1,6 +1,7 @@
 """Load an impression log's requests, and give each of its labels a grade.
 
-The log is read twice: once to count all of it, and once for the sampled users' rows.
+The log is read twice: once to count all of it, and once for the rows of the sampled users and of
+the requests on which clicks are measured.
 """
 
 import re
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prepare.ids import blank_anonymous_users, refuse_rounded_id, untitled_cause
-from pytest_recprompt.prepare.logs import NEARLY_ALL, ImpressionLog
+from pytest_recprompt.prepare.logs import NEARLY_ALL, ImpressionLog, text_list
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
 from pytest_recprompt.prepare.times import split_time
 from pytest_recprompt.text import count, listed
@@ -20,6 +21,7 @@ _USABLE = "user IS NOT NULL AND request IS NOT NULL AND timed"
 _HAS_CANDIDATE = f"{_USABLE} AND rows > no_item + untitled"
 
 MAX_LABELS = 1000
+_MEASURED_ROWS = 500_000  # of ordinary requests, and as many of shuffled ones
 _MAX_PLAIN_GRADE = 100  # a larger number is a duration, a price or a time
 
 _YES = ("true", "t", "yes", "y", "click", "clicked")
@@ -49,8 +51,8 @@ def count_log(work: Workspace, log: ImpressionLog) -> RequestSummary:
     """
     log.rows.scan(f"""
         CREATE TABLE log AS
-        SELECT {_row_keys(work, log)}, segments, titled, unknown, rows, no_item FROM (
-            SELECT request, user, time, label, segments, item IS NOT NULL AS titled,
+        SELECT {_row_keys(work, log)}, segments, shuffled, titled, unknown, rows, no_item FROM (
+            SELECT request, user, time, label, segments, shuffled, item IS NOT NULL AS titled,
                 min(id) FILTER (item IS NULL) AS unknown, count(*) AS rows,
                 count(*) FILTER (id IS NULL) AS no_item
             FROM (SELECT * EXCLUDE (item), item AS id FROM raw) LEFT JOIN items USING (id)
@@ -58,6 +60,7 @@ def count_log(work: Workspace, log: ImpressionLog) -> RequestSummary:
     """)
     work.begin("Counting requests")
     blank_anonymous_users(work, log.file, "sum(rows)")
+    shuffled_marks = _shuffled_marks(work, log)
     work.db.execute(f"""
         -- A click's row may lack a user, and then gets the user of its request.
         CREATE TABLE owners AS SELECT request, min(user) AS owner, min(user) != max(user) AS shared
@@ -68,6 +71,7 @@ def count_log(work: Workspace, log: ImpressionLog) -> RequestSummary:
 
         CREATE TABLE requests AS
         SELECT user, request, {"true" if "time" not in log.rows.columns else _IS_TIMED} AS timed,
+            coalesce(bool_or(list_contains({shuffled_marks}, shuffled)), false) AS shuffled,
             sum(rows) AS rows, sum(no_item) AS no_item,
             sum(if(titled, 0, rows - no_item)) AS untitled
         FROM log GROUP BY user, request
@@ -75,6 +79,18 @@ def count_log(work: Workspace, log: ImpressionLog) -> RequestSummary:
     summary = _summarise(work, log)
     _load_grades(work, log)
     return summary
+
+
+def _shuffled_marks(work: Workspace, log: ImpressionLog) -> str:
+    """Return an SQL list of the values of --shuffled-column that mean yes."""
+    values = work.rows("SELECT DISTINCT shuffled FROM log WHERE shuffled != '' ORDER BY 1 LIMIT 99")
+    marks = {value: _usual_grade(normal_label(value)) for (value,) in values}
+    if odd := [value for value, mark in marks.items() if mark not in (0, 1)]:
+        raise RecpromptError(
+            f"{log.file}: cannot tell whether {listed(odd, 3)} means that a request was shuffled. "
+            "The column that --shuffled-column names holds 0 and 1, or true and false."
+        )
+    return text_list(quoted(value) for value, mark in marks.items() if mark)
 
 
 def _row_keys(work: Workspace, log: ImpressionLog) -> str:
@@ -153,45 +169,66 @@ def _load_grades(work: Workspace, log: ImpressionLog) -> None:
 
 
 def choose_users(work: Workspace, users: int) -> None:
-    """Make the table `chosen(user, place)`. A larger sample starts with a smaller one's users."""
+    """Make the table `chosen(user, place)`. A larger sample starts with a smaller one's users.
+
+    Also make `measured(key, shuffled)`, the requests on which clicks are measured by place. They
+    do not depend on the sample, so that taking more users leaves the position bias as it was.
+    """
     work.db.execute(f"""
         CREATE TABLE chosen AS SELECT user, row_number() OVER (ORDER BY draw) AS place FROM (
             SELECT user, user_draw(user) AS draw
             FROM (SELECT DISTINCT user FROM requests WHERE {_HAS_CANDIDATE})
-            ORDER BY draw LIMIT {users})
+            ORDER BY draw LIMIT {users});
+
+        CREATE TABLE measured AS
+        SELECT hash(user, request) AS key, shuffled FROM requests WHERE {_HAS_CANDIDATE}
+        QUALIFY sum(rows) OVER (PARTITION BY shuffled ORDER BY md5_number(user || ' ' || request))
+            - rows < {_MEASURED_ROWS}
     """)
 
 
 def load_rows(work: Workspace, log: ImpressionLog) -> None:
-    """Make the table `shown` of the sampled users' rows."""
+    """Make the table `shown` of the sampled users' rows, and `loaded` with the measured too."""
     # Numbering the rows takes DuckDB down to one thread, so it is done only where it is needed.
     has_positions = "position" in log.rows.columns
     line = "NULL::BIGINT" if has_positions else "row_number() OVER ()"
     log.rows.scan(f"""
-        CREATE TABLE shown AS
-        SELECT user, request, id, item, grade, segments, context, cells, click_time,
-            to_time(seconds, spelt) AS time, position AS position_cell,
-            {"to_number(position)" if has_positions else "line"} AS position
+        CREATE TABLE loaded AS
+        SELECT user, request, key, id, item, grade, click_time, is_sampled,
+            if(is_sampled, segments, NULL) AS segments, if(is_sampled, context, NULL) AS context,
+            if(is_sampled, cells, NULL) AS cells,
+            if(is_sampled, to_time(seconds, spelt), NULL) AS time, position AS position_cell,
+            {"to_number(position)" if has_positions else "line"} AS position, order_cell
         FROM (
-            SELECT * EXCLUDE (user),
-                coalesce(if(user IN (FROM anonymous), NULL, user), owner) AS user
+            SELECT *, hash(user, request) AS key, user IN (SELECT user FROM chosen) AS is_sampled
             FROM (
-                SELECT {_row_keys(work, log)}, item AS id, position, segments, context,
-                    cells, click_time, line
-                FROM (SELECT *, {line} AS line FROM raw)
-            ) LEFT JOIN (FROM owners WHERE NOT shared) USING (request)
-        ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id) JOIN grades USING (label)
-        WHERE id IS NOT NULL
+                SELECT * EXCLUDE (user),
+                    coalesce(if(user IN (FROM anonymous), NULL, user), owner) AS user
+                FROM (
+                    SELECT {_row_keys(work, log)}, item AS id, position, "order" AS order_cell,
+                        segments, context, cells, click_time, line
+                    FROM (SELECT *, {line} AS line FROM raw)
+                ) LEFT JOIN (FROM owners WHERE NOT shared) USING (request)
+            ) WHERE id IS NOT NULL AND (is_sampled OR key IN (SELECT key FROM measured))
+        ) LEFT JOIN items USING (id) JOIN grades USING (label);
+
+        CREATE TABLE shown AS FROM loaded WHERE is_sampled
     """)
-    [misfit] = work.row("""
-        SELECT min(position_cell) FROM shown
-        WHERE NOT is_blank(position_cell) AND coalesce(position % 1 != 0 OR position < 0, true)
-    """)
-    if misfit is not None:
-        raise RecpromptError(
-            f"{log.file}: the position {misfit[:60]!r} is no whole number from 0. "
-            "Name the right column with --position-column, or give '' for the order of the rows."
-        )
+    for role, remedy in [
+        (
+            "position",
+            "Name the right column with --position-column, or give '' for the rows' order.",
+        ),
+        ("order", "--order-column takes a rank, with the best item lowest, and not a score."),
+    ]:
+        [misfit] = work.row(f"""
+            SELECT min(cell) FROM (SELECT {role}_cell AS cell, to_number(cell) AS number FROM shown)
+            WHERE NOT is_blank(cell) AND coalesce(number % 1 != 0 OR number < 0, true)
+        """)
+        if misfit is not None:
+            raise RecpromptError(
+                f"{log.file}: the {role} {misfit[:60]!r} is no whole number from 0. {remedy}"
+            )
 
 
 def normal_label(label: str) -> str:

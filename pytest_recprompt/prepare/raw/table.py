@@ -12,7 +12,10 @@ from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.workspace import Workspace
 
 _SPACES = " \t\n\N{NO-BREAK SPACE}"
-_OPTIONAL = ("request", "time", "click_time", "position", "label", "rating", "review", "pool")
+_OPTIONAL = (
+    *("request", "time", "click_time", "position", "order", "shuffled", "label"),
+    *("rating", "review", "pool"),
+)
 _IDS = ("user", "item", "id", "request")
 _UNREADABLE = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
 
@@ -55,7 +58,7 @@ class RawTable:
     def scan(self, columns: Mapping[str, str], query: str) -> None:
         """Run a statement in which the view `raw` has these columns of the file's rows."""
         self.work.begin(f"Reading {self.file.short_name}")
-        picked = ", ".join(f"{column} AS {name}" for name, column in columns.items())
+        picked = ", ".join(f'{column} AS "{name}"' for name, column in columns.items())
         complaint = ""
         while True:
             try:

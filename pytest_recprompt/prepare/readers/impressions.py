@@ -11,12 +11,14 @@ from pytest_recprompt.prepare.columns import (
     DESCRIPTIVE_NAMES,
     ITEM,
     LABEL,
+    ORDER,
     OUTCOME_NAMES,
     POSITION,
     RATING,
     REQUEST,
     REVIEW,
     SHOWN_TIME,
+    SHUFFLED,
     TIME,
     USER,
     Column,
@@ -59,7 +61,8 @@ def read_impressions(
         if replace(choices, grades={}) != ColumnChoices() or events:
             raise RecpromptError(f"{log}: MIND's columns and histories are fixed.")
         return replace(read_mind_impressions(work, log, items), grades=choices.grades)
-    *columns, label = map(choices.choose, [REQUEST, USER, ITEM, SHOWN_TIME, POSITION, LABEL])
+    usual = [REQUEST, USER, ITEM, SHOWN_TIME, POSITION, ORDER, SHUFFLED, LABEL]
+    *columns, label = map(choices.choose, usual)
     table = open_table(work, log, [*columns, label])
     roles = find_roles(table, columns, choices, has_titles=items is None)
     flags = _flags(table, choices)
@@ -67,9 +70,14 @@ def read_impressions(
     if "time" not in roles and (events or "request" not in roles):
         need = "--events" if events else "--request-column ''"
         raise RecpromptError(f"{log}: {need} needs the requests' times. Give --time-column.")
+    if "order" in roles and roles["order"] == roles.get("position"):
+        raise RecpromptError(
+            f"{log}: {table.names[roles['order']]!r} is both the order for prompts and where the "
+            "items were shown. Name the latter with --position-column, or leave out --order-column."
+        )
 
     answers = {*flags.values(), *table.matching(ANSWER_NAMES)}
-    answers |= {roles[role] for role in ("label", "position") if role in roles}
+    answers |= {roles[role] for role in ("label", "position", "order") if role in roles}
     _refuse_answers(table, answers, "--context", choices.context)
     flag_roles = {f"grade {choices.grades[name]}": place for name, place in flags.items()}
     in_log = [name for name in choices.show if name and named(name).matches(table.names)]
@@ -102,6 +110,7 @@ def read_impressions(
         events=_read_events(work, events, choices) if events else None,
         grades=choices.grades,
         has_flags=bool(flags),
+        has_positions="position" in roles or choices.roles.get("position") == "",
         segments=tuple(segments),
         context=tuple(context),
     )
@@ -167,7 +176,9 @@ def _named_columns(table: RawTable, flag: str, asked: Sequence[str]) -> dict[str
 
 def _note_choices(table: RawTable, roles: dict[str, int], choices: ColumnChoices) -> None:
     if "position" not in roles:
-        table.work.notes.append("candidates are in the order of the rows (--position-column)")
+        table.work.notes.append("items were shown in the order of the rows (--position-column)")
+    if "order" in roles:
+        table.work.notes.append("prompts get the candidates by --order-column, the lowest first")
     if "time" not in roles:
         table.work.notes.append("histories are empty, since there are no times (--time-column)")
     outcomes = [table.names[place] for place in table.matching(OUTCOME_NAMES)]

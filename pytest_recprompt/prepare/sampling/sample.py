@@ -51,6 +51,7 @@ def sample_users(work: Workspace, log: RawLog, settings: SampleSettings) -> User
     draws = _draw_problems(work, log, settings)
     problems = _as_problems(work, log, settings, draws) if draws else []
     header = asdict(settings)
+    del header["position_bias"], header["examination"]
     if not settings.no_future:  # so that the default sample's header keeps its bytes
         del header["no_future"]
     return UserSample(header, summary, excluded, eligible, problems)
