@@ -14,21 +14,27 @@ FORMAT = 1
 _FOLDER = ".batches"
 
 
-class Asked(msgspec.Struct, frozen=True, array_like=True):
+class PendingCall(msgspec.Struct, frozen=True, array_like=True):
+    """What it takes to store and charge a call's reply, once its batch has ended."""
+
     tokens: tuple[float, float]
-    """The estimate of input and output."""
+    """The estimated input and output tokens."""
     options: tuple[str, ...]
-    """Those of a `chat.choose`."""
+    """The options of a `chat.choose`."""
+    variant: str = ""
+    """A digest of the model with the call's settings."""
+    defaults: tuple[str, ...] = ()
+    """The names of the settings that we chose, which that variant may refuse."""
 
 
 class PendingBatch(msgspec.Struct, kw_only=True):
-    """It is on disk before the provider is asked to create it. It has no text and no secret."""
+    """A batch's record, with no text and no secret. It is saved before the batch is created."""
 
     format: int = FORMAT
     name: str
-    """Random, and part of every request's `custom_id`."""
+    """A random name, which is part of every request's `custom_id`."""
     id: str | None = None
-    """The provider's, once it has been heard."""
+    """The provider's id for the batch, or None until its answer has come."""
     provider: str
     model_id: str
     address: str
@@ -39,11 +45,11 @@ class PendingBatch(msgspec.Struct, kw_only=True):
     """What it is expected to cost."""
     reserved: float = 0.0
     """What a budget sets aside for it."""
-    calls: dict[str, Asked]
+    calls: dict[str, PendingCall]
 
 
 class BatchFolder:
-    """Whoever changes it holds its `lock`."""
+    """The files of one model's batches. Hold the `lock` while changing them."""
 
     def __init__(self, cassettes: Path, model: str) -> None:
         self._root = cassettes / _FOLDER
@@ -59,7 +65,7 @@ class BatchFolder:
         return self._pending / f"{batch.name}.json"
 
     def pending(self) -> list[PendingBatch]:
-        """All that this object has ever found, as their replies may be too new for a cache."""
+        """Return every batch seen so far. One that has ended may have replies that nobody read."""
         for path in sorted(self._pending.glob("*.json")):
             if path not in self._seen:
                 with suppress(FileNotFoundError):
@@ -76,18 +82,15 @@ class BatchFolder:
             write_calls(self._replies / f"{batch.name}.partial", Header(), calls)
         self.path(batch).unlink(missing_ok=True)
 
-    def gives_logprobs(self, address: str) -> bool:
-        """Return whether the last batch that asked this address for logprobs came with them."""
-        return self._logprobs_note(address).exists()
+    def knows(self, fact: str) -> bool:
+        """Return whether an earlier batch showed this fact about the model's server."""
+        return (self._pending / f".{fact}").exists()
 
-    def note_logprobs(self, address: str, *, were_given: bool) -> None:
-        if were_given:
-            self._logprobs_note(address).touch()
+    def note(self, fact: str, *, holds: bool = True) -> None:
+        if holds:
+            (self._pending / f".{fact}").touch()
         else:
-            self._logprobs_note(address).unlink(missing_ok=True)
-
-    def _logprobs_note(self, address: str) -> Path:
-        return self._pending / f".{address}.logprobs"
+            (self._pending / f".{fact}").unlink(missing_ok=True)
 
     def drop_replies(self, stored: Container[str]) -> None:
         """Drop the replies with these keys, which cassettes now have."""

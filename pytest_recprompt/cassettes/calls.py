@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,8 @@ import msgspec
 from pytest_recprompt.errors import RecpromptError, check_format
 from pytest_recprompt.files import json_line, refuse_lfs_pointer, write_whole
 from pytest_recprompt.llm.logprobs import Logprobs
-from pytest_recprompt.llm.model import Price
+from pytest_recprompt.llm.model import Model, Price
+from pytest_recprompt.llm.prices import cache_premium, listed_id, listed_price
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import to_bytes
 
@@ -59,6 +61,19 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
 
     def cost(self, declared: Price | None) -> float | None:
         return cost_of(self.input_tokens, self.output_tokens, declared or self.price)
+
+    def at_standard_price(self, model: Model) -> "Call":
+        """Return the call without the cache's rates, which older cassettes put in its price.
+
+        A price that litellm's list does not explain in that way stays as it is.
+        """
+        tokens = self.input_tokens
+        if not (tokens and self.price and (listed := listed_price(listed_id(model), tokens))):
+            return self
+        premium = cache_premium(model, self.cached_tokens, self.cache_write_tokens)
+        if not math.isclose(self.price[0], listed[0] * (1 + premium / tokens), rel_tol=1e-4):
+            return self
+        return msgspec.structs.replace(self, price=(listed[0], self.price[1]))
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pytest_recprompt.cassettes.batches import Asked, BatchFolder, PendingBatch
+from pytest_recprompt.cassettes.batches import BatchFolder, PendingBatch, PendingCall
 from pytest_recprompt.cassettes.calls import Call, cost_of
 from pytest_recprompt.engine.estimates import Estimator, Turn
 from pytest_recprompt.engine.prompt_solver import PromptSolver
@@ -21,6 +21,8 @@ from pytest_recprompt.llm.batches.support import (
     NoBatchesError,
     batch_provider,
 )
+from pytest_recprompt.llm.defaults import RefusedDefaultsError, defaults_in, with_fallbacks
+from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.limiter import BatchCost, Charge, Limiter
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, NoLogprobsError, OutageError
 from pytest_recprompt.llm.prices import budget_price
@@ -67,6 +69,11 @@ def address(model: Model) -> str:
     return hashlib.sha256(place.encode("utf-8", "replace")).hexdigest()[:12]
 
 
+def _variant(request: Request) -> str:
+    model = request.model
+    return model_digest(address(model), model.id, model.revision, request.settings).hex()[:12]
+
+
 class BatchQueue:
     def __init__(
         self, solver: PromptSolver, folder: BatchFolder, limiter: Limiter, say: Say
@@ -95,7 +102,7 @@ class BatchQueue:
 
         A server that leaves logprobs out charges all the same, so a small batch tries it first.
         """
-        is_proven = self._folder.gives_logprobs(address(self.solver.model))
+        is_proven = self._folder.knows(f"{address(self.solver.model)}.logprobs")
         return math.inf if is_proven else self._logprobs_trial
 
     def take_up(self, batch: PendingBatch) -> None:
@@ -141,14 +148,19 @@ class BatchQueue:
     def _packed(self, orders: Iterable[Order]) -> Iterator[tuple[PendingBatch, list[bytes]]]:
         api, batch, lines, size = self._api, self._new_batch(), list[bytes](), 0
         for request, tokens, cost, _ in orders:
-            line = api.line(f"{request.key}-{batch.name}", request.messages, request.settings)
+            variant, defaults = _variant(request), defaults_in(request.settings)
+            refused = {name for name in defaults if self._folder.knows(f"{variant}.no-{name}")}
+            settings = with_fallbacks(request.settings, refused)
+            line = api.line(f"{request.key}-{batch.name}", request.messages, settings)
             if lines and (len(lines) == api.most_requests or size + len(line) > api.most_bytes):
                 yield batch, lines
                 batch, lines, size = self._new_batch(), [], 0
-                line = api.line(f"{request.key}-{batch.name}", request.messages, request.settings)
+                line = api.line(f"{request.key}-{batch.name}", request.messages, settings)
             lines.append(line)
             size += len(line) + 1
-            batch.calls[request.key] = Asked(tokens, tuple(request.options))
+            batch.calls[request.key] = PendingCall(
+                tokens, tuple(request.options), variant, tuple(sorted(defaults - refused))
+            )
             batch.usd += cost.expected
             batch.reserved += cost.reserved
         yield batch, lines
@@ -252,15 +264,19 @@ class BatchQueue:
             try:
                 if not (result := results.get(f"{key}-{batch.name}")):
                     raise OutageError(f"Model {model.name!r} failed: {batch.id} has no result.")
-                reply, listed = self._api.reply(result, model)
-                call = to_call(key, reply, listed, latency=None)
+                completion = self._api.completion(result, model, asked.defaults)
+                call = to_call(key, completion)
                 charges.append(charge_for(self.solver, call, asked.tokens))
-                calls.append(stored_form(call, reply, model, asked.options))
-                has_logprobs |= bool(asked.options and reply.logprobs)
+                calls.append(stored_form(call, completion, model, asked.options))
+                has_logprobs |= bool(asked.options and completion.reply.logprobs)
             except OutageError as error:
                 if error.billed:
                     cost = _cost(model, error.tokens or asked.tokens)
                     charges.append(Charge(usd=cost, is_estimate=not error.tokens))
+                if isinstance(error, RefusedDefaultsError):
+                    for name in error.names:
+                        self._folder.note(f"{asked.variant}.no-{name}")
+                    continue
                 self._tries[key] += 1
                 if self._tries[key] > (
                     _RETRIES if model.max_retries is None else model.max_retries
@@ -271,9 +287,9 @@ class BatchQueue:
                 if isinstance(error, FatalError):
                     self.error = error
         if any(isinstance(self.failed.get(key), NoLogprobsError) for key in batch.calls):
-            self._folder.note_logprobs(batch.address, were_given=False)
+            self._folder.note(f"{batch.address}.logprobs", holds=False)
         elif has_logprobs:
-            self._folder.note_logprobs(batch.address, were_given=True)
+            self._folder.note(f"{batch.address}.logprobs")
         elif any(batch.calls[call.key].options for call in calls):  # refusals show nothing
             self._logprobs_trial *= 4
         for answered, cost, is_estimate in charges:

@@ -50,7 +50,7 @@ class Kind(NamedTuple):
         limit = settings.get("max_completion_tokens") or settings.get("max_tokens")
         return cls(
             "ranking" if request.is_ranking else "turn",
-            limit if isinstance(limit, int) else float("inf"),
+            float(limit) if isinstance(limit, int) else float("inf"),
             reasons(request.model, settings),
         )
 

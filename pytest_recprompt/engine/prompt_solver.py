@@ -300,6 +300,8 @@ class _PromptOutcome(Outcome):
                 # The prompt's own `except` must not turn an outage or a gap into a ranking.
                 self.error = self.error or error
                 raise
+        if (call.cached_tokens or call.cache_write_tokens) and request.model.price is None:
+            call = call.at_standard_price(request.model)
         self.finish_reason = call.finish_reason
         self._exchanges.append((request.messages, call.reply))
         return call

@@ -22,7 +22,13 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.completion import completer
 from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge
 from pytest_recprompt.llm.logprobs import of_options
-from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError, Price, Reply
+from pytest_recprompt.llm.model import (
+    Completion,
+    FatalError,
+    Model,
+    ModelError,
+    OutageError,
+)
 
 # A model that has never answered is more likely misaddressed than busy.
 _RETRIES, _RETRIES_BEFORE_ANY_ANSWER = 10, 4
@@ -170,10 +176,10 @@ class RecordSource(Source):
         permit = self._acquire(estimate, model.concurrency, model.requests_per_minute)
         charge = Charge()
         try:
-            reply, listed, latency = complete(model, request.messages, request.settings)
-            call = to_call(request.key, reply, listed, latency)
+            completion = complete(model, request.messages, request.settings)
+            call = to_call(request.key, completion)
             charge = charge_for(self._solver, call, estimate)
-            call = stored_form(call, reply, model, request.options)
+            call = stored_form(call, completion, model, request.options)
             with self._stopping_on_error():
                 store(call)
         except FatalError as error:
@@ -210,19 +216,22 @@ class RecordSource(Source):
         return StoppedError(reason)
 
 
-def to_call(key: str, reply: Reply, listed: Price | None, latency: float | None) -> Call:
-    fields: dict[str, Any] = vars(reply) | {"logprobs": None}
-    text, seconds = fields.pop("text"), latency and round(latency, 3)
-    return Call(key=key, reply=text, latency=seconds, price=listed, **fields)
+def to_call(key: str, completion: Completion) -> Call:
+    """Return a reply as a call at the price that was billed, which is what a budget counts."""
+    fields: dict[str, Any] = vars(completion.reply) | {"logprobs": None}
+    text, latency = fields.pop("text"), completion.latency and round(completion.latency, 3)
+    return Call(key=key, reply=text, latency=latency, price=completion.billed_price, **fields)
 
 
-def stored_form(call: Call, reply: Reply, model: Model, options: Sequence[str]) -> Call:
+def stored_form(call: Call, completion: Completion, model: Model, options: Sequence[str]) -> Call:
     """The call with the declared price, and the logprobs of a `chat.choose`."""
     if options:
         # One token was asked for, so the reply was not cut off.
         reason = "stop" if call.finish_reason == "length" else call.finish_reason
-        call = replace(call, logprobs=of_options(model, reply, options), finish_reason=reason)
-    return replace(call, price=model.price or call.price)
+        call = replace(
+            call, logprobs=of_options(model, completion.reply, options), finish_reason=reason
+        )
+    return replace(call, price=model.price or completion.price)
 
 
 def charge_for(solver: Solver, call: Call | None, estimate: Tokens) -> Charge:

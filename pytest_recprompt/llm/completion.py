@@ -5,19 +5,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytest_recprompt.llm.model import Model, ModelError, NoLogprobsError, Price, Reply
+from pytest_recprompt.llm.model import Completion, Model, ModelError, NoLogprobsError, Reply
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import printable
 
-_Completion = tuple[Reply, Price | None, float]
-"""A reply, its listed price and its latency."""
-
 _importing = threading.Lock()
 
 
-def completer(model: Model) -> Callable[[Model, Sequence[Message], Mapping[str, Any]], _Completion]:
-    """The function that calls this model. The first model that needs litellm waits for it."""
+def completer(model: Model) -> Callable[[Model, Sequence[Message], Mapping[str, Any]], Completion]:
+    """Return the function that calls a model. This imports litellm, if the model needs it."""
     if model.call:
         return _complete_by_function
     with _importing:
@@ -36,7 +33,7 @@ def check_logprobs(model: Model, settings: Mapping[str, Any]) -> None:
 
 def _complete_by_function(
     model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
-) -> _Completion:
+) -> Completion:
     assert model.call
     started = time.perf_counter()
     try:
@@ -50,4 +47,4 @@ def _complete_by_function(
             f"not {type(reply).__name__}."
         )
     latency = time.perf_counter() - started
-    return Reply(reply) if isinstance(reply, str) else reply, None, latency
+    return Completion(Reply(reply) if isinstance(reply, str) else reply, latency=latency)

@@ -11,7 +11,7 @@ from typing import Any
 from pytest_recprompt.llm.faults import Failure
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.logprobs import FEW_TOKENS, DefaultCount
-from pytest_recprompt.llm.model import DefaultTemperature, Model, Reply
+from pytest_recprompt.llm.model import Completion, DefaultTemperature, Model, OutageError
 
 _FALLBACKS = {"temperature": None, "top_logprobs": 5, "max_tokens": FEW_TOKENS}
 _NAMED_AS = {
@@ -19,6 +19,16 @@ _NAMED_AS = {
     "top_logprobs": r"top.?logprobs|logprobs of \d",  # the second is vLLM's wording
     "max_tokens": r"max_(completion_|output_)?tokens",
 }
+
+
+class RefusedDefaultsError(OutageError):
+    """A call in a batch must be made again, with the fallbacks of the defaults that it `names`."""
+
+    def __init__(self, names: set[str], outcome: Completion | Failure) -> None:
+        reply = outcome.reply if isinstance(outcome, Completion) else None
+        tokens = reply and reply.input_tokens and (reply.input_tokens, reply.output_tokens or 0)
+        super().__init__(f"It refuses {sorted(names)}.", billed=bool(reply), tokens=tokens or None)
+        self.names = names
 
 
 class RefusedDefaults:
@@ -45,11 +55,12 @@ def with_fallbacks(settings: Mapping[str, Any], refused: Collection[str]) -> dic
     return {**settings, **fallbacks}
 
 
-def refused_in(outcome: Reply | Failure, sent: Collection[str]) -> set[str]:
+def refused_in(outcome: Completion | Failure, sent: Collection[str]) -> set[str]:
     """Return those of the defaults that were `sent` which the outcome of a request refuses."""
-    if isinstance(outcome, Reply):
+    if isinstance(outcome, Completion):
+        reply = outcome.reply
         # This is how OpenAI's models answer when the limit leaves no room for a visible token.
-        had_no_room = outcome.finish_reason == "length" and not (outcome.text or outcome.logprobs)
+        had_no_room = reply.finish_reason == "length" and not (reply.text or reply.logprobs)
         return {"max_tokens"}.intersection(sent) if had_no_room else set()
     is_refusal = outcome.status in (400, 422) or outcome.kind == "UnsupportedParamsError"
     if not is_refusal or outcome.broke_off:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -71,13 +71,16 @@ class OutageError(ModelError):
 
 @dataclass(frozen=True)
 class Reply:
-    """A model's text with its token counts. A count that is not known is None, never 0."""
+    """A model's text with its token counts. A count that is not known is None, never 0.
+
+    Model("mine", call=lambda messages: Reply("[2, 1]", input_tokens=900, output_tokens=6))
+    """
 
     text: str
     input_tokens: int | None = None
-    """Those read from the provider's cache, and those written to it, included."""
+    """This includes the tokens that were read from the provider's cache or written to it."""
     output_tokens: int | None = None
-    """Reasoning tokens included."""
+    """This includes the reasoning tokens."""
     _: KW_ONLY
     cached_tokens: int = 0
     cache_write_tokens: int = 0
@@ -102,6 +105,17 @@ class Reply:
             )
 
 
+class Completion(NamedTuple):
+    """A reply as it comes from a provider, with litellm's prices for it."""
+
+    reply: Reply
+    price: Price | None = None
+    """The standard price, which is the same however a reply was bought."""
+    latency: float | None = None
+    billed_price: Price | None = None
+    """The average rates that were paid, with the cache and the service tier counted."""
+
+
 def _is_logprob(entry: tuple[object, object]) -> bool:
     token, value = entry
     is_in_range = isinstance(value, Real) and value <= 1e-4  # it may be rounded up
@@ -117,6 +131,8 @@ class Model:
     what stands behind the name has changed.
     `temperature` is 0.1 by default, or none for a model that refuses one; `None` sends none.
     Other keywords go to litellm.
+
+        Model("luna-fast", id="gpt-6-luna", reasoning_effort="none")
     """
 
     def __init__(
@@ -159,8 +175,8 @@ class Model:
 
     def replace(self, **changes: Any) -> "Model":
         """Return a copy with other arguments, such as another `name` or `api_base`."""
-        own = ("name", "id", "price", "concurrency", "requests_per_minute", "revision")
-        arguments = {name: getattr(self, name) for name in own}
+        names = ("name", "id", "price", "concurrency", "requests_per_minute", "revision")
+        arguments = {name: getattr(self, name) for name in names}
         arguments |= {"call": self.call, "max_retries": self.max_retries, **self.settings}
         return Model(**arguments | changes)
 
@@ -195,7 +211,7 @@ class ModelIdentity(msgspec.Struct, frozen=True, kw_only=True):
     """litellm's name for the model. None stands for a `call=` function that was given no id."""
     revision: str | None = None
     settings: dict[str, Any] = {}
-    """Those that can change a reply. Free text and long values are given as a digest."""
+    """The settings that can change a reply. Free text and long values are given as a digest."""
     defaults: list[str] = []
     """The names of the settings that the user did not choose, which a model may refuse."""
 

@@ -1,12 +1,10 @@
 """Prices, limits and retirement dates, from the list of models that comes with litellm."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from datetime import date
 from functools import cache
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +28,10 @@ def budget_price(model: Model, input_tokens: float = 0) -> Price | None:
     """Return the higher of the declared and the listed price. A declared (0, 0) stands."""
     if model.call or model.price == (0, 0):
         return model.price
-    return higher(model.price, listed_price(listed_id(model), input_tokens))
-
-
-def higher(one: Price | None, other: Price | None) -> Price | None:
-    """Return the higher input rate and the higher output rate of the prices that are known."""
-    return (max(one[0], other[0]), max(one[1], other[1])) if one and other else one or other
+    declared, listed = model.price, listed_price(listed_id(model), input_tokens)
+    if declared and listed:
+        return max(declared[0], listed[0]), max(declared[1], listed[1])
+    return declared or listed
 
 
 def listed_price(id: str, input_tokens: float = 0) -> Price | None:
@@ -113,6 +109,8 @@ def _entry(id: str) -> dict[str, Any]:
 
 @cache
 def _price_list() -> dict[str, dict[str, Any]]:
+    from importlib.metadata import distribution
+
     # Read as a file: litellm takes seconds to import, and asks some providers over the network.
     file = distribution("litellm").locate_file(
         "litellm/model_prices_and_context_window_backup.json"
@@ -137,17 +135,6 @@ def cache_premium(model: Model, read: float, written: float) -> float:
     """Return what the cache adds to a call's input, in plain tokens. A saving is below 0."""
     factors = cache_factors(listed_id(model))
     return read * (factors[0] - 1) + written * (factors[1] - 1)
-
-
-def without_cache_rates(model: Model, price: Price, tokens: int, read: int, written: int) -> Price:
-    """Return the standard price for a call whose recorded price includes the cache's rates.
-
-    Older cassettes have such prices. One that litellm's list does not explain stays as it is.
-    """
-    if not (listed := listed_price(listed_id(model), tokens)):
-        return price
-    with_cache = listed[0] * (1 + cache_premium(model, read, written) / tokens)
-    return (listed[0], price[1]) if math.isclose(price[0], with_cache, rel_tol=1e-4) else price
 
 
 def shortest_cached(model: Model) -> float | None:

@@ -6,14 +6,17 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from pytest_recprompt.llm.batches.support import BATCH_DEPLOYMENT
 from pytest_recprompt.llm.cache_marks import MARKS, with_marks
 from pytest_recprompt.llm.defaults import RefusedDefaults, defaults_in, refused_in, with_fallbacks
-from pytest_recprompt.llm.faults import BROKEN_OFF, Failure, model_error
+from pytest_recprompt.llm.faults import BROKEN_OFF, OFF_SCHEMA, Failure, model_error
 from pytest_recprompt.llm.logprobs import CHOICE, first_token_logprobs
 from pytest_recprompt.llm.model import (
     REFUSAL,
+    Completion,
     DefaultTemperature,
     Model,
     ModelError,
@@ -21,7 +24,7 @@ from pytest_recprompt.llm.model import (
     Price,
     Reply,
 )
-from pytest_recprompt.llm.prices import listed_price
+from pytest_recprompt.llm.prices import listed_id, listed_price
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import sendable
 
@@ -96,15 +99,13 @@ class _Observer:
             self._users_logger(details)
 
 
-def complete(
-    model: Model, messages: Sequence[Message], settings: Mapping[str, Any]
-) -> tuple[Reply, Price | None, float]:
-    """Return the reply, litellm's price for it and its latency, or raise a ModelError.
+def complete(model: Model, messages: Sequence[Message], settings: Mapping[str, Any]) -> Completion:
+    """Call a model once, or raise a ModelError.
 
     An overflow or a refusal is a reply. A model that refuses one of our defaults is asked again
     with its fallback; nothing else is repeated.
     """
-    given = _without_none(_for_a_choice(model, settings))
+    given = _without_none({**_for_a_choice(model, settings), BATCH_DEPLOYMENT: None})
     messages = [{**message, "content": sendable(message["content"])} for message in messages]
     marked = with_marks(messages, given.pop(MARKS, ()))
     known = _refused_defaults.of(model, given)
@@ -112,8 +113,7 @@ def complete(
     while True:
         sent = _without_none(with_fallbacks(given, refused))
         outcome = _request(model, marked, sent)
-        answer = outcome if isinstance(outcome, Failure) else outcome[0]
-        if not (names := refused_in(answer, defaults_in(sent))):
+        if not (names := refused_in(outcome, defaults_in(sent))):
             break
         refused |= names
     if isinstance(outcome, Failure):
@@ -149,11 +149,12 @@ def _is_an_openai_reasoning_model(model: Model, settings: Mapping[str, Any]) -> 
         name, provider = _route(model, settings)
     except Exception:  # an unknown provider is for the call itself to report
         return False
+    name = (settings.get("base_model") or name).removeprefix(f"{provider}/")
     return provider in ("openai", "azure") and bool(litellm.supports_reasoning(name, provider))
 
 
 def _passes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
-    deciding = "logprobs", "top_logprobs", "reasoning_effort", "allowed_openai_params"
+    deciding = "logprobs", "top_logprobs", "reasoning_effort", "allowed_openai_params", "base_model"
     given = {name: settings[name] for name in deciding if settings.get(name) is not None}
     try:
         name, provider = _route(model, settings)
@@ -172,7 +173,7 @@ def _route(model: Model, settings: Mapping[str, Any]) -> tuple[str, str]:
 
 def _request(
     model: Model, messages: list[dict[str, Any]], settings: Mapping[str, Any]
-) -> tuple[Reply, Price | None, float] | Failure:
+) -> Completion | Failure:
     observer, earlier, started = _Observer(settings), sys.exception(), time.perf_counter()
     try:
         ours = {"logger_fn": observer, **_no_retries(model, settings)}
@@ -180,7 +181,7 @@ def _request(
             model.id, messages, **{"timeout": _TIMEOUT, **settings, **ours}
         )
         latency = time.perf_counter() - started
-        return *read_response(model, response, observer.body), latency
+        return read_response(model, response, observer.body)._replace(latency=latency)
     except OutageError:
         raise
     except _TemperatureDropped:
@@ -194,21 +195,35 @@ def _request(
         if not (reason := failure.rejection):
             return failure
         reply = Reply("", *failure.tokens or (0, 0), finish_reason=reason)
-        price = listed_price(model.id) if failure.tokens else None
-        return reply, price, time.perf_counter() - started
+        price = listed_price(listed_id(model), failure.tokens[0]) if failure.tokens else None
+        return Completion(reply, price, time.perf_counter() - started, price)
 
 
-def read_response(model: Model, response: Any, body: str) -> tuple[Reply, Price | None]:
-    """Return the reply in a response with status 200 and its price, or raise an OutageError."""
+def read_response(model: Model, response: Any, body: str) -> Completion:
+    """Return the reply in a response with status 200, or raise an OutageError."""
+    # litellm reports an unknown or a missing finish reason as "stop".
+    reasons = {reason.lower() for reason in _FINISH_REASON.findall(body)}
     reply = _reply(response)
-    if breakdown := _breakdown(response, reply, body):
+    if OFF_SCHEMA in reasons:
+        reply = replace(reply, text="", finish_reason=OFF_SCHEMA)
+    if breakdown := _breakdown(response, reply, reasons):
         read, written = reply.input_tokens, reply.output_tokens
         raise OutageError(
             f"Model {model.name!r} failed: {breakdown}.\nCheck the model's host.",
             billed=True,
             tokens=None if read is None or written is None else (read, written),
         )
-    return reply, _price(model, response, reply)
+    if not reply.input_tokens:
+        return Completion(reply)
+    usage, tier = response.usage, getattr(response, "service_tier", None)
+    uncached = litellm.Usage(
+        usage.prompt_tokens,
+        usage.completion_tokens,
+        usage.total_tokens,
+        completion_tokens_details=usage.completion_tokens_details,
+    )
+    standard = _price(model, reply, uncached, tier=None)
+    return Completion(reply, standard, billed_price=_price(model, reply, usage, tier))
 
 
 def _no_retries(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -223,10 +238,8 @@ def _no_retries(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"max_retries": 0}
 
 
-def _breakdown(response: Any, reply: Reply, body: str) -> str | None:
+def _breakdown(response: Any, reply: Reply, reasons: set[str]) -> str | None:
     """Return what is wrong with a response that has status 200 and is not the model's answer."""
-    # litellm reports an unknown or a missing finish reason as "stop".
-    reasons = {reason.lower() for reason in _FINISH_REASON.findall(body)}
     if broken := reasons & BROKEN_OFF:
         return f"the provider broke off in mid-reply ({min(broken)})"
     if not response.choices or not (reply.text or reasons or reply.finish_reason != "stop"):
@@ -279,17 +292,16 @@ def _tool_arguments(response: Any) -> str:
     return "\n".join(text for text in arguments if text.strip() not in ("", "{}"))
 
 
-def _price(model: Model, response: Any, reply: Reply) -> Price | None:
-    """Return the rates that this call was charged at, averaged over cache reads and writes."""
-    if not reply.input_tokens:
-        return None
+def _price(model: Model, reply: Reply, usage: Any, tier: str | None) -> Price | None:
+    """Return litellm's average rates for a reply's tokens, given their details and a tier."""
+    assert reply.input_tokens
     try:
         input_cost, output_cost = litellm.cost_per_token(
-            model.id,
+            listed_id(model),
             prompt_tokens=reply.input_tokens,
             completion_tokens=reply.output_tokens or 0,
-            usage_object=response.usage,
-            service_tier=getattr(response, "service_tier", None),
+            usage_object=usage,
+            service_tier=tier,
         )
     except Exception:  # litellm has no one error for a model that it cannot price
         return None

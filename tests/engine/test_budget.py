@@ -8,7 +8,7 @@ from simulated import reply_to
 
 from pytest_recprompt import Model, Reply, prompt
 from pytest_recprompt.llm import completion
-from pytest_recprompt.llm.model import OutageError
+from pytest_recprompt.llm.model import Completion, OutageError
 from pytest_recprompt.prompts import baseline
 
 
@@ -89,7 +89,7 @@ def test_the_plan_learns_reply_lengths_from_replies_with_no_token_counts(lab):
 def test_a_retired_model_is_named_before_it_is_paid(lab, monkeypatch, capsys):
     def complete(*request):
         lab.requests.append(capsys.readouterr().err)
-        return Reply("[1]", 1, 1), None, 0.0
+        return Completion(Reply("[1]", 1, 1))
 
     monkeypatch.setattr("pytest_recprompt.engine.recording.completer", lambda model: complete)
     study = lab.study(baseline, models=[Model("o3-mini", id="o3-mini-2025-01-31")], problems=1)

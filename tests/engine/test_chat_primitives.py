@@ -189,7 +189,9 @@ def test_identical_requests_keep_their_samples_whichever_branch_is_first(lab):
 
 def test_latency_is_the_longest_branch(lab, monkeypatch):
     def timed(model, messages, settings):
-        return Reply("[1]"), None, float(messages[-1]["content"].split()[-1])
+        return completing.Completion(
+            Reply("[1]"), latency=float(messages[-1]["content"].split()[-1])
+        )
 
     def conduct(chat):
         chat.ask("1")

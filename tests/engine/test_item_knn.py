@@ -13,9 +13,9 @@ from pytest_recprompt import Problem, RecpromptError
 from pytest_recprompt.rankers import item_knn
 
 
-def problem(history, candidates, user="me"):
+def problem(history, candidates, user="me", id=""):
     history, candidates = ([{"id": one} for one in ids] for ids in (history, candidates))
-    return Problem(user=user, history=history, candidates=candidates)
+    return Problem(user=user, id=id, history=history, candidates=candidates)
 
 
 @pytest.fixture
@@ -66,6 +66,25 @@ def test_ties_favour_no_place_and_no_item(train):
 def test_a_wrong_file_is_refused(train, rows, cause):
     with pytest.raises(RecpromptError, match=cause):
         item_knn(train(rows), no_future=True)(problem("a", "bc"))
+
+
+@pytest.mark.parametrize(
+    ("log", "history", "is_leaked"),
+    [
+        ("ab", "a", True),
+        ("bab", "a", True),
+        ("ba", "a", False),
+        ("aba", "a", False),
+        ("b", "", False),
+    ],
+)
+def test_a_request_with_its_own_id_may_repeat_only_an_older_item(train, log, history, is_leaked):
+    rank = item_knn(train([("me", item, time) for time, item in enumerate(log)]))
+    if is_leaked:
+        with pytest.raises(RecpromptError, match="met the candidate 'b'"):
+            rank(problem(history, "bc", id="request 1"))
+    else:
+        assert sorted(rank(problem(history, "bc", id="request 1"))) == ["b", "c"]
 
 
 def test_the_path_is_relative_to_the_calling_file(train):

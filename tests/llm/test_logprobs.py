@@ -6,13 +6,24 @@ import re
 
 import pytest
 from lab import rows
-from loopback import anthropic_message, completion, converse, failure
+from loopback import anthropic_message, completion, converse
 from project import read_lines
+from simulated_hosts import (
+    FUNCTION,
+    HOSTS,
+    NO_ROOM,
+    RANKING,
+    TOOL,
+    answer,
+    is_liked,
+    limit_of,
+    strict,
+    usual,
+    yes_or_no,
+)
 
 from pytest_recprompt import Model, Reply, parse_ids, prompt
 from pytest_recprompt.prompts import pairwise, pointwise
-
-NO_ROOM = "Could not finish the message because max_tokens or model output limit was reached."
 
 
 def study_of(lab, server, strategy=pointwise, id="openai/sim", problems=3, **options):
@@ -25,46 +36,6 @@ def ranks(lab, study):
     recorded = rows(lab.record(study))
     assert rows(lab.run(study)) == recorded
     return [row.rank for row in recorded]
-
-
-def is_liked(request):
-    return "Liked" in request["messages"][-1]["content"]
-
-
-def answer(token, logprob, alternatives):
-    """Return a reply of one token in OpenAI's format."""
-    top = [{"token": other, "logprob": value} for other, value in alternatives.items()]
-    return with_logprobs(
-        token, {"content": [{"token": token, "logprob": logprob, "top_logprobs": top}]}
-    )
-
-
-def with_logprobs(token, logprobs):
-    reply = completion(token, finish_reason="length")
-    reply[1]["choices"][0]["logprobs"] = logprobs
-    return reply
-
-
-def yes_or_no(request):
-    """Return the token that a model says, and the one that it does not."""
-    return ("Yes", "No") if is_liked(request) else ("No", "Yes")
-
-
-def usual(request):
-    said, other = yes_or_no(request)
-    return answer(said, -0.2, {said: -0.2, other: -2.0})
-
-
-HOSTS = {
-    "no sampled token": lambda said, other: answer(said, -0.2, {other: -2.0}),
-    "null alternative": lambda said, other: answer(said, -0.2, {said: -0.2, other: -2, "A": None}),
-    "null option": lambda said, other: answer(said, -0.2, {said: -0.2, other: None}),
-    "null sampled token": lambda said, other: answer(said, None, {other: -2.0}),
-    "certain": lambda said, other: answer(said, 0.0, {}),
-    "lists": lambda said, other: with_logprobs(
-        said, {"tokens": [said], "token_logprobs": [-0.2], "top_logprobs": [{other: -2.0}]}
-    ),
-}
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -126,21 +97,6 @@ def test_answers_with_no_rival_among_the_likeliest_tokens_do_not_tie(lab):
     assert ranks(lab, lab.study(pointwise, problems=5, models=[lab.model(call=call)])) == [1] * 5
 
 
-def limit_of(request):
-    return request.get("max_completion_tokens") or request["max_tokens"]
-
-
-def strict(too_few=NO_ROOM):
-    """Return a host with the limits of OpenAI's current models."""
-
-    def respond(request):
-        if request["top_logprobs"] > 5:
-            return failure(400, "Invalid value for 'top_logprobs': must be at most 5.")
-        return failure(400, too_few) if limit_of(request) < 4 else usual(request)
-
-    return respond
-
-
 @pytest.mark.parametrize("id", ["gpt-6-luna", "gpt-5.4"])
 def test_a_current_openai_model_works_by_its_plain_id(lab, server, id):
     server.respond, study = strict(), study_of(lab, server, id=id, problems=1)
@@ -181,10 +137,6 @@ def test_a_count_that_the_user_gave_is_never_replaced(lab, server):
 
 
 # Tool calls
-
-RANKING = {"ranking": ["c3", "c1"]}
-FUNCTION = {"name": "rank", "arguments": json.dumps(RANKING)}
-TOOL = {"type": "function", "function": {"name": "rank", "parameters": {"type": "object"}}}
 
 
 def tool_replies():

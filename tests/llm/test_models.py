@@ -22,7 +22,7 @@ def sent(server):
         model = getattr(models, name).replace(api_base=server.url, api_key="k", **changes)
         assert model.price == getattr(models, name).price
         messages = [{"role": "system", "content": "Rank."}, {"role": "user", "content": "These."}]
-        reply, _, _ = complete(model, messages, model.settings)
+        reply = complete(model, messages, model.settings).reply
         assert (reply.text, reply.input_tokens, reply.output_tokens) == ("[2, 1, 3]", 1000, 10)
         [request] = server.requests
         del request["messages"]

@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from lab import rows
+from lab import rows, spent
 from loopback import USAGE, anthropic_message, completion, converse, failure
 from project import problem, read_lines
 
@@ -100,12 +100,15 @@ WRITE, READ, BOTH = (False, True), (True, False), (True, True)
     ],
     ids=["two turns", "three turns", "samples", "branches"],
 )
-def test_a_shared_opening_is_written_once_and_the_cost_is_the_bill(lab, cache, study, asked, uses):
+def test_a_shared_opening_is_written_once_and_only_the_bill_shows_it(
+    lab, cache, study, asked, uses, capsys
+):
     cache.delay = 0.05  # so that branches that did not wait would all write
     plan, [row] = lab.plan(study(asked)), rows(lab.record(study(asked)))
     assert cache.usages == uses
     assert cache.billed < 0.75 * cache.plain
-    assert row.cost == pytest.approx((3 * cache.billed + 15 * 10 * len(uses)) / 1e6)
+    assert spent(capsys) == pytest.approx((3 * cache.billed + 150 * len(uses)) / 1e6, rel=0.005)
+    assert row.cost == pytest.approx((3 * cache.plain + 150 * len(uses)) / 1e6)
     assert plan.cost < (3 * 0.8 * plan.input_tokens + 15 * plan.output_tokens) / 1e6
     assert rows(lab.run(study(asked))) == [row]
 
@@ -156,10 +159,11 @@ def test_a_declared_price_applies_to_all_tokens(lab, cache, study):
     assert [call["cached_tokens"] for call in calls if "cached_tokens" in call] == [written]
 
 
-def test_the_plan_learns_what_the_cache_saves(lab, cache, study):
+def test_the_plan_learns_what_the_cache_saves(lab, cache, study, capsys):
     lab.record(study(rephrase, users=2))
-    plan, result = lab.plan(study(rephrase, users=4)), lab.record(study(rephrase, users=4))
-    assert plan.cost == pytest.approx(sum(row.cost for row in rows(result)[2:]), rel=0.02)
+    capsys.readouterr()
+    plan, _ = lab.plan(study(rephrase, users=4)), lab.record(study(rephrase, users=4))
+    assert plan.cost == pytest.approx(spent(capsys), rel=0.02)
     assert plan.batch_cost == pytest.approx((3 * plan.input_tokens + 15 * 40) / 2e6, rel=0.001)
 
 
@@ -181,13 +185,30 @@ def test_who_gets_marks(lab, server, study, id, reply, items, mark):
         assert request.count(mark or "cache") == (1 if mark else 0)
 
 
-def test_openais_cache_writes_are_stored_and_priced(lab, server, study):
+def test_openais_cache_writes_are_stored_and_charged(lab, server, study, capsys):
     details = {"prompt_tokens_details": {"cached_tokens": 200, "cache_write_tokens": 500}}
     server.respond = lambda request: completion(usage=USAGE | details)
     lab.record(study(baseline, id="gpt-6-luna"))
     [call] = read_lines(lab.cassette())[1:]
     assert (call["cached_tokens"], call["cache_write_tokens"]) == (200, 500)
-    assert call["price"][0] == pytest.approx(0.1 * (0.3 + 0.2 * 0.1 + 0.5 * 1.25))
+    assert call["price"][0] == 0.1
+    bill = 0.1 * (300 + 200 * 0.1 + 500 * 1.25) + 10 * call["price"][1]
+    assert spent(capsys) == pytest.approx(bill / 1e6, rel=0.005)
+
+
+@pytest.mark.parametrize(("stored", "counted"), [(3 * (0.1 + 0.8 * 0.1 + 0.1 * 1.25), 3), (2, 2)])
+def test_an_older_cassettes_price_counts_without_the_caches_rates(
+    lab, server, study, stored, counted
+):
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    usage |= {"cache_read_input_tokens": 800, "cache_creation_input_tokens": 100}
+    server.respond = lambda request: anthropic_message(usage=usage)
+    lab.record(study(baseline))
+    header, call = read_lines(lab.cassette())
+    lab.cassette().write_text(
+        f"{json.dumps(header)}\n{json.dumps(call | {'price': [stored, 15]})}\n"
+    )
+    assert rows(lab.run(study(baseline)))[0].cost == pytest.approx((1000 * counted + 150) / 1e6)
 
 
 def test_a_long_chat_has_four_marks_at_most_and_no_blank_block():

@@ -22,7 +22,7 @@ EVERY_FORMAT = [OPENAI, AZURE, OPENROUTER, ANTHROPIC, BEDROCK, GEMINI]
 
 @pytest.fixture
 def ask(server, monkeypatch):
-    """Call a model whose server gives these responses, and return (reply, price)."""
+    """Call a model whose server gives these responses, and return (reply, billed price)."""
     from pytest_recprompt.llm import provider
 
     monkeypatch.setattr(provider, "_refused_defaults", RefusedDefaults())
@@ -32,7 +32,8 @@ def ask(server, monkeypatch):
         region = {"aws_region_name": "us-east-1"} if id.startswith("bedrock") else {}
         model = Model("sim", id=id, **{"api_base": server.url, "api_key": KEY} | region | options)
         messages = [{"role": "user", "content": text}]
-        return provider.complete(model, messages, model.settings | (turn or {}))[:2]
+        answer = provider.complete(model, messages, model.settings | (turn or {}))
+        return answer.reply, answer.billed_price
 
     return call
 

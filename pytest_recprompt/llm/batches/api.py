@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -15,14 +15,13 @@ from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
 # isort: on
 from pytest_recprompt.llm.batches.support import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.defaults import RefusedDefaultsError, refused_in
 from pytest_recprompt.llm.faults import Failure, model_error
-from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.model import (
-    DefaultTemperature,
+    Completion,
     Model,
     ModelError,
     OutageError,
-    Price,
     Reply,
 )
 from pytest_recprompt.prompts.chat import Message
@@ -32,10 +31,10 @@ _BROKE_OFF = {"APIConnectionError", "TransportError", "JSONDecodeError"}
 
 class Status(NamedTuple):
     text: str
-    """In the provider's words."""
+    """The status in the provider's words."""
     has_ended: bool
     is_cancelled: bool
-    """Or is being cancelled."""
+    """It has been cancelled, or is being cancelled."""
     error: BatchApiError | None = None
     """Why the batch failed as a whole."""
 
@@ -67,12 +66,10 @@ class BatchApi(ABC):
 
     def __init__(self, model: Model, provider: str) -> None:
         self.model, self.provider = model, provider
-        self._default_temperatures: dict[str, bytes] = {}
-        self._refuse_a_temperature: set[bytes] = set()
 
     @abstractmethod
     def prepare(self, lines: Sequence[bytes]) -> str:
-        """Do what is free and comes first. Returns the marker that `create` and `find` take."""
+        """Do what is free before a batch is created. Return a marker for `create` and `find`."""
 
     @abstractmethod
     def create(self, lines: Sequence[bytes], marker: str) -> str:
@@ -87,7 +84,7 @@ class BatchApi(ABC):
 
     @abstractmethod
     def results(self, id: str) -> Iterator[Result]:
-        """Yield those of an ended batch, in any order. Some requests may have none."""
+        """Yield the results of an ended batch, in any order. Some requests may have none."""
 
     @abstractmethod
     def clean_up(self, marker: str) -> None:
@@ -105,37 +102,31 @@ class BatchApi(ABC):
         self, custom_id: str, messages: Sequence[Message], settings: Mapping[str, Any]
     ) -> bytes:
         """Return a request's JSON, with the body that an ordinary call would send."""
-        if isinstance(settings.get("temperature"), DefaultTemperature):
-            variant = model_digest(self.model.name, self.model.id, None, settings)
-            if variant in self._refuse_a_temperature:
-                settings = {**settings, "temperature": None}
-            else:
-                self._default_temperatures[custom_id] = variant
         return json.dumps(self._entry(custom_id, self._unsent(messages, settings))).encode()
 
-    def reply(self, result: Result, model: Model) -> tuple[Reply, Price | None]:
-        """Return the reply and its ordinary price, or raise the ModelError of an ordinary call."""
+    def completion(self, result: Result, model: Model, defaults: Collection[str]) -> Completion:
+        """Return or raise what an ordinary call would, for a request that held these defaults."""
+        outcome = self._outcome(result, model)
+        if refused := refused_in(outcome, defaults):
+            raise RefusedDefaultsError(refused, outcome)
+        if isinstance(outcome, Failure):
+            raise model_error(outcome, model, model.settings)
+        return outcome
+
+    def _outcome(self, result: Result, model: Model) -> Completion | Failure:
         text = json.dumps(result.body, ensure_ascii=False)
-        variant = self._default_temperatures.pop(result.custom_id, None)
-        if result.status == 200 and not (
-            isinstance(result.body, dict) and result.body.get("error")
-        ):
-            try:
-                response = self._response(result.body)
-            except Exception:  # litellm has no one error for a body that it cannot read
-                raise OutageError(
-                    f"Model {model.name!r} failed: a batch's result could not be read.", billed=True
-                ) from None
-            response.service_tier = None
-            return provider.read_response(model, response, text)
-        failure = self._failure(result.status, text)
-        if reason := failure.rejection:
-            return Reply("", 0, 0, finish_reason=reason), None
-        error = model_error(failure, model, model.settings)
-        if variant and failure.is_about_temperature:
-            self._refuse_a_temperature.add(variant)
-            raise OutageError(str(error))
-        raise error
+        if result.status != 200 or (isinstance(result.body, dict) and result.body.get("error")):
+            failure = self._failure(result.status, text)
+            reason = failure.rejection
+            return Completion(Reply("", 0, 0, finish_reason=reason)) if reason else failure
+        try:
+            response = self._response(result.body)
+        except Exception:  # litellm has no one error for a body that it cannot read
+            raise OutageError(
+                f"Model {model.name!r} failed: a batch's result could not be read.", billed=True
+            ) from None
+        response.service_tier = None
+        return provider.read_response(model, response, text)
 
     @contextmanager
     def calling(self) -> Iterator[None]:

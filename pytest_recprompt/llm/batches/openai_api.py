@@ -8,7 +8,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from pytest_recprompt.llm.batches.api import BatchApi, Result, Status, json_lines
-from pytest_recprompt.llm.batches.support import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.batches.support import BATCH_DEPLOYMENT, BatchApiError, NoBatchesError
 from pytest_recprompt.llm.faults import Failure
 from pytest_recprompt.llm.key import generation_settings
 
@@ -21,7 +21,7 @@ from litellm.litellm_core_utils.llm_response_utils.convert_dict_to_response impo
 _ENDPOINT = "/v1/chat/completions"
 _ENDED = "completed", "failed", "expired", "cancelled"
 _CLIENT_OPTIONS = "extra_body", "extra_headers", "extra_query", "timeout"
-_NOT_ABOUT_THE_CONNECTION = "metadata", "logger_fn"
+_NOT_ABOUT_THE_CONNECTION = "metadata", "logger_fn", BATCH_DEPLOYMENT
 _NOT_RUN = "batch_expired", "batch_cancelled", "timeout", "server_error"
 _NO_TOKENS_LEFT = "max_tokens or model output limit was reached"
 _FIRST_WAIT, _LONGEST_WAIT, _SECONDS_TO_PROCESS = 0.25, 10, 1800
@@ -112,6 +112,7 @@ class OpenAiApi(BatchApi):
         given = request["complete_input_dict"]
         body = {name: value for name, value in given.items() if name not in _CLIENT_OPTIONS}
         body |= given.get("extra_body") or {}
+        body["model"] = self.model.settings.get(BATCH_DEPLOYMENT) or body["model"]
         return {"custom_id": custom_id, "method": "POST", "url": _ENDPOINT, "body": body}
 
     def _response(self, body: Any) -> Any:

@@ -7,6 +7,9 @@ from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageErro
 BATCH_SHARE = 0.5
 """The share of the ordinary price that a batched call costs."""
 
+BATCH_DEPLOYMENT = "azure_batch_deployment"
+"""The setting that names Azure's deployment for batches. Like any `azure_` one, it is in no key."""
+
 NO_REWRITE = (
     "batches buy only the calls that are missing, so they cannot rewrite. For fresh replies at the "
     "batch price, change the Model's revision="
