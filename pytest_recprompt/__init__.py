@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.prompts.prompt import Prompt, prompt
     from pytest_recprompt.scores.metrics import metric
     from pytest_recprompt.scores.results import CellResult, Result
-    from pytest_recprompt.study.cell import Cell
+    from pytest_recprompt.study.design import Cell
     from pytest_recprompt.study.gates import ACCEPTED
     from pytest_recprompt.study.result import StudyResult
     from pytest_recprompt.study.study import Study
@@ -50,7 +50,7 @@ __all__ = [
 # pytest imports this package in every project, so each name is loaded on first use.
 _MODULES = {
     "ACCEPTED": "study.gates",
-    "Cell": "study.cell",
+    "Cell": "study.design",
     "CellResult": "scores.results",
     "Chat": "prompts.chat",
     "Dataset": "data.dataset",

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+OUTCOMES = ("failure", "error", "skipped")
 IMPORTS = """\
 import os, pytest
 from pytest_recprompt import *
@@ -81,9 +82,7 @@ class Project:
         """Each test's outcome in the JUnit file of the last run."""
         cases = ElementTree.parse(self.path / "junit.xml").iter("testcase")
         return {
-            case.get("name"): next(
-                (part.tag for part in case if "system" not in part.tag), "passed"
-            )
+            case.get("name"): next((part.tag for part in case if part.tag in OUTCOMES), "passed")
             for case in cases
         }
 

@@ -1,13 +1,10 @@
 """`recprompt race`: race the study of an eval file."""
 
 import math
-import os
-import re
 import shutil
 import sys
 import traceback
 from importlib.util import module_from_spec, spec_from_file_location
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,19 +12,12 @@ import click
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
+from pytest_recprompt.study.project import absolute, find_root
 from pytest_recprompt.text import listed, printable, shell_command
 
 if TYPE_CHECKING:
     from pytest_recprompt.engine.job import Mode
     from pytest_recprompt.study.design import Design
-
-# The files that configure pytest, with the section that each needs.
-_CONFIGURATIONS = {
-    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
-    "pyproject.toml": rb"\[\s*tool\.pytest[.\]\s]",
-    "tox.ini": rb"\[pytest\]",
-    "setup.cfg": rb"\[tool:pytest\]",
-}
 
 
 @click.command()
@@ -61,7 +51,7 @@ def race(
 
     if budget is not None and not math.isfinite(budget):
         raise click.BadParameter("it is an amount in USD, such as 5.", param_hint="--budget")
-    design = _find_study(file, root := _root(file), name)
+    design = find_study(file, root := find_root(file), name)
     words = ["recprompt", "race", str(file)]
     words += ["--record"] if record or not batch else []
     words += ["--batch"] if batch else []
@@ -69,7 +59,7 @@ def race(
     words += [] if budget is None else ["--budget", f"{budget:g}"]
     words += [] if output is None else ["-o", str(output)]
     mode: Mode = "new_episodes" if record else "none"
-    result = race_study(design, mode, budget, batch, root, None, shell_command(words))
+    result = race_study(design, mode, budget, batch, root, None, shell_command(words))._warned()
     folder = output or root / "reports" / path_name(design.name)
     report = result._write(folder)
     click.secho(f"recprompt: {printable(design.name)}", bold=True)
@@ -78,27 +68,12 @@ def race(
     click.echo(f"Reports are in {printable(folder)}")
 
 
-def _absolute(file: Path) -> Path:
-    return Path(os.path.normpath(file.absolute()))  # pytest follows no symlink either
-
-
-def _root(file: Path) -> Path:
-    """Return pytest's rootdir, so that a race and the tests share their cassettes."""
-    folders = _absolute(file).parents
-    for files in (_CONFIGURATIONS, {"pyproject.toml": b""}, {"setup.py": b""}):
-        for folder, (name, section) in product(folders, files.items()):
-            path = folder / name
-            if path.is_file() and re.search(rb"(?m)^\s*" + section, path.read_bytes()):
-                return folder
-    common = (one for one in folders[:-1] if Path.cwd().is_relative_to(one))
-    return next(common, folders[0])
-
-
-def _find_study(file: Path, root: Path, name: str | None) -> "Design":
+def find_study(file: Path, root: Path, name: str | None) -> "Design":
+    """Import an eval file, and return its only study or the one of this name."""
     from pytest_recprompt.study.study import Study
 
-    values = _import(_absolute(file), root).values()
-    studies = {one.name: one._design for one in values if isinstance(one, Study)}
+    values = _import(absolute(file), root).values()
+    studies = {value.name: value._design for value in values if isinstance(value, Study)}
     if not studies:
         raise RecpromptError(f"{file}: it has no study. Give one a name: study = Study(...).")
     if name not in studies and (name is not None or len(studies) > 1):

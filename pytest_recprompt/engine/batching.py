@@ -4,22 +4,22 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
+from pathlib import Path
 from time import sleep
-from typing import NamedTuple
 
 from pytest_recprompt.cassettes.batches import BatchFolder, pending_files
 from pytest_recprompt.cassettes.calls import MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.rewrites import adding_to
 from pytest_recprompt.engine.batch_queue import BatchQueue, Order, Say, address
+from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.job import Job
-from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.engine.loop import CellPass, replay
 from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.recorded import Recorded
-from pytest_recprompt.engine.recording import StoppedError
-from pytest_recprompt.engine.runner import NotRecordedError, Runner
-from pytest_recprompt.engine.sources import Request, Source, Store
+from pytest_recprompt.engine.sources import NotRecordedError, Request, Source, StoppedError, Store
 from pytest_recprompt.llm.batches.support import NoBatchesError, batch_provider
 from pytest_recprompt.llm.completion import check_logprobs
 from pytest_recprompt.llm.limiter import EVERY_MODEL, OVER_BUDGET, Limiter
@@ -28,40 +28,73 @@ from pytest_recprompt.text import listed
 _FIRST_WAIT, _LONGEST_WAIT, _GROWTH = 0.25, 60, 1.5  # seconds between polls
 
 
-class Batched(NamedTuple):
-    """The cells that are not whole."""
+@dataclass
+class BatchRecording:
+    """Buys the calls that some cells lack, under the limiter's budget, and waits for them all."""
 
-    errors: dict[Job, BaseException]
-    left: dict[Job, str]
-    """Those that are left for an ordinary recording, with the reasons."""
+    cassettes: Path
+    datasets: Datasets
+    limiter: Limiter
+    say: Say
+    errors: dict[Job, BaseException] = field(default_factory=dict)
+    """Why each cell that failed is not whole."""
+    left: dict[Job, str] = field(default_factory=dict)
+    """Why each cell that needs an ordinary recording cannot go in a batch."""
 
+    def buy(self, jobs: Iterable[Job]) -> None:
+        by_model: dict[str, dict[Job, PromptSolver]] = defaultdict(dict)
+        for job in jobs:
+            if isinstance(solver := job.solver, PromptSolver) and batch_provider(solver.model):
+                by_model[solver.model.name][job] = solver
+            elif solver.makes_calls:
+                self._leave(job)
+        with ExitStack() as locks:
+            buyers = []
+            for name in sorted(by_model):  # in one order, so that no two runs deadlock
+                folder = BatchFolder(self.cassettes, name)
+                waiting = f"{name}: waiting for another run that buys its batches."
+                with _saying_if_slow(self.say, waiting):
+                    locks.enter_context(folder.lock())
+                buyers += self._buyers(by_model[name], folder)
+            _run(buyers, self.say)
+        for buyer in buyers:
+            buyer.give_up()
+        for reason in dict.fromkeys(self.left.values()):
+            cells = [job.id for job in self.left if self.left[job] == reason]
+            self.say(f"left for an ordinary recording, as {reason}: {listed(cells, 5)}.")
+        for path in pending_files(self.cassettes):
+            self.say(f"{path} is still pending. A batch run with a cell of its model collects it.")
 
-def buy_in_batches(runner: Runner, jobs: Iterable[Job], say: Say) -> Batched:
-    """Buy the calls that these cells lack, under the runner's budget, and wait for them all."""
-    assert runner.coordinator
-    limiter, batched = runner.coordinator.limiter, Batched({}, {})
-    by_model: dict[str, dict[Job, PromptSolver]] = defaultdict(dict)
-    for job in jobs:
-        if isinstance(solver := job.solver, PromptSolver) and batch_provider(solver.model):
-            by_model[solver.model.name][job] = solver
-        elif solver.makes_calls:
-            _leave(runner, job, batched)
-    with ExitStack() as locks:
-        buyers = []
-        for name, own in sorted(by_model.items()):  # in one order, so that no two runs deadlock
-            folder = BatchFolder(runner.cassettes, name)
-            with _saying_if_slow(say, f"{name}: waiting for another run that buys its batches."):
-                locks.enter_context(folder.lock())
-            buyers += _buyers(runner, own, folder, limiter, say, batched)
-        _run(buyers, say)
-    for buyer in buyers:
-        buyer.give_up(limiter)
-    for reason in dict.fromkeys(batched.left.values()):
-        cells = [job.id for job, one in batched.left.items() if one == reason]
-        say(f"left for an ordinary recording, as {reason}: {listed(cells, 5)}.")
-    for path in pending_files(runner.cassettes):
-        say(f"{path} is still pending. A batch run with a cell of its model collects it.")
-    return batched
+    def _buyers(self, jobs: dict[Job, PromptSolver], folder: BatchFolder) -> list["_Buyer"]:
+        """Return a buyer for each address of one model, with the batches that are pending there."""
+        buyers: dict[str, _Buyer] = {}
+        for job, solver in jobs.items():
+            if (place := address(solver.model)) not in buyers:
+                queue = BatchQueue(solver, folder, self.limiter, self.say)
+                buyers[place] = _Buyer(self, queue, folder)
+            buyers[place].lacking[job] = []
+        for batch in folder.pending():
+            able = (buyer for buyer in buyers.values() if buyer.queue.provider == batch.provider)
+            if buyer := buyers.get(batch.address) or next(able, None):
+                buyer.queue.take_up(batch)
+        return list(buyers.values())
+
+    def _leave(self, job: Job) -> None:
+        if not isinstance(job.solver, PromptSolver):  # it is not run to see whether it lacks a call
+            self.left[job] = "a ranker makes its own requests"
+            return
+        try:
+            replay(job, self.datasets.problems(job).tasks, job.cassette(self.cassettes))
+        except NotRecordedError:
+            self.left[job] = (
+                "the model is a function"
+                if job.solver.model.call
+                else "the provider's batches are not supported"
+            )
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self.errors[job] = error
 
 
 def _run(buyers: list["_Buyer"], say: Say) -> None:
@@ -103,19 +136,16 @@ class _BatchSource(Source):
 class _Buyer:
     """Takes the cells of one model through their rounds."""
 
-    def __init__(
-        self, runner: Runner, queue: BatchQueue, folder: BatchFolder, batched: Batched
-    ) -> None:
-        self._runner, self.queue, self._folder, self._batched = runner, queue, folder, batched
+    def __init__(self, recording: BatchRecording, queue: BatchQueue, folder: BatchFolder) -> None:
+        self._recording, self.queue, self._folder = recording, queue, folder
         self.lacking: dict[Job, list[str]] = {}
         """The cells that are not whole yet, with the keys that they wait for."""
         self._has_begun = False
         self._gathered_at: object = None
 
     def advance(self, buyers: list["_Buyer"]) -> bool:
-        """Begin a round if the last one is over. Returns whether it tried to submit anything."""
-        assert self._runner.coordinator
-        limiter, queue = self._runner.coordinator.limiter, self.queue
+        """Begin a round if the last one is over. Return whether it tried to submit anything."""
+        limiter, queue = self._recording.limiter, self.queue
         # Only the end of some batch can bring a reply, or leave more of the budget.
         state = set(limiter.batches), limiter.left()
         if (queue.batches and self._has_begun) or state == self._gathered_at:
@@ -135,24 +165,24 @@ class _Buyer:
             queue.submit(orders)
         return bool(orders)
 
-    def give_up(self, limiter: Limiter) -> None:
+    def give_up(self) -> None:
         """Give each cell that is not whole its reason."""
-        queue = self.queue
+        limiter, queue = self._recording.limiter, self.queue
         for job, keys in self.lacking.items():
             error = next((queue.failed[key] for key in keys if key in queue.failed), None)
             error = error or queue.error
             if isinstance(error, NoBatchesError):
-                self._batched.left[job] = str(error)
+                self._recording.left[job] = str(error)
                 continue
             if not error and EVERY_MODEL not in limiter.stops:
                 limiter.over_budget = limiter.stop(EVERY_MODEL, OVER_BUDGET)
-            self._batched.errors[job] = error or StoppedError(limiter.stops[EVERY_MODEL])
+            self._recording.errors[job] = error or StoppedError(limiter.stops[EVERY_MODEL])
 
     def _orders(self, skipped: set[str]) -> list[list[Order]]:
         """Return the requests to buy, grouped by cell."""
-        wanted, cassettes = self._gather(), self._runner.cassettes
+        wanted, cassettes = self._gather(), self._recording.cassettes
         recorded = Recorded(cassettes)  # anew, so that the estimates learn from the last round
-        recorded.cells |= self._runner.to_learn_from(self.lacking)
+        recorded.learn_from(self.lacking, self._recording.datasets)
         orders = defaultdict(list)
         choices, most_choices = Counter[Job](), self.queue.most_choices()
         for key, (job, request) in wanted.items():
@@ -164,21 +194,21 @@ class _Buyer:
 
     def _gather(self) -> dict[str, tuple[Job, Request]]:
         """Store the replies that have come, and return the requests that follow from them."""
-        runner, recorded = self._runner, Recorded(self._runner.cassettes)
+        recording, recorded = self._recording, Recorded(self._recording.cassettes)
         wanted: dict[str, tuple[Job, Request]] = {}
         stored: set[str] = set()
         for job in list(self.lacking):
             del self.lacking[job]
             try:
-                tasks = runner.datasets.problems(job).tasks
-                with adding_to(job.cassette(runner.cassettes)) as cassette:
+                tasks = recording.datasets.problems(job).tasks
+                with adding_to(job.cassette(recording.cassettes)) as cassette:
                     done = CellPass(job, tasks, source := _BatchSource(cassette, recorded))
                     if not done.missing:
                         cassette.header = done.header()
             except KeyboardInterrupt:
                 raise
             except BaseException as error:  # users' code may exit, or skip its test
-                self._batched.errors[job] = error
+                self._recording.errors[job] = error
                 continue
             stored.update(call.key for call in cassette.calls)
             if done.missing:
@@ -205,46 +235,6 @@ def _affordable(cells: list[list[Order]], limiter: Limiter) -> list[Order]:
         if order.may_go_alone and round(max(order.cost.expected, dearest) - left, 12) <= 0:
             return [order]
     return []
-
-
-def _buyers(
-    runner: Runner,
-    jobs: dict[Job, PromptSolver],
-    folder: BatchFolder,
-    limiter: Limiter,
-    say: Say,
-    batched: Batched,
-) -> list[_Buyer]:
-    """One for each address that a model's name stands for, with the batches that it left."""
-    buyers: dict[str, _Buyer] = {}
-    for job, solver in jobs.items():
-        if (place := address(solver.model)) not in buyers:
-            buyers[place] = _Buyer(
-                runner, BatchQueue(solver, folder, limiter, say), folder, batched
-            )
-        buyers[place].lacking[job] = []
-    for batch in folder.pending():
-        able = (one for one in buyers.values() if one.queue.provider == batch.provider)
-        if buyer := buyers.get(batch.address) or next(able, None):
-            buyer.queue.take_up(batch)
-    return list(buyers.values())
-
-
-def _leave(runner: Runner, job: Job, batched: Batched) -> None:
-    if not isinstance(job.solver, PromptSolver):  # it is not run to see whether it lacks a call
-        batched.left[job] = "a ranker makes its own requests"
-        return
-    try:
-        runner.run(job, "none")
-    except NotRecordedError:
-        is_function = job.solver.model.call
-        batched.left[job] = (
-            "the model is a function" if is_function else "the provider's batches are not supported"
-        )
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        batched.errors[job] = error
 
 
 @contextmanager

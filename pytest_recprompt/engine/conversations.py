@@ -3,25 +3,27 @@
 Cassettes hold no requests, so a prompt's conversation is replayed to be shown.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
 from textwrap import indent
 
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.loop import CellPass
-from pytest_recprompt.engine.transcripts import abridged, transcript
-from pytest_recprompt.engine.user_errors import problem_name
+from pytest_recprompt.engine.solver import Exchange, problem_name
 from pytest_recprompt.prompts.phrases import EXAMPLE
 from pytest_recprompt.scores.results import Conversation, Held, Result, Why
 from pytest_recprompt.scores.titles import titles_of
-from pytest_recprompt.text import printable, printable_lines
+from pytest_recprompt.text import count, printable, printable_lines, without_middle
 
-_LARGE_STUDY = 200
+Turns = list[tuple[str, str]]
+
+_MOST_TURNS = 24
+_LARGE_STUDY = 200  # cells
 _ROOM, _SHORTEST, _LONGEST = 1_000_000, 1200, 20_000  # characters of one text, over all cells
 
 
-def held_by(cell: CellPass, baseline: CellPass | None, held: Held) -> Iterator[Conversation]:
-    """The conversations for the reports.
+def held_by(cell: CellPass, held: Held) -> Iterator[Conversation]:
+    """Yield the conversations for the reports.
 
     The sample is the first failures, and the largest disagreements beside the baseline's own.
     """
@@ -31,12 +33,13 @@ def held_by(cell: CellPass, baseline: CellPass | None, held: Held) -> Iterator[C
     most = 1 if settings.cells > _LARGE_STUDY else 2
     room = _LONGEST if held == "all" else _ROOM // settings.cells
     longest = min(max(room, _SHORTEST), _LONGEST)
-    metric, theirs = next(iter(settings.metrics)), (baseline or cell).rows
+    metric, baseline = next(iter(settings.metrics)), cell.baseline
+    theirs = (baseline or cell).rows
 
     def gap(place: int) -> tuple[float, int]:
-        own, other = rows[place], theirs[place]
-        moved = abs((own.rank or 0) - (other.rank or 0))
-        return abs(own.scores[metric] - other.scores[metric]), moved
+        row, other = rows[place], theirs[place]
+        moved = abs((row.rank or 0) - (other.rank or 0))
+        return abs(row.scores[metric] - other.scores[metric]), moved
 
     def conversation(side: CellPass, place: int, why: Why) -> Conversation:
         task = cell.tasks[place]
@@ -58,7 +61,7 @@ def held_by(cell: CellPass, baseline: CellPass | None, held: Held) -> Iterator[C
             yield conversation(baseline, place, "baseline")
     if held == "all":
         rest = (conversation(cell, n, "all") for n in range(len(rows)) if n not in sampled)
-        yield from (one for one in rest if one.turns)
+        yield from (chat for chat in rest if chat.turns)
 
 
 def shows_example(cell: CellPass) -> bool:
@@ -71,7 +74,7 @@ def shows_example(cell: CellPass) -> bool:
 
 
 def show(cell: CellPass, name: str) -> Iterator[str]:
-    """Lines with the conversation and the ranking of a problem, or of each of a user's."""
+    """Yield lines with the conversation and the ranking of a problem, or of each of a user's."""
     for task, row in zip(cell.tasks, cell.rows, strict=True):
         if name not in (row.user, row.id):
             continue
@@ -94,4 +97,29 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
 
 def _name(case: Case, row: Result) -> str:
     name = f"user {row.user}" + ("" if row.id == row.user else f", {problem_name(case.problem)}")
-    return name + f", repeat {row.repeat}" * (row.repeat > 1)
+    return f"{name}, repeat {row.repeat}" if row.repeat > 1 else name
+
+
+def transcript(exchanges: Iterable[Exchange]) -> Turns:
+    """Join requests and replies into one conversation, without the turns that they repeat."""
+    turns: Turns = []
+    before: Turns = []
+    for messages, reply in exchanges:
+        sent = [(message["role"], message["content"]) for message in messages]
+        pairs = enumerate(zip(sent, before, strict=False))
+        same = next((n for n, (a, b) in pairs if a != b), min(len(sent), len(before)))
+        if same == len(sent):
+            turns.append(("note", "Asked again."))
+        elif same < len(before):
+            turns.append(("note", f"A new chat, which keeps the first {count(same, 'message')}."))
+        turns += [*sent[same:], ("assistant", reply)]
+        before = [*sent, ("assistant", reply)]
+    return turns
+
+
+def abridged(turns: Turns, longest: int) -> Turns:
+    turns = [(role, without_middle(text, longest)) for role, text in turns]
+    if (more := len(turns) - _MOST_TURNS) > 1:
+        half = _MOST_TURNS // 2
+        turns = [*turns[:half], ("note", f"{more:,} messages are left out."), *turns[-half:]]
+    return turns

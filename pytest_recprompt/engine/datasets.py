@@ -19,10 +19,12 @@ from pytest_recprompt.scores.titles import packed_titles
 
 
 class Problems(NamedTuple):
+    """A dataset as one study runs it."""
+
     tasks: list[Task]
     """Every problem's first repeat, then every problem's second, and so on."""
     left_out: list[Task]
-    """Those of the users whom `users=`, or a round of a race, leaves out."""
+    """The tasks of the users whom `users=`, or a round of a race, leaves out."""
     nothing_relevant: int
     """How many problems are not run, as no ranking of them could score."""
     retriever_order: bool
@@ -52,6 +54,11 @@ class Datasets:
             (inside if task.case.problem.user in job.users else outside).append(task)
         return whole._replace(tasks=inside, left_out=outside)
 
+    def every_task(self, job: Job) -> list[Task]:
+        """Return a cell's tasks, and those that it leaves out."""
+        problems = self.problems(job)
+        return problems.tasks + problems.left_out
+
 
 def _tasks(cases: list[Case], settings: Settings) -> Iterator[Task]:
     first = [Task(case, Phrases(case.problem)) for case in cases]
@@ -79,8 +86,10 @@ def _load(job: Job) -> Problems:
     chance, random_scores = score_random_rankings(chosen, settings)
     return Problems(
         tasks=list(_tasks(chosen, settings)),
-        left_out=list(_tasks([one for one in scorable if one.problem.user in others], settings)),
-        nothing_relevant=sum(not one.relevant and one.problem.user not in others for one in cases),
+        left_out=list(_tasks([case for case in scorable if case.problem.user in others], settings)),
+        nothing_relevant=sum(
+            not case.relevant and case.problem.user not in others for case in cases
+        ),
         retriever_order=any(case.retriever_order for case in cases),
         chance=chance,
         random_scores=random_scores,

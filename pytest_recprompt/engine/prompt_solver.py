@@ -6,26 +6,28 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from datetime import date
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
 from pytest_recprompt.cassettes.changes import describe
-from pytest_recprompt.cassettes.http.attribution import outside_rankers
 from pytest_recprompt.data.problem import Case, ItemId, Problem
-from pytest_recprompt.engine.prompt_cache import with_prompt_cache
-from pytest_recprompt.engine.recording import StoppedError
-from pytest_recprompt.engine.solver import Outcome, Solve, Task, replay_merged
-from pytest_recprompt.engine.sources import MADE_UP, Request, Source
-from pytest_recprompt.engine.threads import run_with_spare_threads
-from pytest_recprompt.engine.transcripts import Exchange
-from pytest_recprompt.engine.user_errors import explained
+from pytest_recprompt.engine.solver import (
+    Exchange,
+    Outcome,
+    Solve,
+    Solver,
+    Task,
+    explained,
+    replay_merged,
+)
+from pytest_recprompt.engine.sources import MADE_UP, Request, Source, StoppedError
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import RequestDigests, call_key, model_digest
 from pytest_recprompt.llm.logprobs import ONE_TOKEN, choice_settings, option_logprobs
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
-from pytest_recprompt.llm.prices import budget_price, retirement_notice
 from pytest_recprompt.parsing.answers import Reading, Readings, parse_numbers
 from pytest_recprompt.prompts.chat import Chat, Message, closing_request
 from pytest_recprompt.prompts.phrases import problem_in
@@ -44,9 +46,7 @@ class _NoAnswerError(Exception):
     """The model turned a turn down or chose no option, so the problem is a failure."""
 
 
-class PromptSolver:
-    makes_calls = is_pure = True
-
+class PromptSolver(Solver):
     def __init__(self, prompt: Prompt, model: Model) -> None:
         self.prompt, self.model = prompt, model
         self.account = model.name if model.id == model.name else f"{model.name} ({model.id})"
@@ -57,23 +57,38 @@ class PromptSolver:
     def running(self, source: Source) -> Iterator[Solve]:
         calls = _ModelCalls(self.model, source)
 
-        def conduct(task: Task, calls: _ModelCalls) -> Outcome:
+        def conduct(task: Task, calls: _ModelCalls = calls) -> Outcome:
             return _PromptOutcome(self.prompt, calls, task.case, task.samples).solve(task)
 
-        def solve(task: Task) -> Outcome:
-            with outside_rankers():
-                merged = replay_merged(
-                    source.cassette, lambda side: conduct(task, _ModelCalls(self.model, side))
-                )
-                return merged or conduct(task, calls)
+        def conduct_merged(task: Task) -> Outcome:
+            merged = replay_merged(
+                source.cassette, lambda side: conduct(task, _ModelCalls(self.model, side))
+            )
+            return merged or conduct(task)
 
-        yield with_prompt_cache(solve, self, self.model, source)
+        solve: Solve = conduct_merged if any(source.cassette.views()) else conduct
+        yield self._live(solve, source) if source.is_live else solve
 
     def budget_price(self) -> Price | None:
+        from pytest_recprompt.llm.prices import budget_price  # a replay needs no price list
+
         return budget_price(self.model)
 
     def notice(self) -> str | None:
+        from pytest_recprompt.llm.prices import retirement_notice
+
         return retirement_notice(self.model, date.today())
+
+    def _live(self, solve: Solve, source: Source) -> Solve:
+        """Make `solve` use the provider's cache, and keep its requests from any running ranker."""
+        from pytest_recprompt.cassettes.http.attribution import outside_rankers
+        from pytest_recprompt.engine.prompt_cache import with_prompt_cache
+
+        def solve_outside_rankers(task: Task) -> Outcome:
+            with outside_rankers():
+                return solve(task)
+
+        return with_prompt_cache(solve_outside_rankers, self, self.model, source)
 
 
 class _ModelCalls:
@@ -82,7 +97,7 @@ class _ModelCalls:
     def __init__(self, model: Model, source: Source) -> None:
         self.model, self.cassette, self._source = model, source.cassette, source
         self.spare_threads = threading.Semaphore(model.concurrency - 1 if source.is_live else 0)
-        """For the branches of all the cell's problems."""
+        """The threads that the `chat.map` branches of all the cell's problems may take."""
         self._digest = self._model_digest({})
         self._supplying: dict[str, threading.Lock] = {}
 
@@ -117,7 +132,7 @@ class _PromptOutcome(Outcome):
         self.sent: list[tuple[list[Message], _Settings]] = []
         self._exchanges: list[Exchange] = []
         self.replies: list[str] = []
-        """Those that the prompt got as text."""
+        """The replies that the prompt's own code was given as text."""
         self._samples: dict[bytes, int] = {}
         self._digests = RequestDigests()
         self._maps = 0
@@ -158,7 +173,7 @@ class _PromptOutcome(Outcome):
         self.unreadable += len(self.calls) - first - 1 + (not numbers)
         asked = {str(item["id"]) for item in shown.candidates}
         ids = [self.case.problem.candidates[number - 1]["id"] for number in numbers]
-        ranked = [one for one in ids if str(one) in asked]
+        ranked = [item_id for item_id in ids if str(item_id) in asked]
         self.unknown_ids += len(ids) - len(ranked)
         return ranked
 
@@ -174,7 +189,7 @@ class _PromptOutcome(Outcome):
         return option_logprobs(logprobs, call.reply, options)
 
     def branch(self, functions: Sequence[Callable[[], _Value]]) -> list[_Value]:
-        """Each runs to its end whatever another raises, so that timing decides no call."""
+        """Run every function to its end whatever another raises, so timing decides no call."""
         self._maps += 1
         paths = [f"{self._path}{self._maps}.{place}/" for place in range(len(functions))]
         branches = [_PromptOutcome(self._prompt, self._model_calls, self.case, p) for p in paths]
@@ -187,14 +202,14 @@ class _PromptOutcome(Outcome):
         def run(place: int) -> None:
             try:
                 if not exits:
-                    (own := context.copy()).run(_branch.set, branches[place])
-                    values[place] = own.run(functions[place])
+                    (branch_context := context.copy()).run(_branch.set, branches[place])
+                    values[place] = branch_context.run(functions[place])
             except Exception as error:
                 errors[place] = error
             except BaseException as error:
                 exits.append(error)
 
-        run_with_spare_threads(run, len(functions), self._model_calls.spare_threads)
+        _run_with_spare_threads(run, len(functions), self._model_calls.spare_threads)
         self._join(branches)
         # A fault in the prompt's code must not pass for the model's failure.
         order = sorted(errors, key=lambda place: (isinstance(errors[place], _NoAnswerError), place))
@@ -206,7 +221,7 @@ class _PromptOutcome(Outcome):
 
     def _join(self, branches: list["_PromptOutcome"]) -> None:
         """Add the branches' calls and counts to these, in the order of their items."""
-        latencies = [branch.latency or 0.0 for branch in branches]  # one unknown leaves all so
+        latencies = [branch.latency or 0.0 for branch in branches]  # `latency` checks for None
         self.overlap += sum(latencies) - max(latencies, default=0)
         for branch in branches:
             self.calls += branch.calls
@@ -223,8 +238,11 @@ class _PromptOutcome(Outcome):
             self.wrong_id = self.wrong_id or branch.wrong_id
         # The cause of a stop comes before the calls that it stopped.
         self.error = min(
-            filter(None, [one.error for one in (self, *branches)]),
-            key=lambda one: (isinstance(one, MissingCallError), isinstance(one, StoppedError)),
+            filter(None, [outcome.error for outcome in (self, *branches)]),
+            key=lambda error: (
+                isinstance(error, MissingCallError),
+                isinstance(error, StoppedError),
+            ),
             default=None,
         )
 
@@ -307,7 +325,7 @@ class _PromptOutcome(Outcome):
         return call
 
     def _read(self, shown: Problem, done: dict[str, list[int]], call: Call) -> list[int]:
-        """The ranking in a reply. Each call is read once, so that its wrong ids count once."""
+        """Return the ranking in a reply. Each call is read once, so its wrong ids count once."""
         if call.finish_reason == MADE_UP:  # what follows a ranking is planned at its full size
             return self.numbers_of([item["id"] for item in shown.candidates], "The plan")
         if call.key not in done and call.finish_reason not in _TURNED_DOWN:
@@ -323,3 +341,28 @@ def _answered(call: Call) -> Call:
     if call.finish_reason in _TURNED_DOWN:
         raise _NoAnswerError
     return call
+
+
+def _run_with_spare_threads(
+    function: Callable[[int], None], count: int, spare: threading.Semaphore
+) -> None:
+    """Call the function, which may not raise, on `range(count)`, here and in any spare threads.
+
+    Nothing waits for a thread to be spare, so calls can nest.
+    """
+    places, started = iter(range(count)), []
+
+    def work(first: int) -> None:
+        for place in chain([first], places):
+            function(place)
+        spare.release()
+
+    for place in places:
+        if place < count - 1 and spare.acquire(blocking=False):
+            thread = threading.Thread(target=work, args=(place,), name="recprompt", daemon=True)
+            thread.start()
+            started.append(thread)
+        else:
+            function(place)
+    for thread in started:
+        thread.join()

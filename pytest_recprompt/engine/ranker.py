@@ -1,11 +1,15 @@
 """Rankers: users' own code, evaluated beside the prompts."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self, TypedDict, Unpack, overload
+from typing import Any, Self, TypedDict, Unpack, overload
 
+from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.data.problem import Case, ItemId, Problem
+from pytest_recprompt.engine.solver import Exchange, Outcome, Solve, Solver, Task, explained
+from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Price, is_price
 from pytest_recprompt.prompts.prompt import Fallback, check_fallback
@@ -74,9 +78,51 @@ def ranker(
     the model that each response names is looked up. Change `revision` when a service changes
     behind the same requests. `concurrency` is how many problems it works on at once, by default
     one. `fallback` orders the candidates that it leaves out: at "random", or as "given".
+
+        @ranker
+        def newest_first(problem):
+            return [item["id"] for item in sorted(problem.candidates, key=lambda i: -i["year"])]
     """
     if function is None:
         return lambda function: ranker(function, **options)
     if not callable(function):
         raise RecpromptError("Write @ranker, or @ranker(price=(0.4, 1.6)), above a function.")
     return Ranker(getattr(function, "__name__", "ranker"), function, **options)
+
+
+class BuiltInSolver(Solver):
+    """Runs a built-in ranker, which needs no cassette and no patched HTTP client."""
+
+    makes_calls = False
+
+    def __init__(self, ranker: BuiltInRanker) -> None:
+        self._ranker, self.fallback = ranker, ranker.fallback
+        self.account = f"{ranker.name} (a ranker)"
+
+    @contextmanager
+    def running(self, source: Source) -> Iterator[Solve]:
+        yield lambda task: _BuiltInOutcome(self._ranker, task)
+
+    def threads(self, source: Source) -> int:
+        return 0
+
+
+class _BuiltInOutcome(Outcome):
+    def __init__(self, ranker: BuiltInRanker, task: Task) -> None:
+        super().__init__(task.case)
+        self._name, self.finish_reason = ranker.name, "stop"
+        try:
+            # It gets the dataset's order, for which `as_given` stands, even in a shuffled repeat.
+            ids: Any = ranker.rank_case(task.case)
+            self.ranked = self.numbers_of(ids, "It")
+        except Exception as error:
+            self.error = self.explain(error)
+
+    def exchanges(self) -> list[Exchange]:
+        return []
+
+    def header(self) -> Header:
+        return Header()
+
+    def explain(self, error: BaseException) -> RecpromptError:
+        return explained(f"Ranker {self._name!r}", self.case.problem, error, {})

@@ -1,57 +1,106 @@
-"""A ranker as a solver: its own code on each problem, with its HTTP requests recorded."""
+"""A user's ranker as a solver: its own code on each problem, with its HTTP requests recorded."""
 
+import asyncio
+import atexit
 import inspect
+import math
 import re
 import threading
-from collections.abc import Awaitable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
+from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.changes import changes
+from pytest_recprompt.cassettes.http.attribution import on_an_event_loop
 from pytest_recprompt.cassettes.http.recorder import HttpRecorder
 from pytest_recprompt.cassettes.http.usage import reply_text
-from pytest_recprompt.engine.event_loop import loop_in_background, wait_for
-from pytest_recprompt.engine.ranker import BuiltInRanker, Ranker
-from pytest_recprompt.engine.solver import Outcome, Solve, Task, replay_merged
+from pytest_recprompt.engine.ranker import Ranker
+from pytest_recprompt.engine.solver import (
+    Exchange,
+    Outcome,
+    Solve,
+    Solver,
+    Task,
+    explained,
+    problem_name,
+    replay_merged,
+)
 from pytest_recprompt.engine.sources import Source
-from pytest_recprompt.engine.transcripts import Exchange
-from pytest_recprompt.engine.user_errors import explained, problem_name
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.model import ModelError, Price
+from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.parsing.answers import Readings
 from pytest_recprompt.prompts.phrases import problem_in
 
+_Value = TypeVar("_Value")
+
+_LOOP_PATIENCE = 60  # seconds
 _SIGN_IN = re.compile(r'token"\s*:|token=[^&]*&token_type|SecretAccessKey', re.IGNORECASE)
 
 
-class RankerSolver:
+class RankerSolver(Solver):
+    """A user's code may be slow or have side effects, so it runs once for each problem."""
+
+    most_wrong_ids = math.inf
+
     def __init__(self, ranker: Ranker) -> None:
         self._ranker = ranker
         self.account = f"{ranker.name} (a ranker)"
         self.price, self.concurrency = ranker.price, ranker.concurrency
         self.fallback = ranker.fallback
-        self.is_pure = isinstance(ranker, BuiltInRanker)
-        self.makes_calls = not self.is_pure
 
     @contextmanager
     def running(self, source: Source) -> Iterator[Solve]:
         run = _RankerRun(self._ranker, source)
-        with ExitStack() as stack:
-            if self.makes_calls:
-                stack.enter_context(run.http.patched())
-            if self.concurrency > 1:
-                stack.enter_context(loop_in_background())
+        with run.http.patched(), _loop_in_background() if self.concurrency > 1 else nullcontext():
             yield run.solve
 
-    def budget_price(self) -> Price | None:
-        return self.price
+    def threads(self, source: Source) -> int:
+        # Users' code stays in their thread where it can: a database connection may insist.
+        return self.concurrency if self.concurrency > 1 or on_an_event_loop() else 0
 
-    def notice(self) -> None:
-        return None
+    def remembering(self) -> Solver:
+        return _RememberingSolver(self._ranker)
+
+    def unused_calls(self, cassette: Cassette, left_out: Iterable[Task]) -> list[str]:
+        return cassette.superseded()  # it may have spared other calls through a cache of its own
+
+    def unplayed_warning(self, path: Path) -> str:
+        return (
+            f"the ranker used none of the calls in {path}, so its cost and latency are 0. If it "
+            "answered from a cache of its own, clear that. If it no longer makes calls, delete "
+            "the file."
+        )
+
+
+class _RememberingSolver(RankerSolver):
+    """Keeps one cell's outcomes, and runs the ranker again only on a problem that failed."""
+
+    def __init__(self, ranker: Ranker) -> None:
+        super().__init__(ranker)
+        self._outcomes: dict[tuple[str, int], Outcome] = {}
+
+    @contextmanager
+    def running(self, source: Source) -> Iterator[Solve]:
+        def solve_once(task: Task) -> Outcome:
+            if not (outcome := self._outcomes.get(task.name)) or outcome.error:
+                outcome = self._outcomes[task.name] = solve(task)
+            return outcome
+
+        with super().running(source) as solve:
+            yield solve_once
+
+    def remembering(self) -> Solver:
+        return self
+
+    def recall(self, task: Task, source: Source) -> Outcome:
+        return self._outcomes.get(task.name) or super().recall(task, source)
 
 
 class _RankerRun:
@@ -109,19 +158,14 @@ class _RankerOutcome(Outcome):
     def __init__(self, ranker: Ranker, http: HttpRecorder, task: Task) -> None:
         super().__init__(task.case)
         self.task = task
-        # `as_given` stands for the dataset's order, however a repeat is shuffled.
-        rank = (
-            partial(ranker.rank_case, task.case)
-            if isinstance(ranker, BuiltInRanker)
-            else partial(ranker, problem_in(task.phrases).copy())
-        )
+        shown = problem_in(task.phrases).copy()
         self._ranker, self._who = ranker, f"Ranker {ranker.name!r}"
         raised: BaseException | None = None
         with Readings() as readings:
             try:
                 with http.problem(task.samples) as self.requests:
-                    ids: Any = rank()
-                    ids = wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
+                    ids: Any = ranker(shown)
+                    ids = _wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
                     self.ranked = self.numbers_of(ids, "It")
             except BaseException as error:
                 if not isinstance(error, Exception) and not self.requests.fault:
@@ -164,7 +208,10 @@ class _RankerOutcome(Outcome):
 
 
 def _priced(calls: list[Call]) -> list[Call]:
-    """A service that is posted to may run a model, unless it stands beside one that says so."""
+    """Mark the tokens of POST requests as unknown, since such a service may run a model.
+
+    If any call reports its tokens, that one is taken to be the model, and the others are free.
+    """
     if any(call.input_tokens for call in calls):
         return calls
     return [
@@ -176,3 +223,34 @@ def _priced(calls: list[Call]) -> list[Call]:
         else call
         for call in calls
     ]
+
+
+def _wait_for(coroutine: Coroutine[Any, Any, _Value]) -> _Value:
+    """Run the coroutine on the rankers' loop, in the caller's context."""
+    runner = _shared_loop()
+    if (loop := runner.get_loop()).is_running():
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+    return runner.run(coroutine, context=copy_context())
+
+
+@contextmanager
+def _loop_in_background() -> Iterator[None]:
+    """Let several threads `_wait_for` at once."""
+    loop, started = _shared_loop().get_loop(), threading.Event()
+    loop.call_soon(started.set)
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    started.wait()
+    try:
+        yield
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(_LOOP_PATIENCE)
+
+
+@cache
+def _shared_loop() -> asyncio.Runner:
+    """Return the one loop of all async rankers: a client's connections belong to their loop."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    atexit.register(runner.close)
+    return runner

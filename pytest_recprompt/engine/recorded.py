@@ -1,13 +1,17 @@
 """What a project has recorded so far, as recording and planning ask about it."""
 
 import threading
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 from pytest_recprompt.cassettes.batches import BatchFolder
 from pytest_recprompt.cassettes.cache import CallCache
 from pytest_recprompt.cassettes.calls import Call
+from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.estimates import Cell, Estimator
+from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.sources import Request
 from pytest_recprompt.files import path_name
 from pytest_recprompt.llm.model import Model
@@ -24,6 +28,12 @@ class Recorded:
         self._estimators: dict[Model, Estimator] = {}
         self._estimating = threading.Lock()
         self._pending: dict[str, set[str]] = {}
+
+    def learn_from(self, jobs: Iterable[Job], datasets: Datasets) -> None:
+        """Let the estimates replay what these cells have recorded."""
+        for job in jobs:
+            tasks = partial(datasets.every_task, job)
+            self.cells[job.cassette(self._cassettes)] = job.solver, tasks
 
     def find(self, request: Request) -> Call | None:
         return self._cache(request.model).get(request.key)

@@ -1,26 +1,32 @@
-"""The source that records: a missing call is copied from another cell, or else bought."""
+"""Recording: a missing call is copied from another cell, or else bought within the budget."""
 
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.batches import BatchFolder
-from pytest_recprompt.cassettes.cache import YOURS
+from pytest_recprompt.cassettes.cache import YOURS, Purchases
 from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
 from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
 from pytest_recprompt.cassettes.http.usage import reply_text
-from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
+from pytest_recprompt.cassettes.rewrites import RewriteJournal, adding_to, rewriting
+from pytest_recprompt.engine.datasets import Problems
 from pytest_recprompt.engine.estimates import text_tokens
+from pytest_recprompt.engine.job import Job
+from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.prompt_cache import cache_marks
 from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.solver import Solver
-from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
+from pytest_recprompt.engine.sources import Request, Source, StoppedError, Store, Tokens
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.completion import completer
-from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge
+from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge, Limiter
 from pytest_recprompt.llm.logprobs import of_options
 from pytest_recprompt.llm.model import (
     Completion,
@@ -30,15 +36,85 @@ from pytest_recprompt.llm.model import (
     OutageError,
 )
 
+INTERRUPTED = "the run was stopped"
+
 # A model that has never answered is more likely misaddressed than busy.
 _RETRIES, _RETRIES_BEFORE_ANY_ANSWER = 10, 4
 
 
-class StoppedError(ModelError):
-    """Buying has stopped, for a reason that is told in full elsewhere."""
+class Expected:
+    """The calls that the run is estimated to buy, and what its user should know first."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"Not recorded: {reason}.")
+    def __init__(self) -> None:
+        self.calls: Counter[str] = Counter()
+        self.notices: list[str] = []
+        self.has_begun = False
+        self._lock = threading.Lock()
+
+    def begin(self) -> bool:
+        """Return whether the caller is the first, and so the one to make the estimate."""
+        with self._lock:
+            is_first, self.has_begun = not self.has_begun, True
+            return is_first
+
+    def set(self, calls: dict[str, int], notices: list[str]) -> None:
+        self.calls, self.notices = Counter(calls), notices
+
+
+class Coordinator(NamedTuple):
+    """What all the cells of a recording run share, in whichever process they run.
+
+    Under xdist the objects live on the controller, and a worker has proxies of them.
+    """
+
+    limiter: Limiter
+    purchases: Purchases
+    journal: RewriteJournal
+    expected: Expected
+    worker: str = "controller"
+
+    @classmethod
+    def start(cls, cassettes: Path, budget: float | None) -> Self:
+        return cls(Limiter(budget), Purchases(), RewriteJournal(cassettes), Expected())
+
+    def abandon(self, worker: str) -> None:
+        """Give up a worker's calls in flight."""
+        self.limiter.abandon(worker)
+        self.purchases.abandon(worker)
+
+    def interrupt(self) -> None:
+        """Let no more calls start, as after Ctrl-C."""
+        self.limiter.stop(EVERY_MODEL, INTERRUPTED)
+
+    def calls_left(self) -> int:
+        limiter = self.limiter
+        with limiter.changed:
+            bought = Counter({name: traffic.bought for name, traffic in limiter.traffic.items()})
+            left = self.expected.calls - bought
+            return sum(calls for name, calls in left.items() if name not in limiter.stops)
+
+
+def record(
+    job: Job,
+    problems: Problems,
+    path: Path,
+    coordinator: Coordinator,
+    recorded: Recorded,
+    *,
+    is_rewrite: bool,
+) -> CellPass:
+    """Rank a cell's problems, and store the calls that the cassette at `path` lacks."""
+    opened = (
+        rewriting(path, coordinator.journal, keep_rest=bool(problems.left_out))
+        if is_rewrite
+        else adding_to(path)
+    )
+    with opened as cassette:
+        source = RecordSource(cassette, job.solver, coordinator, recorded, reuse=not is_rewrite)
+        if (done := CellPass(job, problems.tasks, source)).missing:
+            raise StoppedError("an error stopped this cell, and its own code hid that")
+        cassette.header = done.header()
+    return done
 
 
 class RecordSource(Source):
@@ -93,7 +169,7 @@ class RecordSource(Source):
             raise
 
     def _claim(self, key: str) -> Call | None:
-        """The call, if another cell has bought it. If one is buying it, this waits."""
+        """Return the call if another cell has bought it. If one is buying it, this waits."""
         while not self.stop.is_set():
             answer = self._purchases.claim(self._worker, key)
             if answer == YOURS:
@@ -224,7 +300,7 @@ def to_call(key: str, completion: Completion) -> Call:
 
 
 def stored_form(call: Call, completion: Completion, model: Model, options: Sequence[str]) -> Call:
-    """The call with the declared price, and the logprobs of a `chat.choose`."""
+    """Return the call with the declared price, and with the logprobs of a `chat.choose`."""
     if options:
         # One token was asked for, so the reply was not cut off.
         reason = "stop" if call.finish_reason == "length" else call.finish_reason
@@ -235,7 +311,7 @@ def stored_form(call: Call, completion: Completion, model: Model, options: Seque
 
 
 def charge_for(solver: Solver, call: Call | None, estimate: Tokens) -> Charge:
-    """What a call counts for in the budget: the higher of its declared and listed cost."""
+    """Return what a call takes from the budget: the higher of its declared and listed cost."""
     if call is None:
         return Charge()
     costs = [cost for cost in map(call.cost, (solver.price, None)) if cost is not None]

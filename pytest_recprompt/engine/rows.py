@@ -11,8 +11,7 @@ from typing import SupportsFloat
 
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.job import Job, Settings
-from pytest_recprompt.engine.solver import Outcome, Task
-from pytest_recprompt.engine.user_errors import explained
+from pytest_recprompt.engine.solver import Outcome, Task, explained
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.scores.accepted import RandomScores
 from pytest_recprompt.scores.metrics import BuiltIn, CustomMetric, Grades, Metric, built_in
@@ -117,7 +116,7 @@ def _built_in_scores(
 
 def _shown_at(task: Task) -> int | None:
     numbers, grades = task.case.numbers, task.case.relevant
-    if not task.order or not (shown := [one for one in numbers if one in grades]):
+    if not task.order or not (shown := [item for item in numbers if item in grades]):
         return None
     return task.order.index(numbers[max(shown, key=grades.__getitem__)]) + 1
 
@@ -125,9 +124,10 @@ def _shown_at(task: Task) -> int | None:
 def _grades(case: Case, ranking: list[int]) -> Grades:
     if case.positive:
         return ((ranking.index(case.positive) + 1, max(case.relevant.values())),)
-    numbers, relevant = case.numbers, case.relevant.items()
-    placed = [(ranking.index(numbers[one]) + 1, grade) for one, grade in relevant if one in numbers]
-    absent = sorted(grade for one, grade in relevant if one not in numbers)
+    numbers, relevant = case.numbers, case.relevant
+    present = [item for item in relevant if item in numbers]
+    placed = [(ranking.index(numbers[item]) + 1, relevant[item]) for item in present]
+    absent = sorted(grade for item, grade in relevant.items() if item not in numbers)
     return (*sorted(placed), *((None, grade) for grade in absent))
 
 

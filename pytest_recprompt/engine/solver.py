@@ -1,23 +1,31 @@
-"""The one protocol by which prompts and rankers meet the engine."""
+"""The one interface by which prompts and rankers meet the engine."""
 
+import sysconfig
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from pytest_recprompt.cassettes.calls import Call, Header
+from pytest_recprompt.cassettes.calls import Call, Header, MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
-from pytest_recprompt.data.problem import Case
+from pytest_recprompt.data.problem import Case, Problem
 from pytest_recprompt.engine.sources import Source
-from pytest_recprompt.engine.transcripts import Exchange
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Price
+from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.parsing.answers import Reading
+from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.prompts.prompt import Fallback
 from pytest_recprompt.scores.results import all_known
 
+Exchange = tuple[Sequence[Message], str]
+"""A request and its reply."""
+
 _NO_RANKINGS = str, Mapping, set, frozenset
+_PACKAGE = Path(__file__).parents[1]
 
 
 class Task(NamedTuple):
@@ -48,9 +56,9 @@ class Outcome(ABC):
         """Candidate numbers, best first."""
         self.calls: list[Call] = []
         self.retries: list[Call] = []
-        """Those of the calls that asked for a ranking again."""
+        """The calls that asked for a ranking again."""
         self.shared_calls: dict[str, Call] = {}
-        """Those of `chat.ask_once`."""
+        """The calls of `chat.ask_once`, which all problems share."""
         self.overlap = 0.0
         """The seconds that were saved by making calls side by side."""
         self.attempts = 1
@@ -63,24 +71,24 @@ class Outcome(ABC):
 
     @property
     def latency(self) -> float | None:
-        """The seconds of its calls, where of those made side by side the longest branch counts."""
+        """The seconds that its calls took. Of branches that ran at once, the longest counts."""
         known = all_known([call.latency for call in self.calls])
         return None if known is None else sum(known, 0.0) - self.overlap
 
     @abstractmethod
     def exchanges(self) -> list[Exchange]:
-        """The requests with their replies, for people to read."""
+        """Return the requests with their replies, for people to read."""
 
     @abstractmethod
     def header(self) -> Header:
-        """The cassette's header, if it kept this problem in full."""
+        """Return a cassette header that holds this problem's requests."""
 
     @abstractmethod
     def explain(self, error: BaseException) -> RecpromptError:
-        """An error in users' code, with the names of that code and of this problem."""
+        """Return an error of users' code with the names of that code and of this problem."""
 
     def numbers_of(self, ids: Iterable[Any], source: str) -> list[int]:
-        """The numbers of the candidates with these ids. Other ids are dropped, and counted."""
+        """Return the numbers of the candidates with these ids. Drop and count other ids."""
         if type(ids) is not list and (
             isinstance(ids, _NO_RANKINGS) or not isinstance(ids, Iterable)
         ):
@@ -135,28 +143,79 @@ def replay_merged(cassette: Cassette, replay: Callable[[Source], Outcome]) -> Ou
     return None
 
 
-class Solver(Protocol):
-    """A prompt on a model, or a ranker."""
+class Solver(ABC):
+    """A prompt on a model, or a ranker.
+
+    The defaults suit a solver whose outcomes follow from the cassette alone, so that solving a
+    problem again is harmless and cheap. A user's ranker is not like that, and overrides them.
+    """
 
     account: str
     """The name under which its calls are limited and billed."""
-    price: Price | None
-    """As its user declared it."""
-    concurrency: int
-    """How many problems it may work on at once."""
     fallback: Fallback
-    makes_calls: bool
-    is_pure: bool
-    """Its outcomes follow from the cassette alone, so running it again is harmless and cheap.
+    price: Price | None = None
+    """The price that its user declared."""
+    concurrency = 1
+    """How many problems it may work on at once."""
+    makes_calls = True
+    most_wrong_ids: float = 20
+    """Recording stops if so many problems get only ids of no candidate before any is ranked."""
 
-    Code that is not pure runs once for each problem, and while no other cell does.
-    """
-
+    @abstractmethod
     def running(self, source: Source) -> AbstractContextManager[Solve]:
-        """Yields the function that solves a problem with the replies of this source."""
+        """Yield the function that solves a problem with the replies of this source."""
+
+    def threads(self, source: Source) -> int:
+        """Return how many threads should solve the problems. With 0, the caller's thread does."""
+        return self.concurrency if source.is_live else 0
+
+    def remembering(self) -> "Solver":
+        """Return a solver for one cell that may be given a problem any number of times."""
+        return self
+
+    def recall(self, task: Task, source: Source) -> Outcome:
+        """Return the outcome of a problem that this solver has already been given."""
+        with self.running(source) as solve:
+            return solve(task)
+
+    def unused_calls(self, cassette: Cassette, left_out: Iterable[Task]) -> list[str] | None:
+        """Return what pruning may drop from a played cassette, or None if that cannot be told.
+
+        The calls of the problems that were left out of the run stay.
+        """
+        with self.running(Source(cassette)) as solve:
+            errors = (solve(task).error for task in left_out)
+            if any(error and not isinstance(error, MissingCallError) for error in errors):
+                return None
+        return cassette.unplayed() + cassette.superseded()
+
+    def unplayed_warning(self, path: Path) -> str | None:
+        """Return a warning for when it has played none of the calls in this cassette."""
+        return None
 
     def budget_price(self) -> Price | None:
-        """The price at which its calls are planned, and held to a budget."""
+        """Return the price at which its calls are planned, and held to a budget."""
+        return self.price
 
     def notice(self) -> str | None:
-        """What its user should know before paying for calls."""
+        """Return what its user should know before paying for calls."""
+        return None
+
+
+def problem_name(problem: Problem) -> str:
+    return f"user {problem.user!r}" if problem.id == problem.user else f"problem {problem.id!r}"
+
+
+def explained(
+    who: str, problem: Problem, error: BaseException, settings: Mapping[str, Any]
+) -> RecpromptError:
+    """Return the error with its problem, and with the lines of users' own code that led to it."""
+    said = str(error) if isinstance(error, RecpromptError) else f"{type(error).__name__}: {error}"
+    ours = _PACKAGE, Path(sysconfig.get_path("stdlib"), "asyncio")
+    theirs = [
+        f"  {frame.filename}:{frame.lineno}: {frame.line}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(map(Path(frame.filename).is_relative_to, ours))
+    ]
+    lines = [f"{who} failed on {problem_name(problem)}: {said}", *theirs[:5]]
+    return RecpromptError(redact("\n".join(lines), settings))

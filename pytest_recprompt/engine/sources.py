@@ -6,15 +6,27 @@ from typing import Any, NamedTuple
 
 from pytest_recprompt.cassettes.calls import Call, MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
-from pytest_recprompt.llm.model import Model
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.model import Model, ModelError
 from pytest_recprompt.prompts.chat import Message
 
 Store = Callable[[Call], None]
 Tokens = tuple[float, float]
-"""Input and output."""
+"""The tokens of a call's input and of its output."""
 
 MADE_UP = "made_up"
 """The finish reason of a reply that only stands in for a missing one. It is never stored."""
+
+
+class NotRecordedError(RecpromptError):
+    """A cassette is not there, or lacks calls. The caller adds how to record them."""
+
+
+class StoppedError(ModelError):
+    """Buying has stopped, for a reason that another error or message tells in full."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Not recorded: {reason}.")
 
 
 class Request(NamedTuple):
@@ -24,16 +36,16 @@ class Request(NamedTuple):
     model: Model
     messages: Sequence[Message]
     settings: Mapping[str, Any]
-    """The model's and the turn's."""
+    """The model's settings, together with those of this turn."""
     sample: int
     """How often the problem has now made this very request."""
     is_ranking: bool
     options: Sequence[str] = ()
-    """Those of a `chat.choose`, in plain form."""
+    """The options of a `chat.choose`, in plain form."""
 
 
 class Source:
-    """Replay: the cassette has a call, or it is missing."""
+    """Supplies the calls that a cassette lacks. This one replays, and so supplies none."""
 
     is_live = False
     """Whether requests really go out."""
@@ -52,10 +64,10 @@ class Source:
         raise MissingCallError
 
     def end_problem(self, error: Exception | None) -> bool:
-        """Returns whether the problem gets a row. Raises its error if that ends the cell."""
+        """Return whether the problem gets a row. Raise its error if that ends the cell."""
         if error and not isinstance(error, MissingCallError):
             raise error
         return not error
 
     def interrupt(self) -> None:
-        """Ctrl-C was pressed."""
+        """Take note that Ctrl-C was pressed."""

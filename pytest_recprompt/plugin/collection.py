@@ -8,9 +8,20 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.plugin.marks import BROUGHT_IN, EXCLUDED, design_of, gate_of
-from pytest_recprompt.plugin.options import is_recording
-from pytest_recprompt.plugin.paths import accepted_folder, cassettes_folder, shortened
+from pytest_recprompt.plugin.cells import (
+    BROUGHT_IN,
+    EXCLUDED,
+    design_of,
+    evaluator_of,
+    gate_of,
+    jobs_to_record,
+)
+from pytest_recprompt.plugin.options import (
+    accepted_folder,
+    cassettes_folder,
+    is_recording,
+    shortened,
+)
 from pytest_recprompt.study.declarations import Declaration, declared_gate, watch_declarations
 from pytest_recprompt.text import count, printable
 
@@ -83,10 +94,10 @@ class Collection:
 
     def _lost_gate(self, module: pytest.Module, before: int) -> str | None:
         """A gate that pytest does not collect would be a check that cannot fail."""
-        if own := [one for one in self._declarations if one.namespace is vars(module.obj)]:
+        if declared := [made for made in self._declarations if made.namespace is vars(module.obj)]:
             self._open_classes()
         collected = set(map(gate_of, self._made[before:]))
-        for lost in (one for one in own if _is_lost(one, collected)):
+        for lost in (made for made in declared if _is_lost(made, collected)):
             return (
                 f"{module.nodeid}:{lost.line}: this gate would never be judged. Write "
                 "test_name = study.expect(...).beats(...), with a name of its own."
@@ -101,7 +112,7 @@ class Collection:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, object, object]:
         result = yield
-        for lost in (one for one in self._declarations if _is_lost(one, ())):
+        for lost in (made for made in self._declarations if _is_lost(made, ())):
             if any(design_of(item) is lost.design for item in self._made):
                 pytest.fail(
                     "A gate made inside a test is never judged. Write "
@@ -162,7 +173,7 @@ class Collection:
             shards, elsewhere = selection.shard(session.items, *shard)
         self.selection = selection.write_selection(session.items, shards, elsewhere)
         if elsewhere:
-            config.hook.pytest_deselected(items=[one for one in session.items if one in elsewhere])
+            config.hook.pytest_deselected(items=list(filter(elsewhere.__contains__, session.items)))
             session.items[:] = [item for item in session.items if item not in elsewhere]
 
     def _bring_in(self, session: pytest.Session, needed: list[pytest.Item]) -> None:
@@ -174,7 +185,7 @@ class Collection:
         for item in needed:
             item.stash[BROUGHT_IN] = True
             by_file.setdefault(item.path, []).append(item)
-        ordered = [one for item in session.items for one in (*by_file.pop(item.path, ()), item)]
+        ordered = [test for item in session.items for test in (*by_file.pop(item.path, ()), item)]
         session.items[:] = ordered + [item for rest in by_file.values() for item in rest]
 
         # Keep the terminal's counts of collected and deselected tests true.
@@ -211,8 +222,6 @@ def _is_lost(declaration: Declaration, collected: Container[object]) -> bool:
 
 
 def _check_before_paying(config: pytest.Config, items: list[pytest.Item]) -> None:
-    from pytest_recprompt.engine.runner import check_prices
-    from pytest_recprompt.plugin.selection import jobs_to_record
     from pytest_recprompt.scores.accepted import read_accepted
     from pytest_recprompt.study.conclusion import accepted_path
 
@@ -221,8 +230,7 @@ def _check_before_paying(config: pytest.Config, items: list[pytest.Item]) -> Non
     try:
         for study in sorted({design_of(item).name for item in held if design_of(item)}):
             read_accepted(accepted_path(accepted_folder(config), study))
-        if config.getoption("recprompt_budget") is not None:
-            check_prices(jobs_to_record(items), "--recprompt-budget")
+        evaluator_of(config).check_prices(jobs_to_record(items), "--recprompt-budget")
     except RecpromptError as error:
         raise pytest.UsageError(printable(shortened(config, error))) from None
 

@@ -1,19 +1,22 @@
 """The controller's side: gather the cells' results, and judge the gates after the last cell."""
 
-from collections.abc import Generator, Sequence
+import json
+from collections.abc import Container, Generator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_recprompt.plugin.cells import gate_of
 from pytest_recprompt.plugin.collection import REFUSAL, SELECTION, Collection
-from pytest_recprompt.plugin.marks import gate_of
-from pytest_recprompt.plugin.stale import withdraw_reports
+from pytest_recprompt.plugin.options import reports_folder
 from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
-    from pytest_recprompt.plugin.outcomes import Outcomes
+    from pytest_recprompt.plugin.conclusion import Outcomes
 
 _DIED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
+_NOTICE = "No verdict: the last run failed before it reached this study. See its output."
 
 
 class Controller:
@@ -29,7 +32,7 @@ class Controller:
 
     def _expect(self, selection: str | None) -> None:
         if selection and not self._outcomes:
-            from pytest_recprompt.plugin.outcomes import Outcomes
+            from pytest_recprompt.plugin.conclusion import Outcomes
 
             self._outcomes = Outcomes(selection)
             self._count_gates()
@@ -80,10 +83,8 @@ class Controller:
 
     def _conclude(self, session: pytest.Session, *, stopped: bool) -> None:
         if self._outcomes and not self._config.getoption("setuponly", False):
-            from pytest_recprompt.plugin.conclusion import conclude
-
             self._count_gates()  # a replaced worker resets the count
-            self._sections = conclude(session, self._outcomes, stopped=stopped)
+            self._sections = self._outcomes.conclude(session, stopped=stopped)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collection_failed |= report.failed
@@ -116,3 +117,28 @@ def _colour(line: str) -> dict[str, bool]:
     if line.startswith(("fail: ", "inconclusive: ", "error: ")):
         return {"red": True}
     return {"green": line.startswith("pass: ")}
+
+
+def withdraw_reports(config: pytest.Config, concluded: Container[str] = ()) -> None:
+    """Replace the reports that a dead run was to write, so that CI cannot publish old verdicts."""
+    options = config.known_args_namespace  # a broken conftest.py leaves no others
+    idle = ("collectonly", "recprompt_plan", "recprompt_batch")
+    if any(getattr(options, name, False) for name in idle):
+        return
+    here = config.invocation_params.dir
+    roots = [(here / name.partition("::")[0]).resolve() for name in options.file_or_dir or ["."]]
+    for path in reports_folder(config, options.recprompt_out).glob("*/run.json"):
+        with suppress(OSError, ValueError, LookupError, TypeError):  # it may be another program's
+            run = json.loads(path.read_bytes())
+            names = {test.partition("::")[0] for cell in run["cells"] for test in cell["tests"]}
+            files = [config.rootpath / name for name in names]
+            # A file that is gone may have been renamed to the one that broke.
+            if printable(run["study"]) not in concluded and any(
+                not file.exists() or any(map(file.resolve().is_relative_to, roots))
+                for file in files
+            ):
+                path.with_name("report.json").unlink(missing_ok=True)
+                path.with_name("summary.md").write_text(f"### {_NOTICE}\n")
+                path.with_name("report.html").write_text(f"<!doctype html><h1>{_NOTICE}</h1>\n")
+                # So `recprompt report` passes no gate on the results, which stay.
+                path.write_text(json.dumps(run | {"stopped": True}, indent=1))

@@ -4,11 +4,10 @@ from collections.abc import Generator
 
 import pytest
 
+from pytest_recprompt.plugin.cells import Running, evaluator_of
 from pytest_recprompt.plugin.collection import Collection
-from pytest_recprompt.plugin.controller import Controller
+from pytest_recprompt.plugin.controller import Controller, withdraw_reports
 from pytest_recprompt.plugin.options import add_options, check_options, is_recording
-from pytest_recprompt.plugin.running import Running
-from pytest_recprompt.plugin.stale import withdraw_reports
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -41,18 +40,13 @@ def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         return
     check_options(config)
-    if config.getoption("recprompt_plan"):
-        from pytest_recprompt.plugin.dry_run import DryRun
+    if (is_plan := config.getoption("recprompt_plan")) or config.getoption("recprompt_batch"):
+        from pytest_recprompt.plugin.without_tests import WithoutTests
 
-        register(DryRun(), "recprompt-dry-run")
-        return
-    if config.getoption("recprompt_batch"):
-        from pytest_recprompt.plugin.batch_run import BatchRun
-
-        register(BatchRun(), "recprompt-batch-run")
+        register(WithoutTests(is_plan=is_plan), "recprompt-without-tests")
         return
     register(Controller(config, collection), "recprompt-controller")
     if is_recording(config):
-        from pytest_recprompt.plugin.recording import RECORDING, Recording
+        from pytest_recprompt.plugin.recording import Recording
 
-        register(Recording(config), RECORDING)
+        register(Recording(config, evaluator_of(config).coordinator), "recprompt-recording")

@@ -1,13 +1,23 @@
-"""The plugin's flags."""
+"""The plugin's flags and its ini key, and the folders and commands that follow from them."""
 
 import argparse
 import math
+import os
 import re
+from pathlib import Path
 
 import pytest
 
+from pytest_recprompt.study.project import CASSETTES, CASSETTES_KEY, chosen_folder
+from pytest_recprompt.text import shell_command
+
 
 def add_options(parser: pytest.Parser) -> None:
+    parser.addini(
+        CASSETTES_KEY,
+        "The folder of the recordings (default: cassettes/ in the rootdir). Accepted scores stay "
+        "in cassettes/.",
+    )
     add = parser.getgroup("recprompt", "prompts and LLMs for ranking recommendations").addoption
     add(
         "--recprompt-record",
@@ -82,14 +92,14 @@ def _usd(text: str) -> float:
 
 
 def _shard(text: str) -> tuple[int, int]:
-    if (match := re.fullmatch(r"(\d{1,4})/(\d{1,4})", text)) and 1 <= int(match[1]) <= int(
-        match[2]
-    ):
+    match = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text)
+    if match and 1 <= int(match[1]) <= int(match[2]):
         return int(match[1]), int(match[2])
     raise argparse.ArgumentTypeError(f"give I/N with I from 1 to N, such as 1/4, not {text!r}")
 
 
 def check_options(config: pytest.Config) -> None:
+    cassettes_folder(config)
     if config.getoption("recprompt_batch"):
         from pytest_recprompt.llm.batches.support import NO_REWRITE
 
@@ -119,3 +129,42 @@ def check_options(config: pytest.Config) -> None:
 def is_recording(config: pytest.Config) -> bool:
     wanted = config.getoption("recprompt_record") != "none" or config.getoption("recprompt_batch")
     return wanted and not config.getoption("recprompt_plan")
+
+
+def cassettes_folder(config: pytest.Config) -> Path:
+    try:
+        chosen = config.getini(CASSETTES_KEY).strip()
+    except (TypeError, AttributeError):
+        raise pytest.UsageError(f"{config.inipath}: {CASSETTES_KEY} is one folder.") from None
+    beside = config.inipath.parent if config.inipath else config.rootpath
+    return chosen_folder(beside, chosen) if chosen else config.rootpath / CASSETTES
+
+
+def reports_folder(config: pytest.Config, chosen: str | None) -> Path:
+    return config.invocation_params.dir / (chosen or config.rootpath / "reports")
+
+
+def accepted_folder(config: pytest.Config) -> Path:
+    """Return the cassettes folder from which gates read ACCEPTED."""
+    if not (other := config.getoption("recprompt_accepted")):
+        return config.rootpath / CASSETTES
+    folder: Path = config.invocation_params.dir / other
+    return folder / CASSETTES if (folder / CASSETTES).is_dir() else folder
+
+
+def shortened(config: pytest.Config, text: object) -> str:
+    """Return the text, with its paths relative to where pytest was started."""
+    return str(text).replace(f"{config.invocation_params.dir}{os.sep}", "")
+
+
+def command(item: pytest.Item, *options: str) -> str:
+    """Return the command that runs one test, from where pytest was started."""
+    config = item.config
+    here = config.invocation_params.dir
+    test = f"{os.path.relpath(item.path, here)}::{item.nodeid.partition('::')[2]}"
+    words = ["pytest", test, *options]
+    # With no configuration file, the rootdir and so the cassettes depend on the arguments.
+    chosen = config.getoption("rootdir") or config.getoption("inifilename")
+    if chosen or (not config.inipath and config.rootpath != here):
+        words.append(f"--rootdir={os.path.relpath(config.rootpath, here)}")
+    return shell_command(words)

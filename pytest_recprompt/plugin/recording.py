@@ -1,42 +1,41 @@
-"""The controller's side of a run that may call models: its limits, its progress and its bill."""
+"""A run that may call models: the controller holds its limits and its bill, and workers ask it."""
 
+import itertools
+import json
 import os
-from collections.abc import Generator
+import threading
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pytest
 
-from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
-from pytest_recprompt.engine.threads import WAKE
-from pytest_recprompt.llm.limiter import EVERY_MODEL
-from pytest_recprompt.plugin.paths import cassettes_folder, shortened
-from pytest_recprompt.plugin.remote import Connection, serve
+from pytest_recprompt.engine.loop import WAKE
+from pytest_recprompt.engine.recording import Coordinator
+from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.plugin.options import shortened
 from pytest_recprompt.render.progress import Progress
 from pytest_recprompt.render.spending import spending_lines
 from pytest_recprompt.text import printable
 
-RECORDING = "recprompt-recording"
 _CHANNEL = "recprompt_channel"
+_LOST = "The connection to pytest's controller is lost."
 
 
-def reach_coordinator(config: pytest.Config) -> Coordinator:
-    if given := getattr(config, "workerinput", None):
-        connection = Connection(given[_CHANNEL])
-        # Or the controller, which can take two Ctrl-Cs for one, waits for calls that were given up.
-        config.add_cleanup(connection.close)
-        proxies = map(connection.proxy, Coordinator._fields[:-1])
-        return Coordinator._make([*proxies, given["workerid"]])
-    recording = config.pluginmanager.get_plugin(RECORDING)
-    assert isinstance(recording, Recording)
-    return recording.coordinator
+def remote_coordinator(config: pytest.Config) -> Coordinator:
+    """Return a worker's stand-in for the controller's coordinator."""
+    given = vars(config)["workerinput"]
+    connection = _Connection(given[_CHANNEL])
+    # Or the controller, which can take two Ctrl-Cs for one, waits for calls that were given up.
+    config.add_cleanup(connection.close)
+    return Coordinator._make([*map(connection.proxy, Coordinator._fields[:-1]), given["workerid"]])
 
 
 class Recording:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        budget = config.getoption("recprompt_budget")
-        self.coordinator = Coordinator.start(cassettes_folder(config), budget)
+    def __init__(self, config: pytest.Config, coordinator: Coordinator) -> None:
+        self._config, self.coordinator = config, coordinator
         # pytest redirects the original while a test runs.
         stderr = os.fdopen(os.dup(2), "w", errors="backslashreplace")
         config.add_cleanup(stderr.close)
@@ -49,7 +48,7 @@ class Recording:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.workerinput[_CHANNEL] = node.gateway.newchannel()
-        serve(
+        _serve(
             channel, self.coordinator._asdict(), lambda: self.coordinator.abandon(node.gateway.id)
         )
 
@@ -68,7 +67,7 @@ class Recording:
     def _wait_for_workers(self) -> None:
         """After Ctrl-C, xdist kills its workers within seconds, and with them paid calls."""
         limiter = self.coordinator.limiter
-        limiter.stop(EVERY_MODEL, INTERRUPTED)
+        self.coordinator.interrupt()
         # This process's cell has done its waiting.
         self.coordinator.abandon(self.coordinator.worker)
         with suppress(KeyboardInterrupt), limiter.changed:
@@ -89,3 +88,69 @@ class Recording:
             terminalreporter.section("recprompt recording")
             for line in spending_lines(self.coordinator):
                 terminalreporter.line(printable(shortened(self._config, line)))
+
+
+def _serve(channel: Any, objects: Mapping[str, object], on_close: Callable[[], None]) -> None:
+    def answer(number: int, name: str, method: str, arguments: list[Any]) -> None:
+        try:
+            reply = [number, getattr(objects[name], method)(*arguments), None]
+        except Exception as error:  # the worker would wait for ever
+            reply = [number, None, str(error) or repr(error)]
+        with suppress(OSError):
+            channel.send(json.dumps(reply))
+
+    def receive(message: str | None) -> None:
+        if message is None:
+            return on_close()
+        # A method may wait, and this thread also carries the worker's test reports.
+        return threading.Thread(target=answer, args=json.loads(message), daemon=True).start()
+
+    channel.setcallback(receive, endmarker=None)
+
+
+class _Connection:
+    """Calls the controller's objects from a worker, over the connection that xdist has."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+        self._numbers = itertools.count()
+        self._waiting: dict[int, Future[list[Any]]] = {}
+        self._is_lost = False
+        channel.setcallback(self._receive, endmarker=None)
+
+    def proxy(self, name: str) -> Any:
+        """Return a stand-in for an object whose methods take and return JSON data."""
+        return _Proxy(partial(self._call, name))
+
+    def close(self) -> None:
+        with suppress(OSError):  # the controller may have gone first
+            self._channel.close()
+
+    def _call(self, name: str, method: str, *arguments: object) -> Any:
+        number = next(self._numbers)
+        future = self._waiting[number] = Future()
+        try:
+            self._channel.send(json.dumps([number, name, method, arguments]))
+        except OSError:
+            self._is_lost = True
+        value, error = (None, _LOST) if self._is_lost else future.result()
+        if error:
+            raise RecpromptError(error)
+        return value
+
+    def _receive(self, message: str | None) -> None:
+        if message is None:
+            self._is_lost = True
+            while self._waiting:
+                self._waiting.popitem()[1].set_result([None, _LOST])
+        else:
+            number, *reply = json.loads(message)
+            self._waiting.pop(number).set_result(reply)
+
+
+class _Proxy:
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)

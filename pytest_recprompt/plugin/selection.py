@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
 
 import msgspec
 import pytest
@@ -14,14 +13,11 @@ from _pytest.mark import KeywordMatcher
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from pytest_recprompt.analysis.run import CellRun, GateRun, Run, Shards
-from pytest_recprompt.engine.job import Job, Mode
-from pytest_recprompt.plugin.marks import (
+from pytest_recprompt.plugin.cells import (
     BROUGHT_IN,
-    EXCLUDED,
     design_of,
     gate_of,
     job_of,
-    mode_of,
 )
 from pytest_recprompt.scores.results import CellId
 from pytest_recprompt.study.declarations import DeclaredGate
@@ -30,11 +26,11 @@ from pytest_recprompt.study.declarations import DeclaredGate
 class Selection(msgspec.Struct):
     runs: list[Run]
     brought_in: set[str]
-    """Node ids."""
+    """The node ids of the tests that run only because the selected ones need them."""
 
 
 def needed_tests(selected: Sequence[pytest.Item], made: Sequence[pytest.Item]) -> list[pytest.Item]:
-    """The tests, not yet selected, of the gates' cells and of the Baseline beside every cell."""
+    """Return the unselected tests of the gates' cells, and of the baseline beside every cell."""
     needed = {(design_of(item).name, cell) for item in selected for cell in _needed_cells(item)}
     present = {item.nodeid for item in selected}
     tests = {
@@ -52,12 +48,12 @@ def _needed_cells(item: pytest.Item) -> Iterator[CellId]:
     elif (gate := gate_of(item)) and not _gate_run(item, gate).is_left_out:
         cells = list(gate.claim.cells())
         yield from cells
-    for one in cells:
-        yield from design_of(item).counterparts(one, design_of(item).baseline)
+    for cell in cells:
+        yield from design_of(item).counterparts(cell, design_of(item).baseline)
 
 
 def is_excluded(item: pytest.Item) -> bool:
-    """Whether `--deselect`, or a word under a `not` in `-k` or `-m`, names this test."""
+    """Return whether `--deselect`, or a word under a `not` in `-k` or `-m`, names this test."""
     option = item.config.getoption
     return (
         item.nodeid.startswith(tuple(option("deselect") or ()))
@@ -81,25 +77,8 @@ def _negated_words(expression: str) -> Iterator[str]:
         is_negated = enclosing[-1]
 
 
-def jobs_to_record(items: Sequence[pytest.Item]) -> dict[Job, Mode]:
-    """Each cell that recording may pay for, once however many tests it has."""
-    jobs: dict[Job, Mode] = {}
-    for item in items:
-        if (job := job_of(item)) and EXCLUDED not in item.stash and not _is_skipped(item):
-            jobs[job] = "rewrite" if jobs.get(job) == "rewrite" else mode_of(item)
-    return jobs
-
-
-def _is_skipped(item: pytest.Item) -> bool:
-    with suppress(pytest.fail.Exception, TypeError):  # a bad mark is for its own test to report
-        xfail = evaluate_xfail_marks(item)
-        not_run = xfail and not xfail.run and not item.config.getoption("runxfail")
-        return bool(evaluate_skip_marks(item) or not_run)
-    return False
-
-
 def shard(items: Sequence[pytest.Item], number: int, count: int) -> tuple[Shards, set[pytest.Item]]:
-    """One machine's share, and the tests that it leaves to the other shards or to the merge."""
+    """Return one machine's share, and the tests that it leaves to other shards or to the merge."""
     # In runs and not by turns: neighbours share a dataset, and calls that are then bought once.
     names = {
         item: (design_of(item).name, job.id.dataset, job.id.model or "", job.id.prompt)
@@ -107,9 +86,9 @@ def shard(items: Sequence[pytest.Item], number: int, count: int) -> tuple[Shards
         if (job := job_of(item))
     }
     cells = sorted(set(names.values()))
-    own = {cell for place, cell in enumerate(cells) if place * count // len(cells) == number - 1}
+    ours = {cell for place, cell in enumerate(cells) if place * count // len(cells) == number - 1}
     selection = hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:12]
-    others = {item for item, cell in names.items() if cell not in own}
+    others = {item for item, cell in names.items() if cell not in ours}
     return (
         Shards(numbers=[number], count=count, selection=selection),
         others | set(filter(gate_of, items)),

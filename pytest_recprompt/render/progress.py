@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any
 
-from pytest_recprompt.engine.coordinator import INTERRUPTED, Coordinator
+from pytest_recprompt.engine.recording import INTERRUPTED, Coordinator
 from pytest_recprompt.llm.limiter import EVERY_MODEL
 from pytest_recprompt.render.spending import spending
 from pytest_recprompt.text import printable

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_recprompt.errors import RecpromptError
 
 if TYPE_CHECKING:
     from pytest_recprompt.analysis.run import Claim
-    from pytest_recprompt.study.design import Design
 
 Gate = Callable[..., None]
 """A test function to pytest, so it takes marks, `-k` and node ids like any other."""
@@ -21,20 +20,27 @@ _ATTRIBUTE = "_recprompt_gate"
 _watchers: list[list["Declaration"]] = []
 
 
+class GatedStudy(Protocol):
+    """What a declaration needs of a study's design."""
+
+    name: str
+    declarations: list["Declaration"]
+
+
 @dataclass(eq=False)
 class DeclaredGate:
-    design: "Design"
+    design: GatedStudy
     claim: "Claim"
     line: int
     is_judged: bool = False
-    """By `StudyResult.judge`, so pytest need not collect it."""
+    """`StudyResult.judge` has judged it, so pytest need not collect it."""
 
 
 @dataclass(eq=False)
 class Declaration:
     """One call of `study.expect`, and the gates that were made from it."""
 
-    design: "Design"
+    design: GatedStudy
     namespace: Mapping[str, Any]
     """The globals of the module that was being imported."""
     line: int
@@ -51,7 +57,7 @@ class Declaration:
         return gate
 
 
-def declare(design: "Design") -> Declaration:
+def declare(design: GatedStudy) -> Declaration:
     frame = _importing_frame()
     declaration = Declaration(design, frame.f_globals, frame.f_lineno)
     for made in (design.declarations, *_watchers[-1:]):
@@ -66,7 +72,7 @@ def declared_gate(function: object) -> DeclaredGate | None:
 
 @contextmanager
 def watch_declarations() -> Iterator[list[Declaration]]:
-    """Yields the list to which every study adds its declarations, until the block ends."""
+    """Yield the list to which every study adds its declarations, until the block ends."""
     _watchers.append(made := list[Declaration]())
     try:
         yield made
@@ -75,7 +81,7 @@ def watch_declarations() -> Iterator[list[Declaration]]:
 
 
 def _importing_frame() -> FrameType:
-    """The top-level statement that is running, past any helper, class body or comprehension."""
+    """Return the running top-level statement, past any helper, class body or comprehension."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_name != "<module>":
         frame = frame.f_back

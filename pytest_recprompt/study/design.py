@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -16,13 +17,50 @@ from pytest_recprompt.llm.model import Model, ModelIdentity
 from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt
 from pytest_recprompt.scores.metrics import PAPER_METRICS, CustomMetric, Metric, built_in
-from pytest_recprompt.scores.results import CellId
-from pytest_recprompt.study.cell import Cell, cell_id
+from pytest_recprompt.scores.results import CellId, CellResult
 from pytest_recprompt.study.declarations import Declaration
 
 _Value = TypeVar("_Value")
 
 _SLICES = ("all", "light", "heavy")
+
+
+@dataclass(eq=False, repr=False)
+class Cell:
+    """One (prompt, model, dataset) of a study. Each of the three has a `name`.
+
+    A ranker stands in the prompt's place, and has no model.
+
+        @study.parametrize
+        def test_ranking(cell):
+            assert cell.run().failure_rate < 0.05
+    """
+
+    prompt: Prompt | Ranker
+    model: Model | None
+    dataset: DatasetFile | Dataset
+    _run: Callable[[], CellResult] | None = field(default=None, init=False)
+
+    def run(self) -> CellResult:
+        """Rank every problem's candidates, from the cassette or, when recording, with the model."""
+        __tracebackhide__ = True
+        if self._run is None:
+            raise RecpromptError(
+                "cell.run() works only inside a test that has @study.parametrize, with the "
+                "recprompt plugin enabled. Elsewhere, use study.run()."
+            )
+        return self._run()
+
+    @property
+    def _id(self) -> CellId:
+        return CellId(self.prompt.name, self.model.name if self.model else None, self.dataset.name)
+
+    def __repr__(self) -> str:
+        return f"Cell({str(self._id)!r})"
+
+
+Only = Callable[[Cell], object] | None
+"""A user's function that picks cells. None picks all."""
 
 
 class Design:
@@ -60,19 +98,19 @@ class Design:
         prompts = self._listed("prompts", prompts)
         if baseline and self.name_of(baseline) not in map(self.name_of, prompts):
             prompts.insert(0, baseline)
-        rankers = [one for one in prompts if isinstance(one, Ranker)]
+        rankers = [prompt for prompt in prompts if isinstance(prompt, Ranker)]
         only_rankers = len(rankers) == len(prompts)
         self.baseline = (baseline or (rankers[0] if only_rankers else paper.baseline)).name
         given = [] if only_rankers and not models else self._listed("models", models)
-        hosts = [one if isinstance(one, Model) else Model(one) for one in given]
+        hosts = [model if isinstance(model, Model) else Model(model) for model in given]
         self._models = hosts
-        sources = [_dataset(one, origin[0].parent) for one in self._listed("datasets", datasets)]
-        named = [self._metric(one, k) for one in self._listed("metrics", metrics)]
+        sources = [_dataset(data, origin[0].parent) for data in self._listed("datasets", datasets)]
+        named = [self._metric(metric, k) for metric in self._listed("metrics", metrics)]
         self._silence = self._listed("silence", silence) if silence else []
         self._names = {
-            "prompt": [self.name_of(one) for one in prompts],
-            "model": [one.name for one in hosts],
-            "dataset": [one.name for one in sources],
+            "prompt": [self.name_of(prompt) for prompt in prompts],
+            "model": [model.name for model in hosts],
+            "dataset": [dataset.name for dataset in sources],
             "metric": [name for name, _ in named],
             "kind of warning": list(get_args(WarningKind)),
         }
@@ -85,27 +123,30 @@ class Design:
             for prompt in prompts
             if (prompt in rankers) == (model is None)
         )
-        self.cells = {cell_id(cell): cell for cell in grid if not (exclude and exclude(cell))}
+        self.cells = {cell._id: cell for cell in grid if not (exclude and exclude(cell))}
         if not self.cells:
             raise self.error("exclude= leaves no cell")
         slices = frozenset(["all", *self._names["dataset"]])
         self.settings = Settings(
             name, k, dict(named), users, slices, len(self.cells), repeats, shuffle
         )
-        jobs = [
-            Job(
-                id,
-                solver_for(cell.prompt, cell.model),
-                cell.dataset,
-                self.settings,
-                is_baseline=id.prompt == self.baseline,
-            )
-            for id, cell in self.cells.items()
-        ]
-        # Other cells' conversations need the baseline's results, and a ranker is not run twice.
-        jobs.sort(key=lambda job: job.solver.is_pure or not job.is_baseline)
-        self.jobs = {job.id: job for job in jobs}
-        """In the order in which they should run."""
+        self.jobs: dict[CellId, Job] = {}
+        """In the order in which they should run: a cell's output needs its baseline's rows."""
+        for cell in self.cells.values():
+            self._add_job(cell)
+
+    def job_for(self, cell: Cell, baseline: Job | None = None) -> Job:
+        """Return the job that runs a cell with this study's settings. It may be a new cell."""
+        solver, is_baseline = solver_for(cell.prompt, cell.model), cell.prompt.name == self.baseline
+        return Job(cell._id, solver, cell.dataset, self.settings, is_baseline, baseline)
+
+    def select(self, only: Only) -> list[Job]:
+        if not (only is None or callable(only)):
+            raise self.error('only= is a function, like lambda cell: cell.prompt.name == "mine"')
+        jobs = [job for job in self.jobs.values() if not only or only(self.cells[job.id])]
+        if not jobs:
+            raise self.error("only= leaves no cell")
+        return jobs
 
     def error(self, cause: str) -> RecpromptError:
         return RecpromptError(f"Study {self.name!r}: {cause}.")
@@ -120,30 +161,25 @@ class Design:
             raise self.error(f"it has no {what} {name!r}, only {', '.join(map(repr, names))}")
 
     def gate_metric(self, metric: Metric | CustomMetric | None) -> Metric:
-        """The study's name for a metric that a gate names. By default it is the first."""
+        """Return the study's name for a metric that a gate names. By default it is the first."""
         names, k = self._names["metric"], self.settings.k
         name = metric.name if isinstance(metric, CustomMetric) else metric or names[0]
         if name not in names and (known := built_in(str(name).strip().lower(), k)):
-            same = (one for one in (*names, *PAPER_METRICS) if built_in(one, k) == known)
+            same = (other for other in (*names, *PAPER_METRICS) if built_in(other, k) == known)
             name = next(same, name)
         if name not in PAPER_METRICS:
             self.check_known("metric", name)
         return name
 
     def counterparts(self, cell: CellId, prompt: str, model: str | None = None) -> list[CellId]:
-        """Another prompt's cells that a cell is compared with. A ranker meets every model."""
+        """Return the prompt's cells that a cell is compared with. A ranker meets every model."""
         chosen = model or cell.model
         models = [chosen] if chosen else self._names["model"]
-        found = (CellId(prompt, one, cell.dataset) for one in (*models, None))
+        found = (CellId(prompt, name, cell.dataset) for name in (*models, None))
         return [other for other in found if other in self.cells and other != cell]
 
-    def baseline_of(self, cell: CellId) -> Job | None:
-        """The baseline whose conversations stand beside this cell's."""
-        others = [] if cell.prompt == self.baseline else self.counterparts(cell, self.baseline)
-        return self.jobs[others[0]] if others else None
-
     def new_run(self) -> Run:
-        """A run in which no cell has been selected yet."""
+        """Return a run in which no cell has been selected yet."""
         return Run(
             study=self.name,
             k=self.settings.k,
@@ -156,6 +192,13 @@ class Design:
             models=list(map(ModelIdentity.of, self._models)),
             cells=[CellRun(**cell._asdict()) for cell in self.cells],
         )
+
+    def _add_job(self, cell: Cell) -> Job:
+        if (name := cell._id) not in self.jobs:
+            others = [] if name.prompt == self.baseline else self.counterparts(name, self.baseline)
+            baseline = self._add_job(self.cells[others[0]]) if others else None
+            self.jobs[name] = self.job_for(cell, baseline)
+        return self.jobs[name]
 
     def _listed(self, what: str, values: Iterable[_Value]) -> list[_Value]:
         is_list = isinstance(values, Iterable) and not isinstance(values, str | set | frozenset)

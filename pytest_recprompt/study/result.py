@@ -1,47 +1,99 @@
-"""`StudyResult`: what `study.run()` and `study.race()` return."""
+"""What `study.plan()`, `study.run()` and `study.race()` return."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.run import GateRun, Race, Run
-from pytest_recprompt.data.problem import Case
-from pytest_recprompt.scores.results import CellResult
+from pytest_recprompt.analysis.run import GateRun, Race
+from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.errors import RecpromptWarning
+from pytest_recprompt.scores.results import CellId, CellResult, total_cost
 from pytest_recprompt.scores.trec import write_trec
-from pytest_recprompt.study.conclusion import Outputs, accepted_path, add_outputs, load_accepted
 from pytest_recprompt.study.declarations import DeclaredGate, Gate, declared_gate
 from pytest_recprompt.study.design import Design
+from pytest_recprompt.study.evaluator import Evaluator
+from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from pytest_recprompt.analysis.gates.verdicts import GateVerdict
     from pytest_recprompt.analysis.report import Report
+    from pytest_recprompt.engine.planning import CellPlan
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """An estimate of what recording would buy. Printed, it has a row for each model."""
+
+    calls: int
+    reused: int
+    """Calls that would be copied from other cells, for nothing."""
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """USD; None if a price is unknown."""
+    cost_range: tuple[float, float] | None
+    """It is meant to hold the real cost nine times in ten."""
+    batch_cost: float | None
+    """With batches for the models that have them."""
+    _text: str = field(compare=False)
+
+    @classmethod
+    def _of(cls, plans: Sequence["CellPlan"]) -> "Plan":
+        from pytest_recprompt.engine.planning import cost_range
+        from pytest_recprompt.render.spending import plan_lines
+
+        return cls(
+            calls=sum(plan.calls for plan in plans),
+            reused=sum(plan.reused for plan in plans),
+            input_tokens=round(sum(plan.input_tokens for plan in plans)),
+            output_tokens=round(sum(plan.output_tokens for plan in plans)),
+            cost=total_cost(plan.cost for plan in plans),
+            cost_range=cost_range(plans),
+            batch_cost=total_cost(plan.batch_cost for plan in plans),
+            _text="\n".join(map(printable, plan_lines(plans))),
+        )
+
+    def __repr__(self) -> str:
+        return self._text
 
 
 class StudyResult:
-    """The rows of a study's run. Statistics, pandas and the report load only when asked for."""
+    """The rows of a study's run. Statistics, pandas and the report load only when asked for.
+
+    result = study.run()
+    print(result)
+    result.report("reports/mine")
+    """
 
     def __init__(
         self,
         design: Design,
-        cassettes: Path,
-        outputs: Outputs,
-        cases: Mapping[str, Sequence[Case]],
+        evaluator: Evaluator,
+        passes: Mapping[CellId, CellPass],
         race: Race | None = None,
     ) -> None:
-        self._design, self._cassettes, self._cases = design, cassettes, cases
-        self._run, self._outputs = replace(design.new_run(), race=race), outputs
-        self._rows = add_outputs(self._run, outputs)
-        self._results = {cell: outputs[cell].rows for cell in design.cells if cell in outputs}
+        self._design, self._run = design, replace(design.new_run(), race=race)
         for cell in self._run.cells:
-            cell.status = "passed" if cell.id in outputs else "unselected"
-            if race and race.cut_short((cell.prompt, cell.model)):
+            cell.status = "passed" if cell.id in passes else "unselected"
+            if race and race.cut_short(cell.id.option):
                 cell.status = "raced"
-        self.cells: list[CellResult] = [outputs[cell].result() for cell in self._results]
+        outputs = {cell: evaluator.output(done) for cell, done in passes.items()}
+        self._conclusion = conclusion = evaluator.conclude(self._run, outputs)
+        self._rows = conclusion.rows
+        self._results = {cell: output.rows for cell, output in conclusion.outputs.items()}
+        self._cases = {
+            cell.dataset: [task.case for task in done.tasks if task.repeat == 1]
+            for cell, done in passes.items()
+            if not race or cell.option in race.still_in
+        }
+        self.cells: list[CellResult] = [output.result() for output in conclusion.outputs.values()]
         """A result for each cell that ran, with the names of its prompt, model and dataset."""
 
     def judge(self, gate: Gate) -> "GateVerdict":
@@ -57,9 +109,9 @@ class StudyResult:
                 "judge() takes one of its gates, like study.expect(a).beats(b)"
             )
         declared.is_judged = True
-        run = self._with_gates([_gate_run(declared, "", "gate")])
+        self._conclusion.set_gates(gates := [_gate_run(declared, "", "gate")])
         advice = "was left out by only=: run the study with this cell too"
-        return judge_gate(run.gates[0], run, self._results, why_unselected=advice)
+        return judge_gate(gates[0], self._run, self._results, why_unselected=advice)
 
     def to_pandas(self) -> "pd.DataFrame":
         """The rows of results.jsonl, with a column for each metric and for each segment."""
@@ -92,44 +144,40 @@ class StudyResult:
     def _repr_html_(self) -> str:
         from pytest_recprompt.render.notebook import html_table
 
-        return html_table(self._report()[1])
+        return html_table(self._report())
 
     def __str__(self) -> str:
         from pytest_recprompt.render.terminal import terminal_lines
 
-        return "\n".join(terminal_lines(self._report()[1], 100, more_with="result.report(folder)"))
+        return "\n".join(terminal_lines(self._report(), 100, more_with="result.report(folder)"))
 
     def __repr__(self) -> str:
         return f"StudyResult({self._design.name!r}, cells={len(self.cells)})"
 
-    def _write(self, folder: Path) -> "Report":
-        from pytest_recprompt.study.storage import write_folder
+    def _warned(self) -> Self:
+        """Give the run's notes as warnings, from the line that called the study's method."""
+        for note in self._conclusion.notes:
+            warnings.warn(printable(note.text), RecpromptWarning, stacklevel=3)
+        return self
 
-        run, report = self._report()
-        write_folder(folder, run, self._rows, report)
+    def _write(self, folder: Path) -> "Report":
+        self._conclusion.write(folder, report := self._report())
         return report
 
-    def _report(self) -> tuple[Run, "Report"]:
-        from pytest_recprompt.analysis.report import make_report
-
+    def _report(self) -> "Report":
         gates = [] if self._run.race else self._named_gates()
-        run = self._with_gates(sorted(gates, key=lambda one: (one.location, one.id)))
-        return run, make_report(run, self._rows)
-
-    def _with_gates(self, gates: list[GateRun]) -> Run:
-        run = replace(self._run, gates=gates)
-        load_accepted(accepted_path(self._cassettes, self._design.name), run, self._outputs)
-        return run
+        self._conclusion.set_gates(sorted(gates, key=lambda gate: (gate.location, gate.id)))
+        return self._conclusion.report()
 
     def _named_gates(self) -> Iterator[GateRun]:
-        """The gates that pytest would collect from their modules, if all their cells have run."""
-        modules = {id(one.namespace): one.namespace for one in self._design.declarations}
-        for module in modules.values():
-            file = Path(os.path.relpath(module.get("__file__") or ".", self._cassettes.parent))
+        """Yield the gates that pytest would collect, if all their cells have run."""
+        namespaces = (declaration.namespace for declaration in self._design.declarations)
+        for module in {id(namespace): namespace for namespace in namespaces}.values():
+            file = Path(os.path.relpath(module.get("__file__") or ".", self._conclusion.root))
             for name, value in list(module.items()):
                 gate = declared_gate(value) if name.startswith("test") else None
-                ours = gate and gate.design is self._design
-                if gate and ours and self._results.keys() >= set(gate.claim.cells()):
+                is_ours = gate and gate.design is self._design
+                if gate and is_ours and self._results.keys() >= set(gate.claim.cells()):
                     yield _gate_run(gate, file.as_posix(), name)
 
 

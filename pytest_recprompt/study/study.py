@@ -14,14 +14,12 @@ from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.prompt import Prompt
 from pytest_recprompt.scores.metrics import PAPER_METRICS, CustomMetric, Metric
-from pytest_recprompt.study.cell import Cell
-from pytest_recprompt.study.design import Design
+from pytest_recprompt.study.design import Cell, Design
 from pytest_recprompt.study.gates import Expectation
 from pytest_recprompt.text import without_ci_commands
 
 if TYPE_CHECKING:
-    from pytest_recprompt.study.planning import Plan
-    from pytest_recprompt.study.result import StudyResult
+    from pytest_recprompt.study.result import Plan, StudyResult
 
 _Test = TypeVar("_Test", bound=Callable[..., Any])
 
@@ -36,6 +34,8 @@ class Study:
     `repeats` asks each problem so many times; with `shuffle`, each later time in a random order.
     `margin` is how far behind the most accurate option the report's cheapest pick may be.
     `exclude` leaves out the cells for which it is true, and `silence` some kinds of warning.
+
+        study = Study("shop", prompts=[mine], models=["gpt-4.1-mini"], datasets=["shop.jsonl"])
     """
 
     def __init__(
@@ -90,10 +90,22 @@ class Study:
         at most `budget` USD. `root` is the folder that holds `cassettes/`. `only` picks the cells
         for which it is true. If a cell fails, RecpromptError is raised once the others are done.
         `batch=True` buys the missing calls through the providers' batch APIs, and waits for them.
-        """
-        from pytest_recprompt.study.running import run_study
 
-        return run_study(self._design, record, budget, batch, Path(root), only)
+            result = study.run(record="new_episodes", budget=5)
+        """
+        from pytest_recprompt.study.evaluator import Evaluator
+        from pytest_recprompt.study.result import StudyResult
+
+        design = self._design
+        evaluator = Evaluator.for_study(design, Path(root), record, budget, batch)
+        if batch:  # what cannot go in a batch is not bought at the ordinary price
+            evaluator.mode = "none"
+        evaluator.check_prices(jobs := design.select(only))
+        with evaluator.billed():
+            passes, errors, _ = evaluator.run(jobs)
+        if errors:
+            raise evaluator.failure(design, errors, len(jobs))
+        return StudyResult(design, evaluator, passes)._warned()
 
     def race(
         self,
@@ -111,10 +123,12 @@ class Study:
         "rewrite". With both `record` and `batch`, what cannot go in a batch is recorded in the
         ordinary way. If the budget or the recordings run out after the first round, the result
         is that of the last whole round, with a warning.
+
+            print(study.race(record="new_episodes", budget=20))
         """
         from pytest_recprompt.study.racing import race_study
 
-        return race_study(self._design, record, budget, batch, Path(root), only)
+        return race_study(self._design, record, budget, batch, Path(root), only)._warned()
 
     def plan(
         self,
@@ -123,10 +137,20 @@ class Study:
         root: str | os.PathLike[str] = ".",
         only: Callable[[Cell], object] | None = None,
     ) -> "Plan":
-        """Estimate the calls, tokens and cost that `run` would buy. Nothing is called."""
-        from pytest_recprompt.study.planning import plan_study
+        """Estimate the calls, tokens and cost that `run` would buy. Nothing is called.
 
-        return plan_study(self._design, record, Path(root), only)
+        study.plan().cost  # USD
+        """
+        from pytest_recprompt.study.evaluator import Evaluator
+        from pytest_recprompt.study.result import Plan
+
+        evaluator = Evaluator.for_study(self._design, Path(root), record)
+        jobs = self._design.select(only)
+        plans = list(evaluator.plan(dict.fromkeys(jobs, record)))
+        pairs = zip(jobs, plans, strict=True)
+        if errors := {job.id: plan.error for job, plan in pairs if plan.error}:
+            raise evaluator.failure(self._design, errors, len(jobs))
+        return Plan._of(plans)
 
     def parametrize(self, test: _Test) -> _Test:
         """Run the test once for each cell, which it takes as its `cell` argument."""
@@ -190,12 +214,13 @@ class Study:
         return f"Study({self.name!r})"
 
     def _segments(self, where: Mapping[str, str | int]) -> dict[str, str]:
-        """The values as text, as a dataset has them."""
+        """Return the values as text, as a dataset has them."""
         if not isinstance(where, Mapping) or not all(
             isinstance(name, str) and isinstance(value, str | int) for name, value in where.items()
         ):
             example = '{"country": "JP"}'
             raise self._design.error(f"where= has one value a segment, like {example}: {where!r}")
         return {
-            name: one if isinstance(one, str) else json.dumps(one) for name, one in where.items()
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in where.items()
         }

@@ -14,7 +14,7 @@ from project import matches
 from racers import answer
 
 from pytest_recprompt.cli.main import main
-from pytest_recprompt.cli.race import _root
+from pytest_recprompt.study.project import find_root
 
 GATES = """
 test_holds = study.expect(p81).takes_no_longer_than(60)
@@ -133,4 +133,6 @@ def test_it_keeps_its_cassettes_where_pytest_does(tmp_path, monkeypatch, made, h
     monkeypatch.chdir(tmp_path / here)
     file = os.path.relpath(tmp_path / "a/b/test_s.py")
     unset = dict.fromkeys(["inifile", "override_ini", "rootdir_cmd_arg"])
-    assert _root(Path(file)) == determine_setup(args=[file], invocation_dir=Path.cwd(), **unset)[0]
+    assert (
+        find_root(Path(file)) == determine_setup(args=[file], invocation_dir=Path.cwd(), **unset)[0]
+    )

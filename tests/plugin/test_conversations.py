@@ -2,7 +2,7 @@
 
 import json
 
-from pytest_recprompt.engine.transcripts import abridged, transcript
+from pytest_recprompt.engine.conversations import abridged, transcript
 
 MUTE = """
 @prompt
