@@ -78,7 +78,7 @@ def score_random_rankings(
     each = math.ceil(_RANDOM_RANKINGS / len(cases))
     chance, random_scores = {}, {}
     for custom in filter(None, settings.metrics.values()):
-        by_user, by_problem = defaultdict(list), {}
+        by_user, by_problem = defaultdict(list), dict[str, list[float]]()
         for case in cases:
             # Rotations of a random order are random too, and give each candidate each place.
             order = case.shuffle

@@ -103,7 +103,10 @@ def test_a_metric_is_reported_up_to_its_limit_and_refused_beyond_it(lab):
         (lambda lab: lab.study(metrics=["recall"]), "no metric 'recall'"),
         (lambda lab: lab.study(metrics=[problem]), "A function of your own takes @metric"),
         (lambda lab: lab.study(metrics=["mrr", "MRR"]), "two metrics are named 'mrr'"),
-        (lambda lab: lab.study(silence=["partal"]), "no kind of warning 'partal', only 'chance'"),
+        (
+            lambda lab: lab.study(silence=["partal"]),
+            "no kind of warning 'partal', only 'positives'",
+        ),
         (lambda lab: lab.study(metrics=["mrr"]).expect(right, metric="map"), "only 'mrr'"),
         (lambda lab: lab.study().expect(right, where={"a": ["b"]}), "where= has one value"),
         (lambda lab: lab.study().expect(right).takes_no_longer_than(2, percentile=0.95), "1 to"),
