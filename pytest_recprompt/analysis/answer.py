@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 import msgspec
+import numpy as np
 
-from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
-from pytest_recprompt.analysis.stats.columns import group_means, mean
-from pytest_recprompt.analysis.stats.paired import ALPHA, paired_test
-from pytest_recprompt.analysis.stats.scores import Floats, Mask
+from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, Mask, mean, paired_test
+from pytest_recprompt.analysis.table import OPTION, ScoreTable
 from pytest_recprompt.analysis.warnings import ReportWarning
-from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
+from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.scores.results import OptionId, option_name
 from pytest_recprompt.text import about, count, usd
 
@@ -77,31 +77,35 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
         return [msgspec.structs.replace(pick, option=None) if pick.tied else pick for pick in picks]
 
 
-def find_answer(arrays: Arrays) -> Answer:
-    users = _common_users([arrays.present(arm) for arm in arrays.arms])
-    arms = [arm for arm in arrays.arms if arrays.present(arm)[users].all()]
-    options = [_option(arrays, arm, users) for arm in arms]
+def find_answer(scored: ScoredRun) -> Answer:
+    scores = scored.table.member_scores(scored.lead)
+    present = {option: ~np.isnan(scores[option]) for option in scored.options}
+    users = _common_users(list(present.values()))
+    table = scored.table if users.all() else scored.table.of_members(np.flatnonzero(users))
+    rows = table.split(OPTION)
+    left_out = [option for option in present if not present[option][users].all()]
+    options = [_option(scored, rows[option]) for option in present if option not in left_out]
     options.sort(key=lambda option: (-option.score, _cost(option)))
-    best = options[0]
-    leads = {other: arrays.changes([(best.id, other.id)], users) for other in options[1:]}
-    p = arrays.p_above_chance(best.id, users)
+    best, *others = options
+    leads = {other: table.paired([(best.id, other.id)], scored.lead).changes for other in others}
+    p = scored.p_above_chance(rows[best.id])
     # The highest of many random scores looks good, hence the correction.
     beats = None if p is None else p < ALPHA / len(options)
-    picks = _most_accurate(best, leads), _cheapest(best, leads, arrays.margin, arrays.span)
+    picks = _most_accurate(best, leads), _cheapest(best, leads, scored.margin, scored.span)
     if beats is False:
         picks = (
             msgspec.structs.replace(picks[0], title="Highest score", decided=False),
             msgspec.structs.replace(picks[1], decided=False),
         )
     return Answer(
-        margin=arrays.margin,
+        margin=scored.margin,
         users=int(users.sum()),
         options=options,
-        chance=arrays.chance(arrays.lead, users).overall(),
+        chance=scored.chance(scored.lead, table).overall(),
         beats_chance=beats,
         most_accurate=picks[0],
         cheapest=picks[1],
-        caveats=list(_caveats([arm for arm in arrays.arms if arm not in arms], users)),
+        caveats=list(_caveats(left_out, users)),
     )
 
 
@@ -137,17 +141,15 @@ def frontier(options: Sequence[Option]) -> list[Option]:
     return found
 
 
-def _option(arrays: Arrays, arm: OptionId, users: Mask) -> Option:
-    columns, scores = arrays.columns(arm, users), arrays.means(arm, users, arrays.run.metrics)
-    cost = columns.total_cost
-    each = None if cost is None else round(1000 * cost / len(columns.rows), 12)
-    test = paired_test(group_means(arrays.ids[users], arrays.scores.of(arm, arrays.lead)[users]))
+def _option(scored: ScoredRun, rows: ScoreTable) -> Option:
+    scores, cost = {metric: rows.mean(metric) for metric in scored.run.metrics}, rows.total_cost
+    each = None if cost is None else round(1000 * cost / len(rows), 12)
+    test = paired_test(rows.by_user(rows.scores(scored.lead)))
     if interval := test.interval:
-        shift = scores[arrays.lead] - test.difference  # not 0 if ids recur in only some datasets
-        low, high = arrays.extremes
+        shift = scores[scored.lead] - test.difference  # not 0 if ids recur in only some datasets
+        low, high = scored.extremes
         interval = max(low, interval[0] + shift), min(high, interval[1] + shift)
-    ndcg, hit = arrays.means(arm, users, PAPER_METRICS).values()
-    return Option(*arm, ndcg, hit, each, interval, scores)
+    return Option(*rows.options[0], rows.mean("ndcg"), rows.mean("hit"), each, interval, scores)
 
 
 def _common_users(covered: Sequence[Mask]) -> Mask:

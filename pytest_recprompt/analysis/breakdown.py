@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
 from statistics import fmean
 
 import msgspec
 import numpy as np
 
-from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.comparisons import WilcoxonRow
-from pytest_recprompt.analysis.stats.columns import Columns, mean
-from pytest_recprompt.analysis.stats.paired import paired_test
-from pytest_recprompt.analysis.stats.scores import Floats, Mask
-from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
-from pytest_recprompt.scores.results import OptionId
+from pytest_recprompt.analysis.scored_run import ScoredRun
+from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, mean
+from pytest_recprompt.analysis.table import OPTION, USER_TYPE, ScoreTable, candidates, is_partial
+from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.results import OptionId, Result
 
 
 class Spread(msgspec.Struct, frozen=True):
@@ -81,83 +79,91 @@ class MeanGain(msgspec.Struct, frozen=True):
     """The significant gains less the losses, over models and metrics."""
 
 
-def score_rows(arrays: Arrays) -> Iterator[ScoreRow]:
-    datasets = [(None, arrays.everyone), *arrays.datasets.items()]
-    types = [(None, arrays.everyone), *arrays.user_types.items()]
-    depth = arrays.depth or math.inf
-    for arm in arrays.arms:
-        pairs = [pair for pair in arrays.pairs.get(arm[0], ()) if pair[0] == arm]
-        every = arrays.columns(arm, arrays.everyone)
-        first_attempts = every.input_tokens - _retry_tokens(every)
-        for (dataset, inside), (user_type, of_type) in product(datasets, types):
-            users = inside & of_type
-            own = arrays.columns(arm, users)
-            if not len(own.rows):
-                continue
-            pooled = _change(arrays, pairs, users)
-            by_model = {
-                model: change
-                for pair in (pairs if arm[1] is None else ())
-                if (model := pair[1][1]) and (change := _change(arrays, [pair], users))
-            }
-            incomplete, cost = own.is_partial(math.inf), own.total_cost
-            means = arrays.means(arm, users, {*PAPER_METRICS, *arrays.run.metrics})
-            yield ScoreRow(
-                prompt=arm[0],
-                model=arm[1],
-                dataset=dataset,
-                user_type=user_type,
-                users=own.users,
-                problems=own.problems,
-                ndcg=means["ndcg"],
-                hit=means["hit"],
-                scores={metric: means[metric] for metric in arrays.run.metrics},
-                difference=pooled.difference if pooled else None,
-                low=pooled.low if pooled else None,
-                high=pooled.high if pooled else None,
-                by_model=by_model,
-                cost=cost,
-                cost_per_1000=None if cost is None else 1000 * cost / len(own.rows),
-                failure_rate=_rate(own.ranked == 0, own),
-                partial_rate=_rate(own.is_partial(depth), own),
-                short_rate=_rate(own.is_partial(arrays.run.k + 1), own),
-                half_rate=_rate(incomplete & (2 * own.ranked <= own.candidates), own),
-                incomplete_rate=_rate(incomplete, own),
-                input_tokens=_spread(own.input_tokens),
-                first_attempt_tokens=_spread(first_attempts[users[every.user]]),
-                output_tokens=_spread(own.output_tokens),
-            )
+def score_rows(scored: ScoredRun) -> Iterator[ScoreRow]:
+    parts: dict[tuple[str | None, str | None], ScoreTable] = {}
+    for dataset, table in [(None, scored.table), *scored.datasets.items()]:
+        parts[dataset, None] = table
+        for user_type, part in table.split(USER_TYPE).items():
+            parts.setdefault((dataset, user_type), part)
+    split = {names: part.split(OPTION) for names, part in parts.items()}
+    for option in scored.options:
+        for names, part in parts.items():
+            if rows := split[names].get(option):
+                yield _score_row(scored, option, *names, rows, part)
 
 
-def _change(
-    arrays: Arrays, pairs: Sequence[tuple[OptionId, OptionId]], users: Mask
-) -> Difference | None:
-    if not pairs or not len(changes := arrays.changes(pairs, users)):
+def _score_row(
+    scored: ScoredRun,
+    option: OptionId,
+    dataset: str | None,
+    user_type: str | None,
+    rows: ScoreTable,
+    all_options: ScoreTable,
+) -> ScoreRow:
+    pairs = [pair for pair in scored.pairs.get(option[0], ()) if pair[0] == option]
+    pooled = _difference(scored, all_options.paired(pairs, scored.lead))
+    by_model = {
+        model: change
+        for pair in (pairs if option[1] is None else ())
+        if (model := pair[1][1])
+        and (change := _difference(scored, all_options.paired([pair], scored.lead)))
+    }
+    ranked, incomplete, cost = rows.column("ranked"), is_partial(rows, math.inf), rows.total_cost
+    is_known = not np.isnan(ranked).any()
+
+    def rate(counted: Mask) -> float | None:
+        return int(np.count_nonzero(counted)) / len(rows) if is_known else None
+
+    return ScoreRow(
+        prompt=option[0],
+        model=option[1],
+        dataset=dataset,
+        user_type=user_type,
+        users=len(rows.members),
+        problems=rows.problems,
+        ndcg=rows.mean("ndcg"),
+        hit=rows.mean("hit"),
+        scores={metric: rows.mean(metric) for metric in scored.run.metrics},
+        difference=pooled.difference if pooled else None,
+        low=pooled.low if pooled else None,
+        high=pooled.high if pooled else None,
+        by_model=by_model,
+        cost=cost,
+        cost_per_1000=None if cost is None else 1000 * cost / len(rows),
+        failure_rate=rows.failure_rate,
+        partial_rate=rate(incomplete & (ranked < (scored.depth or math.inf))),
+        short_rate=rate(incomplete & (ranked <= scored.run.k)),
+        half_rate=rate(incomplete & (2 * ranked <= rows.column(candidates))),
+        incomplete_rate=rate(incomplete),
+        input_tokens=_spread(rows.column("input_tokens")),
+        first_attempt_tokens=_spread(rows.column("input_tokens") - rows.column(_retry_tokens)),
+        output_tokens=_spread(rows.column("output_tokens")),
+    )
+
+
+def _difference(scored: ScoredRun, paired: PairedScores) -> Difference | None:
+    if not paired:
         return None
-    test = paired_test(changes)
     # A race stops on what it sees, so the usual interval does not hold.
-    low, high = test.interval if test.interval and not arrays.run.race else (None, None)
-    return Difference(test.difference, low, high)
+    interval = None if scored.run.race else paired.test.interval
+    return Difference(paired.test.difference, *(interval or (None, None)))
 
 
-def _retry_tokens(own: Columns) -> Floats:
-    """Older rows do not say what their retries took."""
-    tokens = [row.retry_tokens or (None if (row.attempts or 1) > 1 else 0) for row in own.rows]
-    return np.array(tokens, dtype=float)
+def _retry_tokens(row: Result) -> int | None:
+    """Return the tokens spent on asking again, or None for an older row that does not say."""
+    return row.retry_tokens or (None if (row.attempts or 1) > 1 else 0)
 
 
-def gain_rows(arrays: Arrays) -> Iterator[GainRow]:
-    for arm, reference in (pair for own in arrays.pairs.values() for pair in own):
-        sides = [
-            arrays.scores.paired([(arm, reference)], metric, arrays.everyone)
-            for metric in arrays.run.metrics
-        ]
-        if len(sides[0][0]):
-            means = [(mean(new), mean(old)) for new, old in sides]
+def gain_rows(scored: ScoredRun) -> Iterator[GainRow]:
+    table, metrics = scored.table, scored.run.metrics
+    for option, baseline in (pair for pairs in scored.pairs.values() for pair in pairs):
+        sides = [table.paired([(option, baseline)], name, per_dataset=True) for name in metrics]
+        if sides[0]:
+            means = [(mean(paired.new), mean(paired.old)) for paired in sides]
             # A rise is a gain on a metric whose scores are negative, too.
             gains = [math.copysign(1, old) * (new / old - 1) for new, old in means if old]
             gain = fmean(gains) if len(gains) == len(sides) else None
-            yield GainRow(arm[0], arm[1] or reference[1], gain)
+            yield GainRow(option[0], option[1] or baseline[1], gain)
 
 
 def mean_gains(gains: Sequence[GainRow], tests: Sequence[WilcoxonRow]) -> list[MeanGain]:
@@ -169,10 +175,6 @@ def mean_gains(gains: Sequence[GainRow], tests: Sequence[WilcoxonRow]) -> list[M
         net = sum(test.sign for test in overall if test.prompt == prompt)
         rows.append(MeanGain(prompt, fmean(known) if known else None, net))
     return sorted(rows, key=lambda row: (-row.net, -(row.gain or 0)))
-
-
-def _rate(counted: Mask, own: Columns) -> float | None:
-    return None if np.isnan(own.ranked).any() else int(counted.sum()) / len(counted)
 
 
 def _spread(tokens: Floats) -> Spread | None:

@@ -18,9 +18,9 @@ def to_frame(rows: Sequence[Result]) -> pd.DataFrame:
     rows = sorted(rows, key=lambda r: in_order((r.dataset, r.model, r.prompt, r.user, r.id)))
     columns = {name: [getattr(row, name) for row in rows] for name in Result.__struct_fields__}
     for prefix, values in ("score_", columns["scores"]), ("segment_", columns["segments"]):
-        for name in dict.fromkeys(name for own in values for name in own):
+        for name in dict.fromkeys(name for named in values for name in named):
             is_taken = name in columns and (prefix == "segment_" or name not in PAPER_METRICS)
-            columns[prefix * is_taken + name] = [own.get(name) for own in values]
+            columns[prefix * is_taken + name] = [named.get(name) for named in values]
     return pd.DataFrame(columns)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis.run import Run
-from pytest_recprompt.analysis.stats.scores import Floats, means_at
+from pytest_recprompt.analysis.stats.paired import Floats, group_means
 from pytest_recprompt.scores.results import CellId, Conversation, Result, scores_of
 
 
@@ -41,9 +41,9 @@ class Lookup(NamedTuple):
     results: Mapping[CellId, Sequence[Result]]
 
     def sides(self) -> list[Side]:
-        own = dict.fromkeys(Side(*c.id[:2]) for c in self.run.cells if self.results.get(c.id))
+        ran = dict.fromkeys(Side(*c.id[:2]) for c in self.run.cells if self.results.get(c.id))
         accepted = {Side(*cell.id[:2]) for gate in self.run.gates for cell in gate.accepted}
-        return [*own, *(side._replace(accepted=True) for side in own if side in accepted)]
+        return [*ran, *(side._replace(accepted=True) for side in ran if side in accepted)]
 
     def references(self) -> list[list[int]]:
         """Return what each side is usually compared with: its accepted self, then the baselines."""
@@ -59,9 +59,9 @@ class Lookup(NamedTuple):
             + [
                 place
                 for place, model in baselines
-                if place != own and (model == side.model or None in (model, side.model))
+                if place != number and (model == side.model or None in (model, side.model))
             ]
-            for own, side in enumerate(sides)
+            for number, side in enumerate(sides)
         ]
 
     def size(self) -> int:
@@ -72,11 +72,11 @@ class Lookup(NamedTuple):
         """Yield those with a sampled conversation first, then by how far any side moved."""
         sides, references = self.sides(), self.references()
         places = {side: place for place, side in enumerate(sides)}
-        said: dict[tuple[str, str], dict[int, Conversation]] = defaultdict(dict)
-        for one in sorted(self.run.conversations, key=lambda one: one.why != "all"):
-            if (place := places.get(Side(one.prompt, one.model))) is not None:
-                said[one.dataset, one.id][place] = one
-        sampled = {(one.dataset, one.id) for one in self.run.conversations if one.why != "all"}
+        chats: dict[tuple[str, str], dict[int, Conversation]] = defaultdict(dict)
+        for chat in sorted(self.run.conversations, key=lambda chat: chat.why != "all"):
+            if (place := places.get(Side(chat.prompt, chat.model))) is not None:
+                chats[chat.dataset, chat.id][place] = chat
+        sampled = {(chat.dataset, chat.id) for chat in self.run.conversations if chat.why != "all"}
 
         tables, order = {}, []
         for dataset in {cell.dataset for cell, rows in self.results.items() if rows}:
@@ -89,11 +89,11 @@ class Lookup(NamedTuple):
             ]
         for *_, dataset, id, place in sorted(order):
             firsts, scores = tables[dataset]
-            rows, conversations = [own.get(id) for own in firsts], said.get((dataset, id), {})
+            rows, conversations = [side.get(id) for side in firsts], chats.get((dataset, id), {})
             first, known = next(filter(None, rows)), self.run.titles.get(dataset)
             # Older runs have titles only in their conversations.
             titles = (known and known.get(first.problem)) or max(
-                (one.candidates for one in conversations.values()), key=len, default=[]
+                (chat.candidates for chat in conversations.values()), key=len, default=[]
             )
             yield Compared(first, titles, rows, scores[:, place].round(6).tolist(), conversations)
 
@@ -107,7 +107,7 @@ class Lookup(NamedTuple):
         """Return each side's first row of each problem, and the scores as sides by problems."""
         lead, k = self.run.metrics[0], self.run.k
         accepted = {cell.id: cell for gate in self.run.gates for cell in gate.accepted}
-        firsts, scores = [], np.empty((len(sides), len(ids)))
+        firsts, scores = [], np.full((len(sides), len(ids)), np.nan)
         for place, side in enumerate(sides):
             rows = self.results.get(cell := CellId(side.prompt, side.model, dataset), ())
             if side.accepted:
@@ -119,15 +119,16 @@ class Lookup(NamedTuple):
             rows = sorted(rows, key=attrgetter("repeat"), reverse=True)
             firsts.append({row.id: row for row in rows})
             which = np.array([ids[row.id] for row in rows], dtype=int)
-            scores[place] = means_at(which, scores_of(rows, lead, k), len(ids))
+            values = np.array(scores_of(rows, lead, k), dtype=float)
+            scores[place, np.unique(which)] = group_means(which, values)
         return firsts, scores
 
 
 def _turns(scores: Floats, references: Sequence[Sequence[int]]) -> Floats:
     """Return each problem's best place in any list of a side's largest losses or wins."""
     turns = np.full(scores.shape[1], np.inf)
-    for own, others in zip(scores, references, strict=True):
-        for change in (sign * (own - scores[other]) for other in others for sign in (1, -1)):
+    for side, others in zip(scores, references, strict=True):
+        for change in (sign * (side - scores[other]) for other in others for sign in (1, -1)):
             moved = np.argsort(change, kind="stable")[: (change < 0).sum()]
             turns[moved] = np.minimum(turns[moved], np.arange(len(moved)))
     return turns

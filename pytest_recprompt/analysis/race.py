@@ -1,27 +1,28 @@
-"""The order of a race's users, its rounds, and which options stop after a round."""
+"""A race's rule: the order of its users, its rounds, which options stop, and which it picks."""
 
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.answer import Answer, Pick, find_answer
 from pytest_recprompt.analysis.run import Race, Stop, StopReason
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound
-from pytest_recprompt.analysis.stats.columns import group_means, mean
-from pytest_recprompt.analysis.stats.paired import ALPHA
-from pytest_recprompt.analysis.stats.scores import Floats, Mask
+from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, Mask, mean
 from pytest_recprompt.data.problem import Case
-from pytest_recprompt.scores.results import OptionId
+from pytest_recprompt.scores.results import OptionId, option_name
+from pytest_recprompt.text import count, usd
 
 _FIRST_LOOK = 50  # users
 _LAST_EARLY_LOOK = 0.75  # of the users; a later one would save next to nothing
 _Z = 2.1  # standard errors; benchmarks/racing.py shows what it trades
 _EARLY_SHARE = 0.2
+_MOST_NAMED = 5
 
 
 def user_order(cases: Iterable[Case]) -> list[str]:
@@ -30,8 +31,8 @@ def user_order(cases: Iterable[Case]) -> list[str]:
     for case in cases:
         places[case.problem.user].add((case.dataset, case.problem.user_type or ""))
     groups = defaultdict(list)
-    for user, own in places.items():
-        groups[ascii(sorted(own))].append(user)
+    for user, where in places.items():
+        groups[ascii(sorted(where))].append(user)
     turns = (
         ((place + _random(group)) / len(users), user)
         for group, users in groups.items()
@@ -60,7 +61,7 @@ def look_alpha(race: Race, users: int) -> float:
 class Standings(NamedTuple):
     """The options that are still in, on the same users."""
 
-    arms: list[OptionId]
+    options: list[OptionId]
     scores: Floats
     """A row for each option, and a column for each user."""
     costs: Floats
@@ -69,30 +70,30 @@ class Standings(NamedTuple):
     """The largest difference that two scores can have."""
 
     @classmethod
-    def of(cls, arrays: Arrays) -> Self:
-        scores = [group_means(arrays.ids, arrays.scores.of(a, arrays.lead)) for a in arrays.arms]
-        costs = [mean(arrays.columns(arm, arrays.everyone).cost) for arm in arrays.arms]
-        return cls(arrays.arms, np.array(scores), np.round(costs, 15), arrays.span)
+    def of(cls, scored: ScoredRun) -> Self:
+        scores = [rows.by_user(rows.scores(scored.lead)) for rows in scored.options.values()]
+        costs = [mean(rows.column("cost")) for rows in scored.options.values()]
+        return cls(list(scored.options), np.array(scores), np.round(costs, 15), scored.span)
 
 
-def after_round(race: Race, arrays: Arrays) -> Race:
+def after_round(race: Race, scored: ScoredRun) -> Race:
     """As `advance`, but a leader runs on until it is shown to beat a random ranking."""
-    race = advance(race, standings := Standings.of(arrays))
-    leader = standings.arms[standings.scores.mean(axis=1).argmax()]
-    if race.users < race.looks[-1] and beats_chance(race, arrays, leader) is False:
+    race = advance(race, standings := Standings.of(scored))
+    leader = standings.options[standings.scores.mean(axis=1).argmax()]
+    if race.users < race.looks[-1] and beats_chance(race, scored, leader) is False:
         return replace(race, finished=False)
     return race
 
 
-def beats_chance(race: Race, arrays: Arrays, arm: OptionId) -> bool | None:
+def beats_chance(race: Race, scored: ScoredRun, option: OptionId) -> bool | None:
     """Whether that is shown, allowing for every look and option. None if chance is unknown."""
-    p = arrays.p_above_chance(arm, arrays.everyone)
+    p = scored.p_above_chance(scored.options[option])
     return None if p is None else p < look_alpha(race, race.users) / race.options
 
 
 def advance(race: Race, standings: Standings, z: float = _Z) -> Race:
     """Return the race after a round, less the options that can be neither of the two picks."""
-    arms, scores, costs, _ = standings
+    options, scores, costs, _ = standings
     users, means = scores.shape[1], scores.mean(axis=1)
     race = replace(race, users=users, priced=race.priced and not np.isnan(costs).any())
     if users == race.looks[-1]:
@@ -104,20 +105,20 @@ def advance(race: Race, standings: Standings, z: float = _Z) -> Race:
     behind = least > 0
     pick = cheapest_within(race, standings, np.argsort(-means).tolist())
     stops, contenders = {}, int((~behind.any(axis=1)).sum())
-    for one in np.flatnonzero(behind.any(axis=1)).tolist():
+    for place in np.flatnonzero(behind.any(axis=1)).tolist():
         reasons: dict[StopReason, Mask] = {
-            "margin": least[one] > race.margin,
-            "behind": behind[one] & (not race.priced),
-            "no_cheaper": behind[one] & (costs <= costs[one]),
-            "dearer": behind[one] & (pick is not None and costs[pick] < costs[one]),
+            "margin": least[place] > race.margin,
+            "behind": behind[place] & (not race.priced),
+            "no_cheaper": behind[place] & (costs <= costs[place]),
+            "dearer": behind[place] & (pick is not None and costs[pick] < costs[place]),
         }
         if why := next((why for why, rivals in reasons.items() if rivals.any()), None):
-            rival = np.where(reasons[why], gaps[one], -np.inf).argmax()
-            gap = round(float(gaps[one, rival]), 9)
-            stops[one] = Stop(*arms[one], users, why, arms[rival], gap)
-        elif one != pick:
+            rival = np.where(reasons[why], gaps[place], -np.inf).argmax()
+            gap = round(float(gaps[place, rival]), 9)
+            stops[place] = Stop(*options[place], users, why, options[rival], gap)
+        elif place != pick:
             contenders += 1
-    still_in = [arm for one, arm in enumerate(arms) if one not in stops]
+    still_in = [option for place, option in enumerate(options) if place not in stops]
     return replace(
         race, still_in=still_in, stops=[*race.stops, *stops.values()], finished=contenders == 1
     )
@@ -130,10 +131,10 @@ def cheapest_within(race: Race, standings: Standings, of: Sequence[int]) -> int 
     """
     _, scores, costs, span = standings
     alpha = look_alpha(race, race.users) / max(1, race.options - 1)
-    for one in np.lexsort((-scores.mean(axis=1), costs)).tolist() if race.priced else ():
-        leads = (scores[other] - scores[one] for other in of if other != one)
+    for place in np.lexsort((-scores.mean(axis=1), costs)).tolist() if race.priced else ():
+        leads = (scores[other] - scores[place] for other in of if other != place)
         if all(upper_bound(lead, alpha, (-span, span)) < race.margin for lead in leads):
-            return int(one)
+            return int(place)
     return None
 
 
@@ -148,3 +149,90 @@ def _errors(standings: Standings) -> Floats:
     squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
     errors: Floats = np.sqrt((squares + 2 * standings.span**2) / (size - 1) / size)
     return errors
+
+
+def race_notes(race: Race, answer: Answer | None) -> Iterator[str]:
+    best_first = [option.id for option in answer.options] if answer else race.still_in
+    names = ", ".join(map(option_name, best_first[:_MOST_NAMED]))
+    more = f" and {len(rest):,} more" if (rest := race.still_in[_MOST_NAMED:]) else ""
+    users = f"{race.users:,} of {count(race.looks[-1], 'user')}"
+    stopped = f"{len(race.stops):,} of {count(race.options, 'option')}"
+    if not race.finished:
+        yield (
+            f"The race is unfinished after {users}, and has stopped {stopped}. "
+            f"Still in: {names}{more}."
+        )
+    elif race.looks[1:]:
+        yield f"The race ended after {users}, and stopped {stopped}."
+    else:
+        yield f"With only {count(race.users, 'user')}, the race had one round and stopped nothing."
+    if race.spared:
+        cost = f", or about {usd(race.saved)} USD" if race.saved else ""
+        yield f"It saved {race.spared:,} of the grid's {race.rankings:,} rankings{cost}."
+    if not race.priced:
+        yield "A cost is unknown, so it looks only for the most accurate option."
+    yield (
+        "A winner picked from many is flattered by luck: expect a lower score on fresh users. "
+        "A race decides on the scores as they come, so it gives no p-values."
+    )
+
+
+def race_answer(race: Race, scored: ScoredRun, last: ScoredRun) -> Answer:
+    """Return the picks among the options still in, whose rows are `last`, by the race's rule."""
+    answer = find_answer(last)
+    options = [replace(option, interval=None) for option in answer.options]
+    best, standings = options[0], Standings.of(last)
+    beats = beats_chance(race, last, best.id)
+
+    def is_beaten(option: OptionId) -> bool:
+        test = scored.table.paired([(best.id, option)], scored.lead).test
+        return test.tails is not None and 2 * test.tails.better < look_alpha(race, test.users)
+
+    if unbeaten := [
+        option for option in scored.options if option != best.id and not is_beaten(option)
+    ]:
+        others = f"{len(unbeaten):,} of the {race.options - 1:,} other options"
+        rivals = others if unbeaten[1:] else option_name(unbeaten[0])
+        reason = f"It leads the race, but is not shown to beat {rivals}."
+        first = Pick("Highest score", best, False, reason)
+    else:
+        reason = "It is shown to beat every other option, on the users that both have."
+        first = Pick("Most accurate", best, True, reason)
+    if race.priced and not options[1:]:
+        alone = f"No cheaper option stayed within {race.margin:g} of it."
+        first = replace(first, reason=f"{reason} {alone}")
+    if answer.most_accurate.tied:
+        first = replace(answer.most_accurate, rivals=[])
+
+    title, place = f"Cheapest within a margin of {race.margin:g}", standings.options.index(best.id)
+    if (found := cheapest_within(race, standings, [place])) is None:
+        second = Pick(title, None, False, "A cost is unknown.")
+    else:
+        pick = next(option for option in options if option.id == standings.options[found])
+        cheaper = int((standings.costs < standings.costs[found]).sum())
+        reason = f"It is {best.score - pick.score:z.3f} behind, and shown to be within the margin."
+        reason = "No cheaper option is shown to be within the margin." if pick is best else reason
+        reason += (
+            f" The race has not ruled out {count(cheaper, 'cheaper option')}." if cheaper else ""
+        )
+        same = [
+            other
+            for other in options
+            if (other.score, other.cost_per_1000) == (pick.score, pick.cost_per_1000)
+        ]
+        if tied := bool(same[1:]):
+            reason = f"{same[0].name} and {len(same) - 1:,} more have the same score and cost."
+        second = Pick(title, pick, race.finished and not (cheaper or tied), reason, tied=tied)
+    if beats is False:
+        first, second = (
+            replace(first, title="Highest score", decided=False),
+            replace(second, decided=False),
+        )
+    return replace(
+        answer,
+        margin=race.margin,
+        options=options,
+        beats_chance=beats,
+        most_accurate=first,
+        cheapest=second,
+    )

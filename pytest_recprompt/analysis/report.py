@@ -1,33 +1,27 @@
 """The one report object, from which every output is drawn."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import attrgetter
-from statistics import fmean
 
 import msgspec
+import numpy as np
+from msgspec.structs import replace
 
 from pytest_recprompt.analysis import breakdown, comparisons
 from pytest_recprompt.analysis.answer import Answer, find_answer, with_warnings
-from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.comparisons import Segment, analyse_segments
+from pytest_recprompt.analysis.comparisons import Segment, segment_slices
 from pytest_recprompt.analysis.gates.verdicts import GateVerdict, judge_gate
 from pytest_recprompt.analysis.lookup import Lookup
-from pytest_recprompt.analysis.race_report import as_raced
+from pytest_recprompt.analysis.race import race_answer, race_notes
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Race, Run
+from pytest_recprompt.analysis.scored_run import ScoredRun, baseline_pairs
+from pytest_recprompt.analysis.stats.paired import mean
+from pytest_recprompt.analysis.table import DATASET, ScoreTable
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
-from pytest_recprompt.scores.results import (
-    CellId,
-    Result,
-    all_known,
-    scores_of,
-    total_cost,
-    total_tokens,
-)
+from pytest_recprompt.scores.results import Result, total_cost
 from pytest_recprompt.text import count
 
 _FEW_REACHABLE = 0.1  # of a dataset's problems
@@ -109,23 +103,31 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def make_report(run: Run, rows: Sequence[Result]) -> Report:
-    results: dict[CellId, list[Result]] = defaultdict(list)
-    for name, own in groupby(rows, attrgetter(*CellId._fields)):
-        results[CellId(*name)] += own
-    arrays = Arrays(run, rows)
-    scores, segmented = arrays.scores, analyse_segments(arrays)
-    cells = [_cell_row(arrays, cell, results[cell.id]) for cell in run.cells if results[cell.id]]
-    wilcoxon = list(comparisons.wilcoxon_rows(scores, scores.slices, run))
-    lmem = list(comparisons.mixed_rows(scores, run))
-    paired = list(comparisons.paired_rows(scores, scores.slices, run))
-    gains = list(breakdown.gain_rows(arrays))
-    repeats = [one for c in run.cells for one in analyse_repeats(run, c.id, results[c.id])]
+    scored = ScoredRun(run, rows)
+    tables = {cell.id: scored.cells[cell.id] for cell in run.cells if cell.id in scored.cells}
+    results = {cell: table.rows for cell, table in tables.items()}
+    cells = [_cell_row(run, cell, tables[cell.id]) for cell in run.cells if cell.id in tables]
+
+    slices, metrics = comparisons.user_slices(scored), run.metrics
+    wilcoxon = list(comparisons.wilcoxon_rows(scored.pairs, slices, metrics))
+    lmem = list(comparisons.mixed_rows(scored, slices))
+    paired: list[comparisons.PairedRow] = []
+    for name, table in slices.items():
+        paired += comparisons.paired_rows(scored.pairs, {name: table}, metrics)
+    # Segments are many looks at the same data, so one correction covers them all.
+    segments, segmented = segment_slices(scored)
+    pairs = baseline_pairs(list(scored.options), run.baseline)
+    for name, table in segmented.items():
+        wilcoxon += comparisons.wilcoxon_rows(pairs, {name: table}, metrics)
+
+    gains = list(breakdown.gain_rows(scored))
+    repeats = [found for cell in tables for found in analyse_repeats(run, cell, tables[cell])]
     judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
     report = Report(
         study=run.study,
         k=run.k,
         metrics=run.metrics,
-        depth=arrays.depth,
+        depth=scored.depth,
         baseline=run.baseline,
         models=[model for model in run.models if any(cell.model == model.name for cell in cells)],
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
@@ -133,79 +135,96 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
         notes=[
             *_notes(run, cells, paired, lmem),
-            *_shared_users(arrays),
-            *_unreachable(arrays),
+            *_shared_users(scored),
+            *_unreachable(scored),
             *repeat_notes(run, repeats),
         ],
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
-        chance=_chance(arrays) if cells else None,
-        answer=find_answer(arrays) if cells else None,
-        warnings=find_warnings(arrays) if cells else [],
+        chance=_chance(scored) if cells else None,
+        answer=find_answer(scored) if cells else None,
+        warnings=find_warnings(scored) if cells else [],
         cells=cells,
-        scores=list(breakdown.score_rows(arrays)),
-        segments=segmented.segments,
+        scores=list(breakdown.score_rows(scored)),
+        segments=segments,
         repeats=repeats,
         gains=gains,
         mean_gains=breakdown.mean_gains(gains, wilcoxon),
-        wilcoxon=wilcoxon + segmented.wilcoxon,
+        wilcoxon=wilcoxon,
         lmem=lmem,
-        paired=paired + segmented.paired,
+        paired=[*paired, *comparisons.paired_rows(pairs, segmented, metrics)],
         gates=[judge_gate(gate, run, results) for gate in judged],
         lookup=Lookup(run, results),
     )
-    report = as_raced(report, arrays, run.race) if run.race else report
+    report = _as_raced(report, scored, run.race) if run.race else report
     answer = report.answer and with_warnings(report.answer, report.warnings)
-    return msgspec.structs.replace(report, answer=answer)
+    return replace(report, answer=answer)
 
 
-def _cell_row(arrays: Arrays, cell: CellRun, rows: Sequence[Result]) -> CellRow:
-    arm, users, run = (cell.prompt, cell.model), arrays.datasets[cell.dataset], arrays.run
-    own, ranked = arrays.columns(arm, users), all_known([row.ranked for row in rows])
-    ndcg, hit = arrays.means(arm, users, PAPER_METRICS).values()
-    return CellRow(
-        **cell.id._asdict(),
-        users=own.users,
-        problems=own.problems,
-        nothing_relevant=cell.nothing_relevant,
-        ndcg=ndcg,
-        hit=hit,
-        scores=arrays.means(arm, users, run.metrics),
-        scores_by_problem={
-            metric: fmean(all_known(scores_of(rows, metric, run.k)) or ()) for metric in run.metrics
-        },
-        cost=own.total_cost,
-        failure_rate=ranked.count(0) / len(ranked) if ranked else None,
-        shared_cost=cell.shared_cost,
-        input_tokens=total_tokens([row.input_tokens for row in rows]),
-        output_tokens=total_tokens([row.output_tokens for row in rows]),
-        unreadable=int(own.unreadable.sum()),
-        cut_off=int(own.cut_off.sum()),
-        unknown_ids=int(own.unknown_ids.sum()),
+def _as_raced(report: Report, scored: ScoredRun, race: Race) -> Report:
+    """Return the report with no test that ignores the looks, and picks among those still in."""
+    is_whole = not report.failed_cells  # results may have been lost since the race
+    kept = [row for option in race.still_in if is_whole for row in scored.options[option].rows]
+    last = ScoredRun(scored.run, kept)
+    answer = race_answer(race, scored, last) if is_whole else None
+    return replace(
+        report,
+        race=race,
+        notes=[*race_notes(race, answer), *report.notes],
+        answer=answer,
+        segments=segment_slices(last)[0],
+        warnings=[warning for warning in report.warnings if warning.kind != "users"],
+        mean_gains=[],
+        wilcoxon=[],
+        lmem=[],
+        paired=[],
     )
 
 
-def _chance(arrays: Arrays) -> dict[Metric, float] | None:
+def _cell_row(run: Run, cell: CellRun, rows: ScoreTable) -> CellRow:
+    def total(field: str) -> int | None:
+        return None if np.isnan(found := rows.column(field).sum()) else int(found)
+
+    return CellRow(
+        **cell.id._asdict(),
+        users=len(rows.members),
+        problems=rows.problems,
+        nothing_relevant=cell.nothing_relevant,
+        ndcg=rows.mean("ndcg"),
+        hit=rows.mean("hit"),
+        scores={metric: rows.mean(metric) for metric in run.metrics},
+        scores_by_problem={metric: mean(rows.scores(metric)) for metric in run.metrics},
+        cost=rows.total_cost,
+        failure_rate=rows.failure_rate,
+        shared_cost=cell.shared_cost,
+        input_tokens=total("input_tokens"),
+        output_tokens=total("output_tokens"),
+        unreadable=total("unreadable") or 0,
+        cut_off=total("cut_off") or 0,
+        unknown_ids=total("unknown_ids") or 0,
+    )
+
+
+def _chance(scored: ScoredRun) -> dict[Metric, float] | None:
     """Return what a random ranking scores, for each metric on which that is known."""
-    means = {name: arrays.chance(name, arrays.everyone).overall() for name in arrays.run.metrics}
-    return {name: mean for name, mean in means.items() if mean is not None} or None
+    means = {name: scored.chance(name, scored.table).overall() for name in scored.run.metrics}
+    return {name: score for name, score in means.items() if score is not None} or None
 
 
-def _shared_users(arrays: Arrays) -> Iterator[str]:
-    if (counted := len(arrays.ids)) > (distinct := len(set(arrays.ids.tolist()))):
+def _shared_users(scored: ScoredRun) -> Iterator[str]:
+    if (counted := len(scored.table.members)) > (distinct := scored.table.users):
         yield (
             f"The datasets share users, so there are {count(distinct, 'different user')}, and "
             f"{counted:,} when each dataset's are added up. Intervals count each user once."
         )
 
 
-def _unreachable(arrays: Arrays) -> Iterator[str]:
+def _unreachable(scored: ScoredRun) -> Iterator[str]:
     """Name the datasets on which nearly every problem scores 0, whatever the ranking."""
-    problems = Counter(row.dataset for _, row in arrays.problems)
-    reachable = Counter(row.dataset for _, row in arrays.problems if row.rank)
-    for dataset, total in sorted(problems.items()):
-        if reachable[dataset] < _FEW_REACHABLE * total:
+    for dataset, problems in scored.problems.split(DATASET).items():
+        total, reachable = len(problems), sum(bool(row.rank) for row in problems.rows)
+        if reachable < _FEW_REACHABLE * total:
             yield (
-                f"In {total - reachable[dataset]:,} of the {count(total, 'problem')} of {dataset}, "
+                f"In {total - reachable:,} of the {count(total, 'problem')} of {dataset}, "
                 "no relevant item is among the candidates, so no ranking can find one. "
                 'Check that "relevant" spells the ids as the candidates do.'
             )
@@ -243,7 +262,7 @@ def _notes(
         is_absent = len(prompts) > 1 and all(cell.prompt != run.baseline for cell in run.cells)
         yield (
             f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
-            + " Name one of the study's prompts with baseline=." * is_absent
+            + (" Name one of the study's prompts with baseline=." if is_absent else "")
         )
     elif paired and all(row.p is None for row in paired):
         yield "With one user, cannot tell which prompt is better."

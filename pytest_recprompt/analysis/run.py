@@ -3,6 +3,7 @@
 Collecting a study imports this module, so it must not import numpy or scipy.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
@@ -50,6 +51,12 @@ Relation = Literal[
 Test = Literal["wilcoxon", "lmem", "paired"]
 
 
+def share_of(margin: object) -> float | None:
+    """Return a percentage as a share, such as 0.05 for "5%". Anything else gives None."""
+    found = isinstance(margin, str) and re.fullmatch(r"\s*([+-]?\d*\.?\d+)\s*%\s*", margin)
+    return float(f"{found[1]}e-2") if found else None
+
+
 class Claim(msgspec.Struct, frozen=True, kw_only=True):
     """What a gate claims, as plain data."""
 
@@ -66,6 +73,8 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     test: Test | None = None
     """None asks the paper's test and the paired test to agree."""
     margin: float = 0.0
+    relative: bool = False
+    """The margin of `no_worse_than` is a share of the reference's mean."""
     allow_inconclusive: bool = False
     seconds: float = 0.0
     percentile: float = 95.0
@@ -203,8 +212,8 @@ class Run(msgspec.Struct, kw_only=True):
     """The first leads the report."""
     repeats: int = 1
     shuffle: bool = False
-    margin: float | None = None
-    """The answer's, on the first metric, if the study sets it."""
+    margin: float | str | None = None
+    """The answer's, if the study sets it: a difference in the first metric, or such as "5%"."""
     silence: list[str] = []
     """The kinds of warning that are not given."""
     baseline: str
@@ -239,7 +248,7 @@ class Run(msgspec.Struct, kw_only=True):
     def add_conversations(self, more: Iterable[Conversation]) -> None:
         """Each once, and in one order however they came."""
         both = {
-            (one.dataset, one.model or "", one.prompt, one.id, one.why): one
-            for one in (*self.conversations, *more)
+            (chat.dataset, chat.model or "", chat.prompt, chat.id, chat.why): chat
+            for chat in (*self.conversations, *more)
         }
         self.conversations = [both[name] for name in sorted(both)]

@@ -6,22 +6,29 @@ many cells it concerns. Checks use shares of the rows, so that no single row can
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from scipy import special
 
-from pytest_recprompt.analysis.arrays import Arrays
-from pytest_recprompt.analysis.stats.bounds import has_power, upper_bound, users_to_show
-from pytest_recprompt.analysis.stats.columns import Columns, group_means, mean
-from pytest_recprompt.analysis.stats.paired import ALPHA, differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Floats, Mask
-from pytest_recprompt.scores.metrics import BuiltIn, Grades, built_in, metric_label
-from pytest_recprompt.scores.results import OptionId, Result, option_name
+from pytest_recprompt.analysis.run import WarningKind
+from pytest_recprompt.analysis.scored_run import ScoredRun
+from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
+from pytest_recprompt.analysis.stats.paired import (
+    ALPHA,
+    Floats,
+    Mask,
+    differences,
+    mean,
+    paired_test,
+)
+from pytest_recprompt.analysis.table import DATASET, ScoreTable, candidates, is_partial
+from pytest_recprompt.scores.metrics import BuiltIn, built_in, metric_label
+from pytest_recprompt.scores.results import Result, option_name
 from pytest_recprompt.text import about, count, signed
 
 MANY = 0.1
@@ -60,40 +67,38 @@ class ReportWarning(msgspec.Struct, frozen=True):
 
 @dataclass
 class _Subject:
-    """What a check looks at: some users, and the prompt and model whose results are meant."""
+    """What a check looks at: some rows, and the names of the option or dataset that they are of."""
 
-    arrays: Arrays
-    users: Mask
+    scored: ScoredRun
+    rows: ScoreTable
     prompt: str | None = None
     model: str | None = None
     dataset: str | None = None
 
-    @property
-    def arm(self) -> OptionId:
-        assert self.prompt is not None
-        return self.prompt, self.model
-
     @cached_property
-    def columns(self) -> Columns:
-        return self.arrays.columns(self.arm, self.users)
-
-    @cached_property
-    def answers(self) -> Columns:
+    def answers(self) -> ScoreTable:
         """The first repeat's rows that rank something. Later repeats may be shuffled."""
-        return self.columns.where((self.columns.first > 0) & (self.columns.repeat == 1))
+        return self.rows.where(
+            (self.rows.column(_PICKS[0]) > 0) & (self.rows.column("repeat") == 1)
+        )
+
+    @cached_property
+    def is_retrieved(self) -> Mask:
+        """Which answers are to candidates in a retriever's order."""
+        return self.answers.column(self.scored.is_retrieved) == 1
 
     @property
     def has_retriever_order(self) -> bool:
-        return bool(self.arrays.given_order[self.users].any())
+        return bool(self.rows.column(self.scored.is_retrieved).any())
 
     @property
     def metric(self) -> str:
-        return metric_label(self.arrays.lead, self.arrays.run.k)
+        return metric_label(self.scored.lead, self.scored.run.k)
 
     def tally(self, counted: Mask) -> str:
         """Return how many of the rows are counted, as in "50 of 200 users"."""
-        noun = "problem" if len(counted) == self.columns.problems else "answer"
-        noun = "user" if len(counted) == self.users.sum() else noun
+        noun = "problem" if len(counted) == self.rows.problems else "answer"
+        noun = "user" if len(counted) == len(self.rows.members) else noun
         return f"{int(counted.sum()):,} of {count(len(counted), noun)}"
 
 
@@ -107,7 +112,7 @@ class _Evidence(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    name: str
+    name: WarningKind
     """What `Study(silence=)` and report.json call it."""
     check: Callable[[_Subject, float], _Evidence | None]
     """It is given its share of `false_alarms`, as the level of its test."""
@@ -121,8 +126,8 @@ class _Kind(NamedTuple):
 
 
 def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | None:
-    problems = (row for user, row in dataset.arrays.problems if dataset.users[user])
-    rows = [row for row in problems if row.ranking]
+    problems = dataset.scored.problems.split(DATASET)[dataset.dataset or ""]
+    rows = [row for row in problems.rows if row.ranking]
     relevant = [_relevant_numbers(row) for row in rows]
     if not (counts := Counter(number for numbers in relevant for number in numbers)):
         return None
@@ -148,153 +153,144 @@ def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | No
 
 
 def _solved_by_popularity(dataset: _Subject, alpha: float) -> _Evidence | None:
-    arrays, popularity = dataset.arrays, ("popularity", None)
-    if dataset.has_retriever_order or popularity not in arrays.arms:
+    scored = dataset.scored
+    popularity = scored.cells.get(("popularity", None, dataset.dataset or ""))
+    if dataset.has_retriever_order or not popularity:
         return None
-    if not (users := dataset.users & arrays.present(popularity)).any():
-        return None
-    chance = arrays.chance(arrays.lead, users)
-    random, p = chance.overall(), arrays.p_above_chance(popularity, users)
+    chance = scored.chance(scored.lead, popularity)
+    random, p = chance.overall(), scored.p_above_chance(popularity)
     if random is None or p is None or p >= alpha:
         return None
     # For a custom metric, a high score stands in for a perfect one. The highest may be a stray.
-    seen = np.concatenate([arrays.scores.of(arm, arrays.lead)[users] for arm in arrays.arms])
+    same_users = dataset.rows.of_members(popularity.members)
+    seen = same_users.by_option(same_users.scores(scored.lead))
     high = float(np.quantile(seen[seen > random], 0.9, method="lower"))
     room = mean(np.nan_to_num(chance.perfect, nan=high)) - random
-    score = mean(arrays.scores.of(popularity, arrays.lead)[users])
-    if score < random + _USEFUL * room:
+    if (score := popularity.mean(scored.lead)) < random + _USEFUL * room:
         return None
     return _Evidence(score - random, {"metric": dataset.metric, "score": score, "random": random})
 
 
 def _failed(option: _Subject, alpha: float) -> _Evidence | None:
-    return _common_fault(option, option.columns.ranked == 0, alpha)
+    return _common_fault(option, option.rows.column("ranked") == 0, alpha)
 
 
 def _same_answer(option: _Subject, alpha: float) -> _Evidence | None:
     answers = option.answers
-    picks = answers.first, answers.second, answers.third
-    as_given = (picks[0] == 1) & np.isin(picks[1], (0, 2)) & np.isin(picks[2], (0, 3))
-    counted = ~(as_given & option.arrays.given_order[answers.user])
-    if not (starts := Counter(zip(*(pick[counted].tolist() for pick in picks), strict=True))):
+    picks = np.array([answers.column(pick) for pick in _PICKS], dtype=int)
+    as_given = ((picks.T == (1, 2, 3)) | (picks.T == 0)).all(axis=1)
+    picks = picks[:, ~(as_given & option.is_retrieved)]
+    if not picks.size:
         return None
-    [(start, times)] = starts.most_common(1)
-    if (share := times / len(answers.rows)) < _SAME_ANSWER_SHARE:
+    # An answer that most problems get has the median pick at each of its places.
+    start = np.sort(picks)[:, picks.shape[1] // 2]
+    times, sizes = int((start == picks.T).all(axis=1).sum()), answers.column(candidates)
+    if (share := times / len(answers)) < _SAME_ANSWER_SHARE:
         return None
-    if not _stands_out(
-        share, mean(1 / answers.candidates), answers.users, answers.candidates, alpha
-    ):
+    if not _stands_out(share, mean(1 / sizes), len(answers.members), sizes, alpha):
         return None
-    numbers = [str(int(number)) for number in start if number]
-    answer = ",".join([*numbers, "..."] if answers.ranked.max() > 3 else numbers)
-    return _Evidence(share, {"answer": answer, "tally": f"{times:,} of {len(answers.rows):,}"})
+    numbers = [str(number) for number in start if number]
+    answer = ",".join([*numbers, "..."] if answers.column("ranked").max() > 3 else numbers)
+    return _Evidence(share, {"answer": answer, "tally": f"{times:,} of {len(answers):,}"})
 
 
 def _lists_places(option: _Subject, alpha: float) -> _Evidence | None:
-    arrays, k = option.arrays, option.arrays.run.k
-    whole = option.answers.where(option.answers.ranked == option.answers.candidates)
-    if option.model is None or not len(whole.rows):  # a ranker returns ids, which have one reading
+    run, answers = option.scored.run, option.answers
+    whole = answers.where(answers.column("ranked") == answers.column(candidates))
+    if option.model is None or not whole:  # a ranker returns ids, which have one reading
         return None
-    cells = (cell for cell in arrays.run.cells if (cell.prompt, cell.model) == option.arm)
-    if not any(cell.shows_example for cell in cells if cell.users):
+    if (option.prompt, option.model) not in option.scored.shown_example:
         return None
-    metric = arrays.lead if built_in(arrays.lead, k) else "ndcg"
-    score = cache((built_in(metric, k) or BuiltIn("ndcg", k)).score)
-
-    def by_user(grades: Iterable[Grades]) -> Floats:
-        return group_means(arrays.ids[whole.user], np.array(list(map(score, grades))))
-
-    as_read = by_user(row.grades for row in whole.rows)
-    inverse = by_user(_regraded(row, inverse=True) for row in whole.rows)
+    name = option.scored.lead if built_in(option.scored.lead, run.k) else "ndcg"
+    metric = built_in(name, run.k) or BuiltIn("ndcg", run.k)
+    as_read = whole.by_user(whole.scores(name))
+    inverse = whole.by_user(whole.scores(_Reordered(metric, inverse=True)))
     rivals = [as_read]
     if option.has_retriever_order:
         # The inverse of an answer that is close to a retriever's order is close to it as well,
         # and may gain by that alone.
-        rivals.append(by_user(_regraded(row, inverse=False) for row in whole.rows))
+        rivals.append(whole.by_user(whole.scores(_Reordered(metric, inverse=False))))
     for rival in rivals:
         tails = paired_test(differences(inverse, rival)).tails
         if not tails or tails.better >= alpha:
             return None
     return _Evidence(
         mean(inverse) - mean(as_read),
-        {"metric": metric_label(metric, k), "inverse": mean(inverse), "as_read": mean(as_read)},
+        {"metric": metric_label(name, run.k), "inverse": mean(inverse), "as_read": mean(as_read)},
     )
 
 
 def _cut_off(option: _Subject, alpha: float) -> _Evidence | None:
     """Count the final answers that were cut off, and the replies that a prompt read by itself."""
-    read_by_prompt, final = option.columns.cut_off > 0, option.columns.ended_at_limit == 1
-    if read_by_prompt.any():
+    final = option.rows.column(_ended_at_limit) == 1
+    if (read_by_prompt := option.rows.column("cut_off") > 0).any():
         return _any_fault(option, read_by_prompt | final)
     return _common_fault(option, final, alpha)
 
 
 def _at_chance(option: _Subject, alpha: float) -> _Evidence | None:
     """Fire only on a score that is shown to be of no use, and never for lack of users alone."""
-    arrays, users = option.arrays, option.users
-    chance, scores = arrays.chance(arrays.lead, users), arrays.scores.of(option.arm, arrays.lead)
-    if (random := chance.overall()) is None:
+    scored, rows = option.scored, option.rows
+    if (random := (chance := scored.chance(scored.lead, rows)).overall()) is None:
         return None
     # For a custom metric, the highest score that was seen stands in for a perfect one.
-    perfect = np.nan_to_num(chance.perfect, nan=arrays.highest)
+    perfect = np.nan_to_num(chance.perfect, nan=scored.highest)
     room = mean(perfect) - random
-    if room < 1e-9 or (arrays.p_above_chance(option.arm, users) or 0) < ALPHA:
+    if room < 1e-9 or (scored.p_above_chance(rows) or 0) < ALPHA:
         return None
-    by_id = group_means(arrays.ids[users], scores[users])
-    if upper_bound(by_id, alpha, (arrays.extremes[0], perfect.max())) >= random + _USEFUL * room:
+    scores = rows.by_user(rows.scores(scored.lead))
+    if upper_bound(scores, alpha, (scored.extremes[0], perfect.max())) >= random + _USEFUL * room:
         return None
-    score = mean(scores[users])
+    score = rows.mean(scored.lead)
     return _Evidence(random - score, {"metric": option.metric, "score": score, "random": random})
 
 
 def _favours_position(option: _Subject, alpha: float) -> _Evidence | None:
     answers = option.answers
-    counted = ~((answers.first == 1) & option.arrays.given_order[answers.user])
-    if not counted.any():
+    first, sizes = answers.column(_PICKS[0]).astype(int), answers.column(candidates)
+    if not len(counts := np.bincount(first[~((first == 1) & option.is_retrieved)])):
         return None
-    counts = np.bincount(answers.first[counted].astype(int))
-    number, share = int(counts.argmax()), int(counts.max()) / len(answers.rows)
-    if share < (shuffled := mean(1 / answers.candidates)) + _POSITION_EXCESS:
+    number, share = int(counts.argmax()), int(counts.max()) / len(answers)
+    if share < (shuffled := mean(1 / sizes)) + _POSITION_EXCESS:
         return None
-    deserved = sum(number in _relevant_numbers(row) for row in answers.rows) / len(answers.rows)
+    deserved = sum(number in _relevant_numbers(row) for row in answers.rows) / len(answers)
     usual = max(deserved, shuffled)
     if share < usual + _POSITION_EXCESS or _same_answer(option, alpha):  # that says it already
         return None
-    if not _stands_out(share, usual, answers.users, answers.candidates, alpha):
+    if not _stands_out(share, usual, len(answers.members), sizes, alpha):
         return None
     return _Evidence(share - deserved, {"number": number, "share": share, "deserved": deserved})
 
 
 def _partial(option: _Subject, alpha: float) -> _Evidence | None:
-    depth = option.arrays.depth
-    counted = option.columns.is_partial(depth or math.inf)
+    depth = option.scored.depth
+    counted = is_partial(option.rows, depth or math.inf)
     return _common_fault(option, counted, alpha, depth=depth or "all")
 
 
 def _unknown_ids(option: _Subject, alpha: float) -> _Evidence | None:
-    return _any_fault(option, option.columns.unknown_ids > 0)
+    return _any_fault(option, option.rows.column("unknown_ids") > 0)
 
 
 def _unreadable(option: _Subject, alpha: float) -> _Evidence | None:
-    return _any_fault(option, option.columns.unreadable > 0)
+    return _any_fault(option, option.rows.column("unreadable") > 0)
 
 
 def _too_few_users(prompt: _Subject, alpha: float) -> _Evidence | None:
     """Fire where no difference from the baseline shows, but one that matters might not have."""
-    arrays = prompt.arrays
-    if not len(changes := arrays.changes(arrays.pairs[prompt.arm[0]], prompt.users)):
+    scored = prompt.scored
+    if not (paired := prompt.rows.paired(scored.pairs[prompt.prompt or ""], scored.lead)):
         return None
-    test = paired_test(changes)
-    if test.tails and min(test.tails) < ALPHA:
+    if (test := paired.test).tails and min(test.tails) < ALPHA:
         return None
-    size = max(abs(test.difference), arrays.margin)
-    scaled = size / arrays.span, changes / arrays.span, ALPHA
-    if has_power(*scaled) or (needed := users_to_show(*scaled)) <= test.users:
+    size = max(abs(test.difference), scored.margin)
+    needed = users_to_show(size / scored.span, paired.changes / scored.span, ALPHA)
+    if needed <= test.users:
         return None
     return _Evidence(
         abs(test.difference),
         {
-            "baseline": arrays.run.baseline,
+            "baseline": scored.run.baseline,
             "difference": signed(test.difference),
             "users": count(test.users, "user"),
             "size": float(f"{size:.2g}"),
@@ -377,30 +373,30 @@ KINDS = (
 score, with causes before their symptoms, and then what only blurs a score."""
 
 
-def find_warnings(arrays: Arrays) -> list[ReportWarning]:
+def find_warnings(scored: ScoredRun) -> list[ReportWarning]:
     """Return the study's warnings in the order of `KINDS`, but with those of rare faults last."""
-    subjects = _subjects(arrays)
+    subjects = _subjects(scored)
     common: list[ReportWarning] = []
     rare: list[ReportWarning] = []
-    for kind in (kind for kind in KINDS if kind.name not in arrays.run.silence):
+    for kind in (kind for kind in KINDS if kind.name not in scored.run.silence):
         if found := sorted(_check(kind, subjects[kind.about]), key=_worst_first):
             is_rare = all(evidence.is_rare for _, evidence in found)
             (rare if is_rare else common).append(_warning(kind, found))
     return common + rare
 
 
-def _subjects(arrays: Arrays) -> dict[str, list[_Subject]]:
+def _subjects(scored: ScoredRun) -> dict[str, list[_Subject]]:
     """Return what each sort of check looks at. An option as a whole comes before its cells."""
-    datasets, everyone = arrays.datasets.items(), arrays.everyone
-    parts = [(None, everyone), *(datasets if len(datasets) > 1 else ())]
+    options = []
+    for option, rows in scored.options.items():
+        options.append(_Subject(scored, rows, *option))
+        for name in scored.datasets if len(scored.datasets) > 1 else ():
+            cell = scored.cells.get((*option, name)) or rows.without_rows()
+            options.append(_Subject(scored, cell, *option, name))
     return {
-        "dataset": [_Subject(arrays, users, dataset=name) for name, users in datasets],
-        "prompt": [_Subject(arrays, everyone, prompt) for prompt in arrays.pairs],
-        "option": [
-            _Subject(arrays, users & arrays.present(arm), *arm, dataset)
-            for arm in arrays.arms
-            for dataset, users in parts
-        ],
+        "dataset": [_Subject(scored, rows, dataset=name) for name, rows in scored.datasets.items()],
+        "prompt": [_Subject(scored, scored.table, prompt) for prompt in scored.pairs],
+        "option": options,
     }
 
 
@@ -410,12 +406,12 @@ def _check(kind: _Kind, subjects: Sequence[_Subject]) -> Iterator[tuple[_Subject
     if kind.expected_of:
         skipped.add((kind.expected_of, None))
     for subject in subjects:
-        if (subject.prompt, subject.model) in skipped or not subject.users.any():
+        if (subject.prompt, subject.model) in skipped or not subject.rows:
             continue
         if evidence := kind.check(subject, kind.false_alarms / len(subjects)):
             yield subject, evidence
             if subject.dataset is None:
-                skipped.add(subject.arm)
+                skipped.add((subject.prompt, subject.model))
 
 
 def _worst_first(found: tuple[_Subject, _Evidence]) -> tuple[bool, bool, float]:
@@ -442,7 +438,7 @@ def _common_fault(
 ) -> _Evidence | None:
     """Fire if many rows are counted, and more than a healthy model would have by chance."""
     share = int(counted.sum()) / len(counted)
-    if share < MANY or _binomial_tail(share, option.columns.problems, _HEALTHY_FAULT_RATE) >= alpha:
+    if share < MANY or _binomial_tail(share, option.rows.problems, _HEALTHY_FAULT_RATE) >= alpha:
         return None
     return _Evidence(share, {"tally": option.tally(counted), **facts})
 
@@ -459,19 +455,44 @@ def _relevant_numbers(row: Result) -> list[int]:
     return [ranking[place - 1] for place, _ in row.grades if place]
 
 
-def _regraded(row: Result, *, inverse: bool) -> Grades:
-    """Return the row's grades as they would be in another order of the candidates.
+def _ended_at_limit(row: Result) -> bool:
+    return row.finish_reason == "length"
+
+
+def _pick(place: int) -> Callable[[Result], int]:
+    """Return a measure: the candidate that the model itself put at a place, or 0 for none."""
+
+    def pick(row: Result) -> int:
+        ranking = row.ranking or ()
+        return ranking[place] if place < len(ranking) and place < (row.ranked or 0) else 0
+
+    return pick
+
+
+_PICKS = _pick(0), _pick(1), _pick(2)
+
+
+@dataclass(frozen=True)
+class _Reordered:
+    """Scores a whole answer as if the candidates stood in another order.
 
     That is the dataset's own order or, with `inverse`, the order that the answer gives if it is
     read as a list of each candidate's rank.
     """
-    ranking, moved = row.ranking or [], []
-    for place, grade in row.grades:
-        number = place and ranking[place - 1]
-        moved.append((ranking[number - 1] if inverse and number else number, grade))
-    if len(moved) > 1:
-        moved.sort(key=lambda graded: graded[0] or math.inf)
-    return tuple(moved)
+
+    metric: BuiltIn
+    inverse: bool
+
+    def __call__(self, row: Result) -> float | None:
+        if not (ranking := row.ranking) or row.ranked != candidates(row):
+            return None
+        moved = []
+        for place, grade in row.grades:
+            number = place and ranking[place - 1]
+            moved.append((ranking[number - 1] if self.inverse and number else number, grade))
+        if len(moved) > 1:
+            moved.sort(key=lambda graded: graded[0] or math.inf)
+        return self.metric.score(tuple(moved))
 
 
 def _stands_out(share: float, usual: float, users: int, sizes: Floats, alpha: float) -> bool:

@@ -76,6 +76,11 @@ def built_in(metric: Metric, k: int) -> BuiltIn | None:
     return BuiltIn(match[2], int(match[3]))
 
 
+def score_range(metric: Metric, k: int) -> tuple[float, float]:
+    """Return the lowest and the highest possible score. A custom metric has no known limits."""
+    return (0.0, 1.0) if built_in(metric, k) else (-math.inf, math.inf)
+
+
 def metric_label(metric: Metric, k: int) -> str:
     """The name as tables print it, such as "nDCG@3"."""
     if not (known := built_in(metric, k)):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.arrays import Arrays
 from pytest_recprompt.analysis.race import after_round, plan_looks, user_order
 from pytest_recprompt.analysis.run import Race
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.cassettes.cassette import DiskError
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass
@@ -85,9 +85,9 @@ class _Rounds:
             if errors:
                 raise self._failure(errors, len(grown), size)
             self.passes |= passes
-            arrays = Arrays(self._design.new_run(), self._rows(jobs))
-            race = race or Race(looks=looks, margin=arrays.margin, still_in=arrays.arms)
-            if (race := after_round(race, arrays)).finished:
+            scored = ScoredRun(self._design.new_run(), self._rows(jobs))
+            race = race or Race(looks=looks, margin=scored.margin, still_in=list(scored.options))
+            if (race := after_round(race, scored)).finished:
                 break
         assert race
         ended = [stop.option for stop in race.stops] + (race.still_in if race.finished else [])

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from simulated_grid import cell, logged, placed, study
 
 from pytest_recprompt.analysis.answer import find_answer, frontier
-from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.scored_run import ScoredRun
 
 
 def answer(*cells, **options):
-    return find_answer(Arrays(*study(*cells, **options)))
+    return find_answer(ScoredRun(*study(*cells, **options)))
 
 
 def at_rank(row, rank, **fields):

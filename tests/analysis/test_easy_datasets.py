@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 from simulated_grid import cell, study
 
-from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.warnings import find_warnings
 
 
 def easy(*cells, **options):
-    found = find_warnings(Arrays(*study(*cells, **options)))
+    found = find_warnings(ScoredRun(*study(*cells, **options)))
     return [case for warning in found if warning.kind == "easy" for case in warning.cases]
 
 

@@ -113,14 +113,17 @@ def test_a_segments_value_cannot_start_a_line():
 def test_the_same_users_in_four_datasets_are_no_more_evidence():
     once = both(range(6), 1, 9)
     four = [one for name in "defg" for one in both(range(6), 1, 9, dataset=name)]
-    for relation, line in (("beats", "paired test p"), ("no_worse_than", "one-sided 95% bounds")):
+    for relation, line in [
+        ("beats", "paired test p"),
+        ("beats", "Wilcoxon p"),
+        ("no_worse_than", "95% bounds"),
+    ]:
         found = [
             [one for one in gate(rows, relation).message.splitlines() if line in one]
             for rows in (once, four)
         ]
         assert found[0] == found[1] != []
-    # The paper's test keeps a unit for each dataset and user.
-    assert f"Wilcoxon p = {0.5**16:.3g}" in gate(four, "beats").message
+    assert f"Wilcoxon p = {0.5**4:.3g}" in gate(four, "beats").message
     assert "n = 6 users, with 24 problems" in gate(four, "beats").message
 
 

@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 from statsmodels.formula.api import mixedlm
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.power import ttest_power
 
 from pytest_recprompt import Result
 from pytest_recprompt.analysis.report import make_report
 from pytest_recprompt.analysis.stats.bounds import bounds, users_to_decide, users_to_show
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, holm, paired_test, wilcoxon
-from pytest_recprompt.analysis.stats.scores import Scores
+from pytest_recprompt.analysis.table import ScoreTable
 from pytest_recprompt.cli.merging import load_studies
 from pytest_recprompt.scores import metrics
 
@@ -29,6 +30,11 @@ ORACLES = Path(__file__).with_name("oracles")
 def oracle(request):
     [(run, rows)] = load_studies([ORACLES / f"{request.param}.csv"], None, None)
     return json.loads((ORACLES / f"{request.param}.json").read_text()), make_report(run, rows), rows
+
+
+def fit_mixed(rows, reference):
+    table = ScoreTable.of(rows, 3)
+    return mixed_model([table.member_scores(name) for name in ("ndcg", "hit")], reference)
 
 
 def test_metrics_by_hand():
@@ -94,8 +100,7 @@ def test_mixed_model_on_one_model_matches_statsmodels():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fit = mixedlm("score ~ prompt", table, groups=[0] * len(table), vc_formula=crossed).fit()
-    scores = Scores(rows)
-    effects = mixed_model(scores, "baseline", scores.everyone)
+    effects = fit_mixed(rows, "baseline")
     assert len(effects) == 5
     for prompt, effect in effects.items():
         assert effect.coef == pytest.approx(fit.params[f"prompt[T.{prompt}]"], abs=1e-4)
@@ -133,8 +138,7 @@ def test_mixed_model_with_almost_no_noise_matches_the_textbook_formula():
         return log_dets + (len(y) - 2) * math.log(variance), se
 
     best = optimize.minimize(lambda point: reml(point)[0], np.ones(3), method="Nelder-Mead")
-    scores = Scores(rows)
-    fitted = mixed_model(scores, "0", scores.everyone)["1"]
+    fitted = fit_mixed(rows, "0")["1"]
     assert fitted.se == pytest.approx(reml(best.x)[1], rel=1e-4)
 
 
@@ -193,6 +197,16 @@ def test_the_users_that_show_a_difference(difference, users):
     assert users_to_show(difference, spread_of(0.3), 0.05) == users
 
 
+@pytest.mark.parametrize("alpha", [0.05, 0.0005])
+@pytest.mark.parametrize("difference", [0.003, 0.04, 0.2, 0.6, 1])
+def test_the_users_needed_are_the_fewest_to_which_statsmodels_gives_80_percent(difference, alpha):
+    users = users_to_show(difference, spread_of(0.3), alpha)
+    fewer, enough = (
+        ttest_power(difference / 0.3, n, alpha, None, "larger") for n in (users - 1, users)
+    )
+    assert fewer < 0.8 <= enough
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_users_needed_at_the_extremes():
     assert users_to_show(0.05, np.zeros(3), 0.05) == 224  # too few to trust their spread
@@ -232,8 +246,7 @@ def test_mixed_model_leaves_out_a_prompt_that_it_cannot_tell_from_its_model():
     one, other, *_ = sorted({row.prompt for row in rows} - {"baseline"})
 
     def fit(*arms):
-        scores = Scores([row for row in rows if (row.prompt, row.model) in arms])
-        return mixed_model(scores, "baseline", scores.everyone)
+        return fit_mixed([row for row in rows if (row.prompt, row.model) in arms], "baseline")
 
     assert fit(("baseline", "m0"), (other, "m1")) is None
     together = fit(("baseline", "m0"), (one, "m0"), (other, "m1"))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from simulated_grid import HEALTHY, cell, graded, logged, report, study
 from statsmodels.stats.power import TTestPower
 
-from pytest_recprompt.analysis.arrays import Arrays
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.warnings import find_warnings
 from pytest_recprompt.render.terminal import terminal_lines
 
@@ -16,7 +16,7 @@ GIVEN = {"given_order": True}
 
 
 def warnings(*cells, **options):
-    return {one.kind: one for one in find_warnings(Arrays(*study(*cells, **options)))}
+    return {one.kind: one for one in find_warnings(ScoredRun(*study(*cells, **options)))}
 
 
 def copies_the_example(ranking, positive, user):

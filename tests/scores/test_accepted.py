@@ -83,7 +83,8 @@ def test_a_run_of_format_1_has_the_verdicts_that_it_had():
     assert verdicts.keys() == before.keys()
     for name, (verdict, message) in before.items():
         assert verdicts[name].verdict == verdict
-        assert verdicts[name].message.startswith(message)
+        # That release let an interval pass 1, which no difference in nDCG can.
+        assert verdicts[name].message.startswith(message.replace("to +1.088", "to +1.000"))
     assert run.gates[0].accepted[0] in read_accepted(FORMAT_1 / "accepted.json").values()
 
 

@@ -1,22 +1,19 @@
 """What changed between the two sides of a claim: scores, cost, failures, latency, and where."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
 from typing import Literal
 
 import msgspec
 import numpy as np
 
-from pytest_recprompt.analysis.gates import evidence, limits
-from pytest_recprompt.analysis.gates.comparison import Comparison, Scored, segment_name
-from pytest_recprompt.analysis.gates.pairing import ROW_FIELDS, ProblemPair, segment_of
-from pytest_recprompt.analysis.gates.regression import has_same_calls_and_scores
-from pytest_recprompt.analysis.stats.paired import differences, paired_test
+from pytest_recprompt.analysis.gates import evidence, relations
+from pytest_recprompt.analysis.gates.comparison import Comparison, segment_name
+from pytest_recprompt.analysis.stats.paired import mean
+from pytest_recprompt.analysis.table import ROW_FIELDS, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import Metric, metric_label
-from pytest_recprompt.scores.results import CellId, Result, score_of
+from pytest_recprompt.scores.results import CellId
 
 Kind = Literal["score", "cost", "failure_rate", "latency"]
 
@@ -83,9 +80,9 @@ def find_change(
 ) -> Change | None:
     claim, kind = comparison.claim, _JUDGED.get(comparison.claim.relation, "score")
     name, scope = comparison.name, comparison.scope
-    if not comparison.compared:
+    if not comparison.rows.new:
         return None
-    before, now = (limits.slowest(comparison, side) for side in (1, 0))
+    before, now = (relations.slowest(comparison, side) for side in (1, 0))
     latency = Figure("latency", f"p{claim.percentile:g} latency", before, now)
     if kind == "latency":
         figure = msgspec.structs.replace(latency, before=None)
@@ -100,19 +97,19 @@ def find_change(
 
     lead = claim.metric if kind == "score" else metrics[0]
     metrics = list(dict.fromkeys([*metrics, lead]))
-    known = [one for one in metrics if not evidence.unscored(comparison.on(one), accepted)]
+    views = {metric: comparison.on(metric) for metric in metrics}
+    known = [metric for metric in metrics if not evidence.unscored(views[metric], accepted)]
     level = 95 if claim.relation in ("beats", "loses_to") else 90
-    scored = Scored(comparison.on((known or ["ndcg"])[0]), known)
-    unchanged = all(has_same_calls_and_scores(comparison.on(one)) for one in known or ["ndcg"])
+    unchanged = all(comparison.on(metric).is_unchanged for metric in known or ["ndcg"])
     figures = [
-        _score(comparison.on(metric), scored, None if unchanged else level)
+        _score(views[metric], None if unchanged else level)
         if metric in known
         else Figure("score", metric_label(metric, comparison.k), None, None)
         for metric in metrics
     ]
     figures += [*_totals(comparison), latency]
-    judged = [one.label for one in figures if one.kind == kind]
-    moved = _moved(comparison.on(lead)) if lead in known and not unchanged else []
+    judged = [figure.label for figure in figures if figure.kind == kind]
+    has_moved = lead in known and not unchanged
     return Change(
         name=name,
         reference=comparison.reference,
@@ -121,79 +118,54 @@ def find_change(
         judged=judged[metrics.index(lead) if kind == "score" else 0],
         by=claim.by,
         accepted=claim.accepted,
-        users=scored.paired.users,
+        users=comparison.rows.new.users,
         level=level,
         unchanged=unchanged,
         edit=edit,
-        segments=list(_segments(comparison.on(lead), moved)),
-        losses=_losses(moved),
+        segments=list(_segments(views[lead])) if has_moved else [],
+        losses=_losses(views[lead]) if has_moved else [],
     )
 
 
-def _score(comparison: Comparison, scored: Scored, level: int | None) -> Figure:
-    metric = comparison.claim.metric
-    now, before = scored.sides(metric)
-    changes, interval = differences(now, before), None
-    if level == 90:
-        interval = comparison.bounds(changes)
-    elif level:
-        interval = paired_test(changes).interval
-    label = metric_label(metric, comparison.k)
-    return Figure("score", label, float(before.mean()), float(now.mean()), interval)
+def _score(comparison: Comparison, level: int | None) -> Figure:
+    paired, label = comparison.paired, metric_label(comparison.claim.metric, comparison.k)
+    interval = comparison.bounds() if level == 90 else paired.test.interval if level else None
+    return Figure("score", label, float(paired.old.mean()), float(paired.new.mean()), interval)
 
 
 def _totals(comparison: Comparison) -> Iterator[Figure]:
-    problems = len(comparison.compared)
-    costs = limits.totals(comparison, lambda row: row.cost)
-    now, before = (None if one is None else 1000 * one / problems for one in costs)
-    yield Figure("cost", f"USD/1k {limits.unit(comparison)}", before, now)
-    answered = limits.totals(comparison, lambda row: row.ranked and 1)
-    now, before = (None if one is None else 1 - one / problems for one in answered)
+    problems = comparison.problems
+    costs = relations.totals(comparison, relations.cost)
+    now, before = (None if cost is None else 1000 * cost / problems for cost in costs)
+    yield Figure("cost", f"USD/1k {relations.unit(comparison)}", before, now)
+    answers = relations.totals(comparison, relations.answered)
+    now, before = (None if number is None else 1 - number / problems for number in answers)
     yield Figure("failure_rate", "failure rate", before, now)
 
 
-_Moved = list[tuple[ProblemPair, float, float]]
+def _losses(comparison: Comparison) -> list[Loss]:
+    losses = []
+    for (cell, _), (new, old, *_) in comparison.cells.items():
+        now, before = (new.by_problem(side.scores(comparison.claim.metric)) for side in (new, old))
+        changes = np.round(now - before, 12)
+        new_rows, old_rows = new.first_rows().rows, old.first_rows().rows
+        for place in np.argsort(changes, kind="stable")[: min(_MOST_SHOWN, (changes < 0).sum())]:
+            ranks = old_rows[place].rank, new_rows[place].rank
+            scores = float(before[place]), float(now[place])
+            losses.append(Loss(cell, new_rows[place].id, *scores, ranks))
+    return heapq.nsmallest(_MOST_SHOWN, losses, key=lambda loss: round(loss.now - loss.before, 12))
 
 
-def _moved(comparison: Comparison) -> _Moved:
-    """Return each problem with its score before and now."""
-
-    def score(rows: Sequence[Result]) -> float:
-        return fmean([score_of(row, comparison.claim.metric, comparison.k) or 0 for row in rows])
-
-    return [(one, score(one.theirs), score(one.own)) for one in comparison.compared]
-
-
-def _losses(moved: _Moved) -> list[Loss]:
-    worst = heapq.nsmallest(_MOST_SHOWN, moved, key=lambda one: round(one[2] - one[1], 12))
-    return [
-        Loss(
-            CellId(own[0].prompt, own[0].model, own[0].dataset),
-            own[0].id,
-            before,
-            now,
-            (theirs[0].rank, own[0].rank),
-        )
-        for (own, theirs), before, now in worst
-        if round(now - before, 12) < 0
-    ]
-
-
-def _segments(comparison: Comparison, moved: _Moved) -> Iterator[SegmentChange]:
-    """Return those with the largest change times the root of their users, so none is a fluke."""
-    groups: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for problem, before, now in moved:
-        row = problem.first
-        for name in {*row.segments, *ROW_FIELDS}:
-            if (value := segment_of(row, name)) is not None:
-                groups[name, value][row.user].append(now - before)
-    sizes = {
-        segment: round(abs(fmean(map(fmean, users.values()))) * np.sqrt(len(users)), 9)
-        for segment, users in sorted(groups.items())
-        if len(users) > 1 and sum(map(len, users.values())) < len(moved)
-    }
+def _segments(comparison: Comparison) -> Iterator[SegmentChange]:
+    """Yield those with the largest change times the root of their users, so none is a fluke."""
+    table, changes = comparison.rows.new, np.subtract(*comparison.scores(comparison.claim.metric))
+    sizes = {}
+    for name in sorted({*ROW_FIELDS, *(name for row in table.rows for name in row.segments)}):
+        for value, places in table.places(SegmentLabel(name)).items():
+            if value is not None and 1 < len(places) < len(table):
+                users = table.where(places).by_user(changes[places])
+                if len(users) > 1 and (size := round(abs(mean(users)) * len(users) ** 0.5, 9)):
+                    sizes[name, value] = size
     for name, value in heapq.nlargest(_MOST_SHOWN, sizes, key=sizes.__getitem__):
-        if sizes[name, value]:
-            scored = Scored(part := comparison.within(name, value))
-            figure = _score(part, scored, 95)
-            yield SegmentChange(segment_name(name, value), scored.paired.users, figure)
+        part = comparison.within(name, value)
+        yield SegmentChange(segment_name(name, value), len(part.paired), _score(part, 95))

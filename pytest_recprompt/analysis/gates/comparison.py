@@ -1,21 +1,21 @@
 """The two sides of a claim within one segment, and their scores."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import fmean
 from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
-from pytest_recprompt.analysis.gates.pairing import ProblemCounts, ProblemPair, Segments
+from pytest_recprompt.analysis.gates.pairing import Pairing, ProblemCounts
 from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.analysis.stats.bounds import bounds
-from pytest_recprompt.analysis.stats.paired import differences, paired_test
-from pytest_recprompt.analysis.stats.scores import Floats, Scores
+from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, mean
+from pytest_recprompt.analysis.table import Measure
 from pytest_recprompt.scores.accepted import Conditions
-from pytest_recprompt.scores.metrics import Metric, built_in, metric_label
-from pytest_recprompt.scores.results import CellId, OptionId, Result, in_order
+from pytest_recprompt.scores.metrics import Metric, metric_label
+from pytest_recprompt.scores.results import CellId, Result
 from pytest_recprompt.text import count
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -42,33 +42,102 @@ def segment_name(name: str, value: str | None) -> str:
     return f"problems with no {name}" if value is None else f"{name}={value}"
 
 
+def is_fallbacks(row: Result) -> bool:
+    """Return whether the model left every relevant candidate for the fallback to place."""
+    return row.ranked is not None and row.ranked < (row.rank or 1)
+
+
 @dataclass(frozen=True)
 class Comparison:
     claim: Claim
     k: int
-    cells: Mapping[tuple[CellId, CellId], Sequence[ProblemPair]]
-    """The problems of each of the claim's pairs of cells."""
+    cells: Mapping[tuple[CellId, CellId], Pairing]
+    """The rows of each of the claim's pairs of cells."""
     conditions: Mapping[tuple[CellId, CellId], tuple[Conditions, Conditions]]
     """How the scores of each of those cells were measured."""
     segments: Mapping[str, str | None] = field(default_factory=dict)
     """The values that it is narrowed to."""
     whole: "Comparison | None" = None
     """What it is narrowed from."""
+    fallback_ties: bool = False
+    """A problem that the fallback won, for either side, counts as a tie."""
 
     def on(self, metric: Metric) -> "Comparison":
         """Return the same comparison in another metric."""
         if metric == self.claim.metric:
             return self
-        claim = msgspec.structs.replace(self.claim, metric=metric)
+        claim = msgspec.structs.replace(self.claim, metric=metric, relative=False)
         return replace(self, claim=claim, whole=self.whole and self.whole.on(metric))
 
-    def edited(self, edit: Callable[[ProblemPair], ProblemPair]) -> "Comparison":
-        """Return the same comparison, with this edit made to each problem that both sides have."""
-        cells = {
-            pair: [edit(problem) if problem.is_complete else problem for problem in problems]
-            for pair, problems in self.cells.items()
-        }
+    def first_repeat(self) -> "Comparison":
+        cells = {pair: rows.first_repeat() for pair, rows in self.cells.items()}
         return replace(self, cells=cells, whole=self.whole or self)
+
+    def split(self, name: str, *only: str) -> dict[str | None, "Comparison"]:
+        """Return a comparison for each value of a segment, in order, or for the values given."""
+        cells = {
+            (cell, other): rows.split(name, None if cell.dataset == other.dataset else cell.dataset)
+            for (cell, other), rows in self.cells.items()
+        }
+        values = only or {value for parts in cells.values() for value in parts}
+        return {
+            value: replace(
+                self,
+                cells={pair: parts[value] for pair, parts in cells.items()},
+                segments={**self.segments, name: value},
+                whole=self.whole or self,
+            )
+            for value in sorted(values, key=lambda value: (value is None, value))
+        }
+
+    def within(self, name: str, value: str) -> "Comparison":
+        return self.split(name, value)[value]
+
+    @cached_property
+    def rows(self) -> Pairing:
+        """The rows of all the pairs of cells."""
+        return Pairing.joined(self.cells.values())
+
+    @property
+    def problems(self) -> int:
+        """How many problems are compared, where each counts once for each pair of cells."""
+        return sum(rows.new.problems for rows in self.cells.values())
+
+    def by_problem(self, side: int, measure: Measure) -> Floats:
+        """Return one side's mean over the repeats of each of those problems."""
+        tables = (rows[side] for rows in self.cells.values())
+        return np.concatenate([table.by_problem(table.column(measure)) for table in tables])
+
+    def scores(self, metric: Metric | Measure) -> tuple[Floats, Floats]:
+        """Return the scores of the paired rows, now and in the reference."""
+        new, old = self.rows.new.scores(metric), self.rows.old.scores(metric)
+        return np.where(self._is_tied(new, old), old, new), old
+
+    def _is_tied(self, new: Floats, old: Floats) -> Mask:
+        if not self.fallback_ties:
+            return np.zeros(len(new), dtype=bool)
+        now, before = (side.column(is_fallbacks) == 1 for side in self.rows[:2])
+        return np.where(old > new, before, now)
+
+    def by_user(self, metric: Metric | Measure) -> PairedScores:
+        """Return each user's score on both sides. A problem counts for its user in this run."""
+        table = self.rows.new
+        new, old = map(table.by_user, self.scores(metric))
+        return PairedScores(new, old, table.widest_change(metric))
+
+    @cached_property
+    def paired(self) -> PairedScores:
+        return self.by_user(self.claim.metric)
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether both sides made the same calls, and got the same scores."""
+        new, old = self.scores(self.claim.metric)
+        rows = zip(self.rows.new.rows, self.rows.old.rows, self._is_tied(new, old), strict=True)
+        return bool((new == old).all()) and all(
+            now.calls and now.calls == before.calls and (is_tied or now.grades == before.grades)
+            for now, before, is_tied in rows
+        )
 
     @cached_property
     def span(self) -> float:
@@ -78,51 +147,43 @@ class Comparison:
         """
         if self.whole:
             return self.whole.span
-        if built_in(metric := self.claim.metric, self.k):
-            return 1.0
-        scores = [0.0, *(row.scores.get(metric, 0) for rows in self.sides for row in rows)]
-        return max(1.0, max(scores) - min(scores))
+        if np.isfinite(known := self.rows.new.widest_change(self.claim.metric)):
+            return known
+        scores = np.concatenate([[0], *(side.scores(self.claim.metric) for side in self.rows[:2])])
+        return max(1.0, float(np.ptp(scores)))
 
-    def bounds(self, changes: Floats) -> tuple[float, float]:
+    @property
+    def margin(self) -> float:
+        """The loss that `no_worse_than` allows, on the metric's scale."""
+        return self.claim.margin * (abs(mean(self.paired.old)) if self.claim.relative else 1)
+
+    def bounded_changes(self) -> tuple[Floats, float]:
+        """Return the users' changes that `bounds` are taken of, and the largest possible one.
+
+        A relative margin is itself estimated from the reference's scores. So each user's part of
+        its error is added to their change, which leaves the mean as it is.
+        """
+        changes, old = self.paired.changes, self.paired.old
+        if self.claim.relative:
+            changes = changes + self.claim.margin * np.sign(mean(old)) * (old - mean(old))
+        return changes, max(self.span, float(np.abs(changes).max()))
+
+    def bounds(self) -> tuple[float, float]:
         """Return the one-sided 95% bounds of the users' mean change, on the metric's scale."""
-        return bounds(changes, self.span)
+        return bounds(*self.bounded_changes())
 
-    def split(self, name: str) -> dict[str | None, "Comparison"]:
-        """Return a comparison for each value of a segment, in order, with None last."""
-        cells = {pair: Segments(problems, name) for pair, problems in self.cells.items()}
-        values = {value for cell in cells.values() for value in cell.groups}
-        return {
-            value: self._narrowed(cells, name, value)
-            for value in sorted(values, key=lambda value: (value is None, value))
-        }
-
-    def within(self, name: str, value: str) -> "Comparison":
-        cells = {pair: Segments(problems, name) for pair, problems in self.cells.items()}
-        return self._narrowed(cells, name, value)
-
-    def _narrowed(
-        self, cells: Mapping[tuple[CellId, CellId], Segments], name: str, value: str | None
-    ) -> "Comparison":
-        problems = {pair: segments[value] for pair, segments in cells.items()}
-        segments = {**self.segments, name: value}
-        return replace(self, cells=problems, segments=segments, whole=self.whole or self)
-
-    @cached_property
-    def problems(self) -> list[ProblemPair]:
-        return [problem for problems in self.cells.values() for problem in problems]
-
-    @cached_property
-    def compared(self) -> list[ProblemPair]:
-        """The problems that both sides have."""
-        return [problem for problem in self.problems if problem.is_complete]
-
-    @cached_property
-    def sides(self) -> tuple[list[Result], list[Result]]:
-        """Each side's rows of the compared problems."""
-        return (
-            [row for problem in self.compared for row in problem.own],
-            [row for problem in self.compared for row in problem.theirs],
-        )
+    def evidence(self, *findings: str) -> list[str]:
+        """Return a line for each side's score, then the findings, then the size of the sample."""
+        names, paired, lines = (self.name, self.reference), self.paired, []
+        label, test = metric_label(self.claim.metric, self.k), paired.test
+        for name, scores, rows in zip(names, (paired.new, paired.old), self.rows, strict=False):
+            lines.append(f"{name:<{max(map(len, names))}}  {label} {scores.mean():.3f}")
+            if (rate := rows.failure_rate) is not None:
+                lines[-1] += f", failure rate {rate:.1%}"
+        problems, size = self.rows.new.problems, count(test.users, "user")
+        size += f", with {count(problems, 'problem')}" if problems != test.users else ""
+        outcomes = f"wins/ties/losses {test.wins}/{test.ties}/{test.losses}"
+        return [*lines, *findings, f"n = {size}; {outcomes}"]
 
     @property
     def name(self) -> str:
@@ -130,15 +191,20 @@ class Comparison:
 
     @property
     def reference(self) -> str:
+        """The reference as the gate spells it, such as "prod.on('small')"."""
         pairs = self.claim.pairs
-        name = "ACCEPTED" if self.claim.accepted else pairs[0][1].prompt
-        changes_model = any(a.model and b.model and a.model != b.model for a, b in pairs)
-        return f"{name}.on({pairs[0][1].model!r})" if changes_model else name
+        first, arguments = pairs[0][1], []
+        if any(a.model and b.model and a.model != b.model for a, b in pairs):
+            arguments.append(repr(first.model))
+        if any(a.dataset != b.dataset for a, b in pairs):
+            arguments.append(f"dataset={first.dataset!r}")
+        name = "ACCEPTED" if self.claim.accepted else first.prompt
+        return f"{name}.on({', '.join(arguments)})" if arguments else name
 
     @property
     def scope(self) -> str:
         """The models, datasets and segments, as in "on small (shop, country=JP)"."""
-        pairs = [pair for pair, problems in self.cells.items() if problems] or self.claim.pairs
+        pairs = [pair for pair, rows in self.cells.items() if any(rows)] or self.claim.pairs
         models = ", ".join(dict.fromkeys(filter(None, (a.model or b.model for a, b in pairs))))
         parts = list(dict.fromkeys(cell.dataset for cell, _ in pairs))
         for name, value in self.segments.items():
@@ -147,43 +213,3 @@ class Comparison:
             elif name != "dataset" or value not in parts:
                 parts.append(segment_name(name, value))
         return f"on {models} ({', '.join(parts)})" if models else f"on {', '.join(parts)}"
-
-
-class Scored:
-    """A comparison's scores, user by user."""
-
-    def __init__(self, comparison: Comparison, more: Sequence[Metric] = ()) -> None:
-        self._comparison, claim = comparison, comparison.claim
-        rows: list[Result] = []
-        arms: set[tuple[OptionId, OptionId]] = set()
-        for own, theirs in comparison.compared:
-            # Its own name keeps an accepted cell apart from the same cell of this run.
-            name = f"accepted {own[0].prompt}" if claim.accepted else theirs[0].prompt
-            rows += own
-            rows += [msgspec.structs.replace(row, prompt=name, user=own[0].user) for row in theirs]
-            arms.add(((own[0].prompt, own[0].model), (name, theirs[0].model)))
-        self.arms = sorted(arms, key=lambda pair: in_order(pair[0] + pair[1]))
-        self.scores = Scores(rows, [claim.metric, *more], comparison.k)
-        self._sides = self.sides(claim.metric)
-        self.changes = differences(*self._sides)
-        """Each user's difference, where one id in several datasets is one user."""
-        self.paired = paired_test(self.changes)
-
-    def sides(self, metric: Metric) -> tuple[Floats, Floats]:
-        """Return each user's score now, and in the reference."""
-        return self.scores.paired(self.arms, metric, self.scores.everyone, by_id=True)
-
-    def evidence(self, *findings: str) -> list[str]:
-        comparison, paired = self._comparison, self.paired
-        names = comparison.name, comparison.reference
-        label = metric_label(comparison.claim.metric, comparison.k)
-        lines = []
-        for name, scores, rows in zip(names, self._sides, comparison.sides, strict=True):
-            lines.append(f"{name:<{max(map(len, names))}}  {label} {scores.mean():.3f}")
-            if all(row.ranked is not None for row in rows):
-                lines[-1] += f", failure rate {fmean([row.ranked == 0 for row in rows]):.1%}"
-        problems = len({(row.dataset, row.id) for row in comparison.sides[0]})
-        size = count(paired.users, "user")
-        size += f", with {count(problems, 'problem')}" if problems != paired.users else ""
-        outcomes = f"wins/ties/losses {paired.wins}/{paired.ties}/{paired.losses}"
-        return [*lines, *findings, f"n = {size}; {outcomes}"]

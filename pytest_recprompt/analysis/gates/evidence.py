@@ -1,17 +1,19 @@
-"""Checks that a claim has the evidence that it needs. Each returns a judgement if it does not."""
+"""Checks that a claim has the evidence that it needs, and that it compares like with like."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from pytest_recprompt.analysis.gates import likeness
-from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
-from pytest_recprompt.analysis.gates.pairing import ROW_FIELDS, ProblemPair, segment_of
-from pytest_recprompt.analysis.run import Claim
+import numpy as np
+
+from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, is_fallbacks
+from pytest_recprompt.analysis.gates.pairing import is_edited
+from pytest_recprompt.analysis.table import ROW_FIELDS, ScoreTable, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import built_in
-from pytest_recprompt.scores.results import CellId, Result
+from pytest_recprompt.scores.results import CellId
 from pytest_recprompt.text import count, listed
 
+_NEARLY_ALL = 0.9
 _MOST_GONE_PERCENT = 5
 _HOW_TO_ACCEPT = (
     "To accept this run's scores, run it with --recprompt-accept. "
@@ -23,13 +25,18 @@ def not_accepted(sentence: str) -> Judgement:
     return Judgement("fail", [sentence, _HOW_TO_ACCEPT], has_evidence=False)
 
 
-def unknown_segment(claim: Claim, problems: Sequence[ProblemPair]) -> Judgement | None:
-    rows = [side[0] for problem in problems for side in problem if side]
+def unknown_segment(comparison: Comparison) -> Judgement | None:
+    claim, sides = comparison.claim, comparison.rows.sides
+
+    def values_of(name: str) -> list[str]:
+        return sorted(
+            {v for side in sides for v in side.places(SegmentLabel(name)) if v is not None}
+        )
+
     for name in [*claim.where, *filter(None, [claim.by])]:
-        values = sorted({segment_of(row, name) for row in rows} - {None}, key=str)
-        if not values:
-            names = sorted({known for row in rows for known in row.segments})
-            names += [known for known in ROW_FIELDS if any(segment_of(row, known) for row in rows)]
+        if not (values := values_of(name)):
+            names = sorted({known for side in sides for row in side.rows for known in row.segments})
+            names += filter(values_of, ROW_FIELDS)
             sentence = f"No problem has the segment {name!r}. The segments are {listed(names)}."
         elif name in claim.where and (value := claim.where[name]) not in values:
             sentence = f"No problem has the {name} {value!r}. Its values are {listed(values)}."
@@ -45,24 +52,22 @@ def unscored(comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]) ->
     if built_in(metric, k):
         return None
 
-    def lack_it(rows: Sequence[Result]) -> bool:
-        return not all(math.isfinite(row.scores.get(metric, math.nan)) for row in rows)
+    def lack_it(rows: ScoreTable) -> bool:
+        return not np.isfinite(rows.scores(metric)).all()
 
-    for (cell, other), problems in comparison.cells.items():
-        own = [row for problem in problems for row in problem.own]
-        theirs = [row for problem in problems if problem.own for row in problem.theirs]
-        for name, rows in [(cell, own)] if claim.accepted else [(cell, own), (other, theirs)]:
-            if lack_it(rows):
+    for (cell, other), rows in comparison.cells.items():
+        for name, side in [(cell, rows.sides[0]), (other, rows.old)][: 1 if claim.accepted else 2]:
+            if lack_it(side):
                 sentence = (
                     f"This gate cannot be judged: {name} lacks scores for the metric {metric!r}. "
-                    f"Its metrics are {listed(list(rows[0].scores))}."
+                    f"Its metrics are {listed(list(side.rows[0].scores))}."
                 )
                 return Judgement("fail", [sentence], has_evidence=False)
         if not claim.accepted:
             continue
-        if lack_it(theirs):
+        if lack_it(rows.old):
             cause = f"the accepted scores of {other} lack the custom metric {metric!r}"
-        elif likeness.metric_has_changed(comparison, (cell, other), accepted[other]):
+        elif _metric_has_changed(comparison, (cell, other), accepted[other]):
             cause = f"the metric {metric!r} now gives other scores than when {other} was accepted"
         else:
             continue
@@ -71,16 +76,75 @@ def unscored(comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]) ->
     return None
 
 
+def _metric_has_changed(
+    comparison: Comparison, pair: tuple[CellId, CellId], accepted: AcceptedCell
+) -> bool:
+    """Return whether a custom metric now gives another score to a ranking that it scored before."""
+    metric, problems = comparison.claim.metric, _random_scores(comparison, pair)
+    # An edit to a problem may change its scores, so edited ones count only where few others remain.
+    unedited = [problem for problem in problems if not problem[0]]
+    checked = unedited if 10 * len(unedited) >= len(problems) else problems
+    return not all(
+        math.isclose(new, old, rel_tol=1e-5, abs_tol=1e-9)
+        for _, now, before in checked
+        # A larger dataset scores fewer rankings of each problem.
+        for new, old in zip(now, before, strict=False)
+    ) or any(
+        old.problem == new.problem and metric in old.rescored(new)
+        for old, new in accepted.same_rankings(comparison.cells[pair].new.rows, comparison.k)
+    )
+
+
+def _random_scores(
+    comparison: Comparison, pair: tuple[CellId, CellId]
+) -> list[tuple[bool, list[float], list[float]]]:
+    """Return whether each problem was edited, and its random rankings' scores now and before."""
+    metric, rows = comparison.claim.metric, comparison.cells[pair].first_repeat()
+    now, before = (side.random_scores.get(metric, {}) for side in comparison.conditions[pair])
+    return [
+        (is_edited(new, old), now[new.id], before[new.id])
+        for new, old in zip(rows.new.rows, rows.old.rows, strict=True)
+        if new.id in now and new.id in before
+    ]
+
+
+def cannot_check_metric(comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]) -> bool:
+    """Return whether a change to a custom metric could have gone unnoticed.
+
+    Older releases accepted no scores of random rankings. The metric is then known to be the same
+    only as far as every ranking and its score are the accepted ones.
+    """
+    metric, k = comparison.claim.metric, comparison.k
+    if built_in(metric, k):
+        return False
+    for pair, rows in comparison.cells.items():
+        if not _random_scores(comparison, pair):
+            same = accepted[pair[1]].same_rankings(rows.new.rows, k)
+            if sum(metric not in old.rescored(new) for old, new in same) < len(rows.new):
+                return True
+    return False
+
+
+def has_repeats_of_unknown_order(comparison: Comparison) -> bool:
+    """Return whether later repeats are compared that may have been shuffled on one side only."""
+    return any(
+        now.repeat > 1 and now.calls != before.calls
+        for pair, rows in comparison.cells.items()
+        if comparison.conditions[pair][1].shuffle is None
+        for now, before in zip(rows.new.rows, rows.old.rows, strict=True)
+    )
+
+
 def too_many_gone(comparison: Comparison, question: str) -> Judgement | None:
     """Check each cell by itself, so that a large one cannot hide a small one's loss."""
     accepted, found = comparison.claim.accepted, []
-    for (cell, other), problems in comparison.cells.items():
+    for (cell, other), rows in comparison.cells.items():
         # Problems may be added after acceptance, but two cells of one run must have the same.
-        expected = [problem for problem in problems if problem.theirs or not accepted]
-        compared = [problem for problem in expected if problem.is_complete]
+        missing = [rows.gone] if accepted else [rows.gone, rows.added]
         # Users are the units, and a few of the problems can be those of many of the users.
-        users = [{(one.theirs or one.own)[0].user for one in some} for some in (expected, compared)]
-        sizes = {"problem": (len(expected), len(compared)), "user": tuple(map(len, users))}
+        users = {row.user for part in (rows.old, *missing) for row in part.rows}
+        problems = sum(part.problems for part in (rows.old, *missing))
+        sizes = {"problem": (problems, rows.old.problems), "user": (len(users), rows.old.users)}
         for noun, (before, left) in sizes.items():
             if 100 * (before - left) > _MOST_GONE_PERCENT * before:
                 found.append(
@@ -101,3 +165,41 @@ def too_many_gone(comparison: Comparison, question: str) -> Judgement | None:
             f"They were removed, moved to another segment or left out by users=. {_HOW_TO_ACCEPT}"
         )
     return Judgement("inconclusive", lines, has_evidence=False)
+
+
+def mostly_failed(comparison: Comparison) -> str | None:
+    """Describe a cell that the claim speaks for, and whose scores are mostly the fallback's.
+
+    That is one which fails on nearly all its problems. For `no_worse_than` it is also one which
+    answers under half as many as its reference, since a good fallback would hide that loss.
+    """
+    side = _favoured_side(comparison)
+    for pair, rows in comparison.cells.items():
+        ranked = (comparison.whole or comparison).cells[pair].sides[side].column("ranked")
+        if len(ranked) and (rate := (ranked == 0).mean()) >= _NEARLY_ALL:
+            return f"{pair[side]} ranked nothing on {rate:.0%} of its problems"
+        new, old = (part.column("ranked") != 0 for part in rows[:2])
+        if comparison.claim.relation == "no_worse_than" and 2 * new.sum() < old.sum():
+            return (
+                f"{pair[0]} ranked nothing on {1 - new.mean():.0%} of the problems, "
+                f"against {1 - old.mean():.0%} for {comparison.reference}"
+            )
+    return None
+
+
+def uses_given_order(comparison: Comparison) -> bool:
+    """Return whether the given order placed a relevant item for the side that the claim favours.
+
+    Only that order can know something that the model does not. A random one scores as chance does.
+    """
+    side = _favoured_side(comparison)
+    return any(
+        comparison.conditions[pair][side].fallback == "given"
+        and rows[side].column(is_fallbacks).any()
+        for pair, rows in comparison.cells.items()
+    )
+
+
+def _favoured_side(comparison: Comparison) -> int:
+    """Return the index in each pair of the side that the claim says is good."""
+    return 1 if comparison.claim.relation == "loses_to" else 0

@@ -1,41 +1,99 @@
-"""Pairing a cell's problems with its reference's by id, and splitting the pairs into segments."""
+"""Pairing a cell's rows with its reference's by problem, and splitting the pairs into segments."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
+from pytest_recprompt.analysis.stats.paired import Mask
+from pytest_recprompt.analysis.table import ScoreTable, SegmentLabel
 from pytest_recprompt.scores.results import Result
 
-ROW_FIELDS = ("dataset", "user_type")
-"""What `where` and `by` may name besides the dataset's own segments."""
+
+def is_edited(new: Result, old: Result) -> bool:
+    return bool(new.problem and old.problem) and new.problem != old.problem
 
 
-class ProblemPair(NamedTuple):
-    """One problem's rows on each side, in the order of their repeats. One side may have none."""
+class Pairing(NamedTuple):
+    """The rows of judged cells beside those of their references.
 
-    own: Sequence[Result]
-    theirs: Sequence[Result]
+    `new` and `old` have the same problem and repeat at each place. The problems that only one side
+    has are `added` or `gone`.
+    """
+
+    new: ScoreTable
+    old: ScoreTable
+    added: ScoreTable
+    gone: ScoreTable
+
+    @classmethod
+    def of(
+        cls, new: ScoreTable, old: ScoreTable, is_same: Callable[[Result, Result], bool]
+    ) -> "Pairing":
+        """Pair two cells by id and repeat. A repeat that only one of them has is left out."""
+        new_rows, old_rows = new.rows, old.rows
+        places = {(row.id, row.repeat): place for place, row in enumerate(old_rows)}
+        pairs = [
+            (place, other)
+            for place, row in enumerate(new_rows)
+            if (other := places.get((row.id, row.repeat))) is not None
+            and is_same(row, old_rows[other])
+        ]
+        shared = {new_rows[place].id for place, _ in pairs}
+        new_places, old_places = np.array(pairs, dtype=int).reshape(-1, 2).T
+        added, gone = (
+            np.array([row.id not in shared for row in rows], dtype=bool)
+            for rows in (new_rows, old_rows)
+        )
+        return cls(new.where(new_places), old.where(old_places), new.where(added), old.where(gone))
+
+    @classmethod
+    def joined(cls, pairings: Iterable["Pairing"]) -> "Pairing":
+        return cls(*(ScoreTable.joined(*parts) for parts in zip(*pairings, strict=True)))
 
     @property
-    def first(self) -> Result:
-        return (self.own or self.theirs)[0]
+    def sides(self) -> tuple[ScoreTable, ScoreTable]:
+        """All the rows of each side, paired or not."""
+        return self.new.joined(self.added), self.old.joined(self.gone)
 
     @property
-    def is_complete(self) -> bool:
-        return bool(self.own and self.theirs)
+    def edited(self) -> Mask:
+        return np.array(list(map(is_edited, self.new.rows, self.old.rows)), dtype=bool)
 
-    @property
-    def is_edited(self) -> bool:
-        if not self.is_complete:
-            return False
-        now, before = self.own[0].problem, self.theirs[0].problem
-        return bool(now and before) and now != before
+    def first_repeat(self) -> "Pairing":
+        first = self.new.column("repeat") == 1
+        return self._replace(new=self.new.where(first), old=self.old.where(first))
 
-    def up_to(self, repeat: int) -> "ProblemPair":
-        """Return the pair without the repeats after this one."""
-        return ProblemPair(*([row for row in rows if row.repeat <= repeat] for rows in self))
+    def split(self, name: str, dataset: str | None = None) -> defaultdict[str | None, "Pairing"]:
+        """Return the pairs by their value of one segment, with None for those that lack it.
+
+        A problem that has moved to another value is compared there, and is gone from its old one.
+        `dataset` is the judged cell's, if the reference is on another: then nothing has moved.
+        """
+        label, no_new, no_old = SegmentLabel(name), self.new.without_rows(), self.old.without_rows()
+        values = list(zip(map(label, self.new.rows), map(label, self.old.rows), strict=True))
+        # Scores may have been accepted in format 1, or before the dataset had this segment.
+        predates = any(now is not None and before is None for now, before in values)
+        moved = [now != before and before is not None and dataset is None for now, before in values]
+        gone = self.gone.joined(self.old.where(np.array(moved, dtype=bool))).split(label)
+        if dataset and name == "dataset":
+            gone = {dataset: self.gone}
+        # A gone problem whose value is unknown counts against every value.
+        unknown = gone.pop(None, no_old) if predates else no_old
+        paired, added = self.new.places(label), self.added.split(label)
+        parts: defaultdict[str | None, Pairing]
+        parts = defaultdict(lambda: Pairing(no_new, no_old, no_new, unknown))
+        for value in {*paired, *added, *gone}:
+            places = paired.get(value, np.arange(0))
+            parts[value] = Pairing(
+                self.new.where(places),
+                self.old.where(places),
+                added.get(value, no_new),
+                gone.get(value, no_old).joined(unknown),
+            )
+        return parts
 
 
 class ProblemCounts(msgspec.Struct, frozen=True):
@@ -45,16 +103,6 @@ class ProblemCounts(msgspec.Struct, frozen=True):
     gone: int = 0
     added: int = 0
 
-    @classmethod
-    def of(cls, pairs: Sequence[ProblemPair]) -> "ProblemCounts":
-        """Count each problem of a dataset once, however many cells it is in."""
-        named = [((pair.first.dataset, pair.first.id), pair) for pair in pairs]
-        return cls(
-            edited=len({name for name, pair in named if pair.is_edited}),
-            gone=len({name for name, pair in named if not pair.own}),
-            added=len({name for name, pair in named if not pair.theirs}),
-        )
-
     def __bool__(self) -> bool:
         return any((self.edited, self.gone, self.added))
 
@@ -63,51 +111,3 @@ class ProblemCounts(msgspec.Struct, frozen=True):
             f"Problems since the scores were accepted: {self.edited:,} edited, "
             f"{self.gone:,} gone, {self.added:,} added."
         )
-
-
-def pair_by_id(own: Sequence[Result], theirs: Sequence[Result], edits: bool) -> list[ProblemPair]:
-    """Pair the problems. Without `edits`, two that differ in content are not one problem."""
-    sides: dict[str, tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
-    for side, rows in enumerate((own, theirs)):
-        for row in sorted(rows, key=lambda row: row.repeat):
-            sides[row.id][side].append(row)
-    pairs = []
-    for name in sorted(sides):
-        pair = ProblemPair(*sides[name])
-        is_one = edits or not pair.is_edited
-        pairs += [pair] if is_one else [ProblemPair(pair.own, []), ProblemPair([], pair.theirs)]
-    return pairs
-
-
-def segment_of(row: Result, name: str) -> str | None:
-    """Return a row's value of a segment, or of one of `ROW_FIELDS`."""
-    return row.segments.get(name, getattr(row, name) if name in ROW_FIELDS else None)
-
-
-class Segments:
-    """A cell's pairs by their value of one segment, with None for those that lack it.
-
-    A problem that has moved to another value is compared there, and is gone from its old one.
-    """
-
-    def __init__(self, pairs: Sequence[ProblemPair], name: str) -> None:
-        values = [[segment_of(rows[0], name) if rows else None for rows in pair] for pair in pairs]
-        # Scores may have been accepted in format 1, or before the dataset had this segment.
-        predates = any(
-            pair.is_complete and now is not None and before is None
-            for pair, (now, before) in zip(pairs, values, strict=True)
-        )
-        groups: dict[str | None, list[ProblemPair]] = defaultdict(list)
-        self._of_unknown_value: list[ProblemPair] = []
-        for pair, (now, before) in zip(pairs, values, strict=True):
-            if pair.own:
-                groups[now].append(pair)
-            if predates and before is None:
-                self._of_unknown_value += [] if pair.own else [pair]
-            elif pair.theirs and (not pair.own or now != before):
-                groups[before].append(ProblemPair([], pair.theirs))
-        self.groups: Mapping[str | None, list[ProblemPair]] = groups
-
-    def __getitem__(self, value: str | None) -> list[ProblemPair]:
-        """Return the value's pairs, and the gone problems that may have had it."""
-        return self.groups.get(value, []) + self._of_unknown_value

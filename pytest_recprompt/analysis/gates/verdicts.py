@@ -1,22 +1,18 @@
 """A gate's verdict, from the results of the cells that it names and from nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
 
-from pytest_recprompt.analysis.gates import (
-    evidence,
-    fallback,
-    likeness,
-    limits,
-    regression,
-    superiority,
-)
+from pytest_recprompt.analysis.gates import evidence, relations
 from pytest_recprompt.analysis.gates.changes import Change, find_change
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Verdict, segment_name
-from pytest_recprompt.analysis.gates.pairing import ProblemCounts, pair_by_id, segment_of
+from pytest_recprompt.analysis.gates.pairing import Pairing, ProblemCounts, is_edited
 from pytest_recprompt.analysis.run import Claim, GateRun, Run, Status
+from pytest_recprompt.analysis.table import ScoreTable, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
 from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
 from pytest_recprompt.text import count, listed, printable
@@ -77,9 +73,9 @@ def judge_gate(
     if gate.fault:
         return GateVerdict(gate.id, "fail", "failed", [gate.fault])
     shared = {cell.id: cell.shared_cost for cell in run.cells}
-    own = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
+    ran = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
     claim, accepted = gate.claim, {cell.id: cell for cell in gate.accepted}
-    judged = judge(claim, own, run.k, accepted, _conditions(run))
+    judged = judge(claim, ran, run.k, accepted, _conditions(run))
     verdict, lines = judged.verdict, judged.lines
     if gate.other_models:
         references = " or ".join(f"ACCEPTED.on({model!r})" for model in gate.other_models)
@@ -95,7 +91,7 @@ def judge_gate(
             outcome = "xpassed"
     change, is_finding = None, claim.relation in ("beats", "loses_to") and not claim.accepted
     if judged.comparison and (outcome == "failed" or not is_finding):
-        edits = (cell.edit for cell in run.cells if cell.edit and cell.id in own and claim.accepted)
+        edits = (cell.edit for cell in run.cells if cell.edit and cell.id in ran and claim.accepted)
         change = find_change(judged.comparison, run.metrics, accepted, next(edits, []))
     return GateVerdict(gate.id, verdict, outcome, lines, judged.problems, change)
 
@@ -111,12 +107,12 @@ def _conditions(run: Run) -> dict[CellId, Conditions]:
 
 
 _RELATIONS = {
-    "beats": ("beats {reference}", superiority.judge),
-    "loses_to": ("loses to {reference}", superiority.judge),
-    "no_worse_than": ("is no worse than {reference}", regression.judge),
-    "costs_no_more_than": ("costs no more than {reference}", limits.judge_cost),
-    "fails_no_more_than": ("fails no more often than {reference}", limits.judge_failures),
-    "takes_no_longer_than": ("takes no longer than {seconds:g} s", limits.judge_latency),
+    "beats": ("beats {reference}", relations.judge_superiority),
+    "loses_to": ("loses to {reference}", relations.judge_superiority),
+    "no_worse_than": ("is no worse than {reference}", relations.judge_regression),
+    "costs_no_more_than": ("costs no more than {reference}", relations.judge_cost),
+    "fails_no_more_than": ("fails no more often than {reference}", relations.judge_failures),
+    "takes_no_longer_than": ("takes no longer than {seconds:g} s", relations.judge_latency),
 }
 _ON_SCORES = ("beats", "loses_to", "no_worse_than")
 _MOST_SEGMENTS_SHOWN = 20
@@ -134,14 +130,12 @@ def judge(
 ) -> Judgement:
     if claim.accepted and (new := [other for _, other in claim.pairs if other not in accepted]):
         return evidence.not_accepted(f"Nothing is accepted yet for {', '.join(map(str, new))}.")
-    cells = {
-        (cell, other): pair_by_id(
-            _with_shared_cost(results[cell]),
-            _with_shared_cost(accepted[other].result(k) if claim.accepted else results[other]),
-            edits=claim.accepted,
-        )
-        for cell, other in claim.pairs
+    references = {
+        other: accepted[other].result(k) if claim.accepted else results[other]
+        for other in dict.fromkeys(other for _, other in claim.pairs)
     }
+    new_rows = _cell_tables({cell: results[cell] for cell, _ in claim.pairs}, k)
+    old_rows = _cell_tables(references, k)
     measured = {
         (cell, other): (
             conditions.get(cell, Conditions()),
@@ -149,11 +143,17 @@ def judge(
         )
         for cell, other in claim.pairs
     }
-    like = cells
-    if claim.accepted:
-        like = {pair: likeness.like_repeats(cells[pair], *measured[pair]) for pair in cells}
-    whole = comparison = Comparison(claim, k, like, measured)
-    if unknown := evidence.unknown_segment(claim, whole.problems):
+    cells, drops_repeats = {}, False
+    for (cell, other), (now, before) in measured.items():
+        is_same = _is_same_problem(claim, cell, other)
+        rows = Pairing.of(new_rows[cell], old_rows[other], is_same)
+        # Only the first repeat is never shuffled, and a shuffle changes scores and cached costs.
+        if before.shuffle is not None and bool(now.shuffle) != before.shuffle:
+            rows = rows.first_repeat()
+        drops_repeats |= sum(map(len, rows)) < len(new_rows[cell]) + len(old_rows[other])
+        cells[cell, other] = rows
+    whole = comparison = Comparison(claim, k, cells, measured)
+    if unknown := evidence.unknown_segment(whole):
         return unknown
     if claim.user_type:
         comparison = comparison.within("user_type", claim.user_type)
@@ -161,21 +161,37 @@ def judge(
         comparison = comparison.within(name, value)
 
     judgement = _judge_narrowed(whole, comparison, accepted)._replace(comparison=comparison)
-    lines, counts = judgement.lines, ProblemCounts.of(comparison.problems)
+    lines, rows = judgement.lines, comparison.rows
+    edited = rows.new.where(rows.edited)
+    counts = ProblemCounts(edited.problems, rows.gone.problems, rows.added.problems)
     for name in claim.where:
-        rows = (problem.first for problem in whole.problems if problem.own)
-        if lacking := {(row.dataset, row.id) for row in rows if segment_of(row, name) is None}:
-            lines = [*lines, f"not judged: {count(len(lacking), 'problem')} with no {name}"]
-    if like != cells:
+        if lacking := whole.rows.sides[0].split(SegmentLabel(name)).get(None):
+            lines = [*lines, f"not judged: {count(lacking.problems, 'problem')} with no {name}"]
+    if drops_repeats:
         note = "repeats= or shuffle= has changed, so only the repeats asked alike are compared"
         lines = [*lines, note]
     if claim.accepted:
         return judgement._replace(lines=[*lines, str(counts)], problems=counts)
     if counts.added or counts.gone:
-        own = f"{count(counts.added, 'problem')} of {whole.name}"
-        theirs = f"{counts.gone:,} of {whole.reference}"
-        lines = [*lines, f"left out, as the other side lacks them: {own} and {theirs}"]
+        added = f"{count(counts.added, 'problem')} of {whole.name}"
+        gone = f"{counts.gone:,} of {whole.reference}"
+        lines = [*lines, f"left out, as the other side lacks them: {added} and {gone}"]
     return judgement._replace(lines=lines)
+
+
+def _is_same_problem(claim: Claim, cell: CellId, other: CellId) -> Callable[[Result, Result], bool]:
+    """Return the check that two rows with one id are of one problem."""
+    if cell.dataset != other.dataset:  # an ablation changes a problem's content, but not its user
+        return lambda new, old: new.user == old.user
+    # An edit since acceptance is compared, as it can be the regression.
+    return lambda new, old: claim.accepted or not is_edited(new, old)
+
+
+def _cell_tables(results: Mapping[CellId, CellResult], k: int) -> dict[CellId, ScoreTable]:
+    """Return each cell's rows, as parts of one table."""
+    table = ScoreTable.of([row for cell in results.values() for row in _with_shared_cost(cell)], k)
+    cells = table.split(attrgetter(*CellId._fields))
+    return {cell: cells.get(cell) or table.without_rows() for cell in results}
 
 
 def _with_shared_cost(result: CellResult) -> list[Result]:
@@ -191,16 +207,13 @@ def _judge_narrowed(
 ) -> Judgement:
     """Judge the part of the whole comparison that `user_type` and `where` leave."""
     claim = whole.claim
-    unmatched = [
-        str(cell)
-        for (cell, _), problems in whole.cells.items()
-        if not any(problem.is_complete for problem in problems)
-    ]
+    unmatched = [str(cell) for (cell, _), rows in whole.cells.items() if not rows.new]
     if claim.accepted and unmatched:
         cells = ", ".join(unmatched)
         return evidence.not_accepted(f"None of the accepted problems is in this run of {cells}.")
-    if not comparison.problems or unmatched:
-        types = ", ".join(sorted({problem.first.user_type or "none" for problem in whole.problems}))
+    if not any(comparison.rows) or unmatched:
+        rows = [*whole.rows.sides[0].rows, *whole.rows.gone.rows]
+        types = ", ".join(sorted({row.user_type or "none" for row in rows}))
         cause = f"no such users (types: {types})" if claim.user_type else "no such problems"
         cause = f"{unmatched[0]} has no problem to compare" if unmatched else cause
         sentence = f"Cannot tell whether {_in_words(comparison)}: {cause}."
@@ -210,8 +223,8 @@ def _judge_narrowed(
     if claim.relation in _ON_SCORES and (missing := evidence.unscored(whole, accepted)):
         return missing
     judgement = _judge_segments(comparison)
-    if claim.accepted and likeness.has_repeats_of_unknown_order(comparison):
-        first = _judge_segments(comparison.edited(lambda problem: problem.up_to(1)))
+    if claim.accepted and evidence.has_repeats_of_unknown_order(comparison):
+        first = _judge_segments(comparison.first_repeat())
         if first.verdict != judgement.verdict:
             cause = (
                 "the first repeat alone gives another verdict, and the accepted scores do not say "
@@ -228,14 +241,14 @@ def _confirmed(
 ) -> Judgement:
     """Return a passing judgement, unless a changed metric or the fallback may have earned it."""
     claim = comparison.claim
-    if claim.accepted and likeness.cannot_check_metric(comparison.whole or comparison, accepted):
+    if claim.accepted and evidence.cannot_check_metric(comparison.whole or comparison, accepted):
         cause = f"the accepted scores hold nothing to show that {claim.metric!r} is the same metric"
         return _cannot_tell(comparison, cause, _ACCEPT_AGAIN)
-    if failures := fallback.mostly_failed(comparison):
+    if failures := evidence.mostly_failed(comparison):
         cause = f"{failures}, so the score is mostly the fallback's"
         return _cannot_tell(comparison, cause, "To see a reply, use --recprompt-show=USER.")
-    if tied := fallback.without_fallback_wins(comparison):
-        second = _judge_segments(tied)
+    if evidence.uses_given_order(comparison):
+        second = _judge_segments(replace(comparison, fallback_ties=True))
         if not second.passes(claim):
             lines = [
                 f"The claim that {_in_words(comparison)} holds only through the fallback's order.",
@@ -257,7 +270,7 @@ def _judge_segments(comparison: Comparison) -> Judgement:
 
 
 def _is_all_added(comparison: Comparison) -> bool:
-    return comparison.claim.accepted and not any(one.theirs for one in comparison.problems)
+    return comparison.claim.accepted and not comparison.rows.sides[1]
 
 
 def _in_words(comparison: Comparison) -> str:
@@ -279,28 +292,30 @@ def _judge_each(comparison: Comparison, by: str) -> Judgement:
     new = [name for name, part in parts.items() if _is_all_added(part)]
     judged = {name: _judge_one(part) for name, part in parts.items() if not _is_all_added(part)}
     notes = [f"not judged, as all their problems were added: {listed(new)}"] if new else []
-    if not (others := {name: one for name, one in judged.items() if one.verdict != "pass"}):
+    if not (others := {name: found for name, found in judged.items() if found.verdict != "pass"}):
         sentence = f"{_in_words(comparison)}, for every {by} ({count(len(judged), 'segment')})."
-        sentences = [one.lines[0] for one in judged.values()]
+        sentences = [found.lines[0] for found in judged.values()]
         return Judgement("pass", [sentence, *sentences[:_MOST_SEGMENTS_SHOWN], *notes])
 
     shown = sorted(others.items(), key=lambda item: item[1].verdict)[:_MOST_SEGMENTS_SHOWN]
     clauses = []
     for verdict, clause in (("fail", "fails for"), ("inconclusive", "cannot be judged for")):
         names = [
-            name + (f" (it needs about {one.users_needed:,} users)" if one.users_needed else "")
-            for name, one in shown
-            if one.verdict == verdict
+            name + (f" (it needs about {found.users_needed:,} users)" if found.users_needed else "")
+            for name, found in shown
+            if found.verdict == verdict
         ]
         clauses += [f"{clause} {', '.join(names)}"] if names else []
-    more = f", and is not shown for {len(others) - len(shown):,} more" * (len(others) > len(shown))
+    more = f", and is not shown for {rest:,} more" if (rest := len(others) - len(shown)) else ""
     sentence = f"The claim that {_in_words(comparison)} {', and '.join(clauses)}{more}."
     details = [
-        f"  {line}" if place else line for _, one in shown for place, line in enumerate(one.lines)
+        f"  {line}" if place else line
+        for _, found in shown
+        for place, line in enumerate(found.lines)
     ]
     held = f"It holds in {len(judged) - len(others):,} of {count(len(judged), 'segment')}."
     return Judgement(
         shown[0][1].verdict,
         [sentence, *details, held, *notes],
-        has_evidence=all(one.has_evidence for one in others.values()),
+        has_evidence=all(found.has_evidence for found in others.values()),
     )

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from pytest_recprompt.analysis.stats.scores import Floats
+from pytest_recprompt.analysis.stats.paired import ALPHA, Floats
 
-_ALPHA, _POWER = 0.05, 0.8
+_POWER = 0.8
 _USUAL_SPREAD = 0.3  # of differences in nDCG@3 between two prompts
 _FEW = 30
 _NEAR_MEDIAN = 0.01  # the saddlepoint's formula is 0 / 0 there, and no bound lies so close
@@ -53,7 +53,7 @@ def _tail(root: float, score: float) -> float:
 
 def bounds(differences: Floats, span: float = 1.0) -> tuple[float, float]:
     """Return Gaffke's one-sided 95% bounds on the mean of differences between -span and span."""
-    return lower_bound(differences, _ALPHA, -span), -lower_bound(-differences, _ALPHA, -span)
+    return lower_bound(differences, ALPHA, -span), -lower_bound(-differences, ALPHA, -span)
 
 
 def upper_bound(values: Floats, alpha: float, extremes: tuple[float, float] = (-1, 1)) -> float:
@@ -66,29 +66,16 @@ def upper_bound(values: Floats, alpha: float, extremes: tuple[float, float] = (-
 
 def users_to_show(difference: float, differences: Floats, alpha: float) -> int:
     """Return the users that give a one-sided paired test 80% power, if they vary as these do."""
-    spread = _spread(differences)
-    if not spread:
+    spread = float(differences.std(ddof=1)) if len(differences) > 1 else 0.0
+    if not (spread := max(spread, _USUAL_SPREAD) if len(differences) < _FEW else spread):
         return 2
-    from statsmodels.stats.power import ttest_power  # it takes a second to import
 
     def is_enough(size: int) -> bool:
-        power = ttest_power(abs(difference) / spread, size, alpha, alternative="larger")
-        return bool(power >= _POWER)
+        shift = abs(difference) / spread * math.sqrt(size)
+        missed = special.nctdtr(size - 1, shift, special.stdtrit(size - 1, 1 - alpha))
+        return not missed > 1 - _POWER  # far out in the tail, the noncentral t gives NaN for 0
 
     return _smallest(is_enough, 2)
-
-
-def has_power(difference: float, differences: Floats, alpha: float) -> bool:
-    """Whether these users are clearly enough, by t quantiles, which spares loading statsmodels."""
-    if (users := len(differences)) < _FEW:
-        return False
-    reach = special.stdtrit(users - 1, [1 - alpha, _POWER]).sum() * _spread(differences)
-    return bool(abs(difference) * math.sqrt(users - 2) > reach)
-
-
-def _spread(differences: Floats) -> float:
-    spread = float(differences.std(ddof=1)) if len(differences) > 1 else 0.0
-    return max(spread, _USUAL_SPREAD) if len(differences) < _FEW else spread
 
 
 def users_to_decide(differences: Floats, margin: float) -> int | None:
@@ -103,7 +90,7 @@ def users_to_decide(differences: Floats, margin: float) -> int | None:
     noise = float(special.ndtri(_POWER) * differences.std())
 
     def is_enough(size: int) -> bool:
-        bound = lower_bound(direction * differences, _ALPHA, -1, size / len(differences))
+        bound = lower_bound(direction * differences, ALPHA, -1, size / len(differences))
         return bound - noise / math.sqrt(size) > -direction * margin
 
     return _smallest(is_enough, seen + 1) if is_enough(_OUT_OF_REACH) else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_recprompt.analysis.stats.scores import Floats
+from pytest_recprompt.analysis.stats.paired import Floats
 from pytest_recprompt.scores.metrics import BuiltIn, Grades
 
 

@@ -10,7 +10,7 @@ the outer products of the totals of the users who have n rows. What is left is o
 factorisation for each evaluation, whatever the number of rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -18,8 +18,7 @@ import numpy as np
 from scipy import special
 from threadpoolctl import ThreadpoolController
 
-from pytest_recprompt.analysis.stats.scores import Floats, Mask, Scores
-from pytest_recprompt.scores.metrics import PAPER_METRICS
+from pytest_recprompt.analysis.stats.paired import Floats
 from pytest_recprompt.scores.results import OptionId
 
 
@@ -30,20 +29,24 @@ class Effect(NamedTuple):
     """Wald's, two-sided."""
 
 
-def mixed_model(scores: Scores, reference: str, users: Mask) -> dict[str, Effect] | None:
-    """Each prompt's effect against the reference. None when the scores allow no fit."""
-    arms = [arm for arm in scores.arms if not np.isnan(scores.of(arm, "ndcg")[users]).all()]
-    arms = [arm for arm in arms if arm[1] is not None]  # a ranker has no model
-    if len(model_of := dict(arms)) == len(arms):
+def mixed_model(
+    scores: Sequence[Mapping[OptionId, Floats]], reference: str
+) -> dict[str, Effect] | None:
+    """Return each prompt's effect against the reference, or None when the scores allow no fit.
+
+    For each metric, `scores` has each option's scores for the same users, with NaN for no result.
+    """
+    options = [option for option in scores[0] if option[1] is not None]  # a ranker has no model
+    if len(model_of := dict(options)) == len(options):
         # No prompt ran on two models, so another model's effect cannot be told from its prompts'.
-        arms = [arm for arm in arms if arm[1] == model_of.get(reference)]
-    prompts = sorted({prompt for prompt, _ in arms})
+        options = [option for option in options if option[1] == model_of.get(reference)]
+    prompts = sorted({prompt for prompt, _ in options})
     if reference not in prompts or len(prompts) < 2:
         return None
     prompts.remove(reference)
     # The matrices are tiny: on a busy machine, BLAS's threads would only wait for each other.
     with _thread_pools().limit(limits=1):
-        model = _Model(scores, arms, prompts, users)
+        model = _Model(scores, options, prompts)
         if not model.can_be_fitted():
             return None
         coefs, errors = model.fit()
@@ -60,27 +63,30 @@ def _thread_pools() -> ThreadpoolController:
 
 class _Model:
     def __init__(
-        self, scores: Scores, arms: Sequence[OptionId], prompts: Sequence[str], users: Mask
+        self,
+        scores: Sequence[Mapping[OptionId, Floats]],
+        options: list[OptionId],
+        prompts: list[str],
     ) -> None:
-        models = sorted({model for _, model in arms if model})
+        models = sorted({model for _, model in options if model})
         models = models if len(models) > 1 else []  # a factor with one level drops out
-        levels = [size for size in (len(models), len(PAPER_METRICS)) if size]
+        levels = [size for size in (len(models), len(scores)) if size]
         self.factor_of = np.repeat(np.arange(len(levels)), levels)  # for each random column
         self.random = len(self.factor_of)
 
         # All users of one (prompt, model, metric) share their row of indicators.
-        series = [(arm, metric) for arm in arms for metric in PAPER_METRICS]
+        series = [(option, metric) for option in options for metric in range(len(scores))]
         design = np.array(
             [
                 [model == level for level in models]
-                + [metric == level for level in PAPER_METRICS]
+                + [metric == level for level in range(len(scores))]
                 + [True]
                 + [prompt == level for level in prompts]
                 for (prompt, model), metric in series
             ],
             dtype=float,
         )
-        values = np.array([scores.of(arm, metric)[users] for arm, metric in series])
+        values = np.array([scores[metric][option] for option, metric in series])
         values = values[:, ~np.isnan(values).all(axis=0)]
         present, y = ~np.isnan(values), np.nan_to_num(values)
 

@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from pytest_recprompt.analysis.stats.scores import Floats
+_Name = TypeVar("_Name")
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Places = NDArray[np.intp]
 
 ALPHA = 0.05
 """The level of every test in a report."""
@@ -21,7 +28,7 @@ class Tails(NamedTuple):
     worse: float
 
 
-class Paired(NamedTuple):
+class PairedTest(NamedTuple):
     users: int
     wins: int
     ties: int
@@ -35,6 +42,42 @@ class Paired(NamedTuple):
     @property
     def p(self) -> float | None:
         return None if self.tails is None else min(1.0, 2 * min(self.tails))
+
+
+@dataclass(frozen=True)
+class PairedScores:
+    """Each user's score on an option and on its reference. It is false if there is no user."""
+
+    new: Floats
+    old: Floats
+    widest_change: float
+
+    def __len__(self) -> int:
+        return len(self.new)
+
+    @cached_property
+    def changes(self) -> Floats:
+        return differences(self.new, self.old)
+
+    @cached_property
+    def test(self) -> PairedTest:
+        return paired_test(self.changes, (-self.widest_change, self.widest_change))
+
+    def share(self, change: float) -> float | None:
+        """Return a change as a share of the reference's mean, or None if that mean is 0."""
+        # A rise is a gain on a metric whose scores are negative, too.
+        return change / abs(before) if (before := mean(self.old)) else None
+
+
+def mean(values: Floats | Mask) -> float:
+    # Exactly rounded, so that equal scores tie in any order.
+    return math.fsum(values.tolist()) / len(values)
+
+
+def group_means(groups: Places, values: Floats) -> Floats:
+    """Return the mean of each group that has values, in the order of the groups' numbers."""
+    counts = np.bincount(groups)
+    return np.asarray(np.bincount(groups, values)[counts > 0] / counts[counts > 0], dtype=float)
 
 
 def differences(scores: Floats, references: Floats) -> Floats:
@@ -63,24 +106,25 @@ def wilcoxon(differences: Floats) -> Tails:
     return Tails(float(ways[observed:].sum() / total), float(ways[: observed + 1].sum() / total))
 
 
-def paired_test(differences: Floats) -> Paired:
-    """The t test on one or more differences."""
-    users = len(differences)
+def paired_test(
+    differences: Floats, possible: tuple[float, float] = (-math.inf, math.inf)
+) -> PairedTest:
+    """Return the t test on one or more differences, with its interval cut to what is possible."""
+    users, centre = len(differences), mean(differences)
     wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
-    mean = math.fsum(differences.tolist()) / users
     interval = tails = None
     if np.ptp(differences) > 1e-11:
         error = float(differences.std(ddof=1)) / math.sqrt(users)
-        reach = float(special.stdtrit(users - 1, 0.975)) * error
-        interval = (mean - reach, mean + reach)
-        tails = Tails(*(float(special.stdtr(users - 1, t)) for t in (-mean / error, mean / error)))
+        reach, t = float(special.stdtrit(users - 1, 0.975)) * error, centre / error
+        interval = max(possible[0], centre - reach), min(possible[1], centre + reach)
+        tails = Tails(float(special.stdtr(users - 1, -t)), float(special.stdtr(users - 1, t)))
     elif users > 1:
         # With no spread t is undefined, but the chance of all signs agreeing is exact.
         tails = Tails(0.5**wins, 0.5**losses)
-    return Paired(users, wins, users - wins - losses, losses, mean, interval, tails)
+    return PairedTest(users, wins, users - wins - losses, losses, centre, interval, tails)
 
 
-def holm(family: Mapping[str, float]) -> dict[str, float]:
+def holm(family: Mapping[_Name, float]) -> dict[_Name, float]:
     """Holm's correction. statsmodels' version collects garbage on each call, and loads pandas."""
     adjusted, highest = {}, 0.0
     for place, name in enumerate(sorted(family, key=family.__getitem__)):

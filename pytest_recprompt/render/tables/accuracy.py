@@ -163,5 +163,4 @@ def repeat_table(grid: Grid) -> Iterator[Table]:
 def _position(one: Position | None) -> Entry:
     if one is None:
         return MISSING
-    error = f" ± {one.interval[1] - one.score:.3f}" if one.interval else ""
-    return Entry(f"{one.score:.3f}", one.score, after=error)
+    return Entry(f"{one.score:.3f}", one.score, after=one.error)

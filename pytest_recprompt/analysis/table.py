@@ -1,0 +1,271 @@
+"""`ScoreTable`: rows of results as numpy columns, from which every statistic is computed."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pytest_recprompt.analysis.stats.paired import (
+    Floats,
+    Mask,
+    PairedScores,
+    Places,
+    group_means,
+    mean,
+)
+from pytest_recprompt.scores.metrics import Metric, score_range
+from pytest_recprompt.scores.results import OptionId, Result, in_order, scores_of
+
+_Label = TypeVar("_Label", bound=Hashable)
+
+Measure = Callable[[Result], float | None]
+"""A number for each row, with None for unknown. Equal measures share one computed column."""
+
+OPTION: Callable[[Result], OptionId] = attrgetter("prompt", "model")
+DATASET: Callable[[Result], str] = attrgetter("dataset")
+USER_TYPE: Callable[[Result], str | None] = attrgetter("user_type")
+_USER, _ID = attrgetter("user"), attrgetter("id")
+
+ROW_FIELDS = ("dataset", "user_type")
+"""What a gate's `where` and `by` may name besides the dataset's own segments."""
+
+
+@dataclass(frozen=True)
+class SegmentLabel:
+    """Labels a row with its value of a segment or of one of `ROW_FIELDS`, or else with None."""
+
+    name: str
+
+    def __call__(self, row: Result) -> str | None:
+        name = self.name
+        return row.segments.get(name, getattr(row, name) if name in ROW_FIELDS else None)
+
+
+class _Store:
+    """All the rows of a table, and each column that any part of that table has asked for."""
+
+    def __init__(self, rows: Sequence[Result], k: int) -> None:
+        self.rows, self.k = np.fromiter(rows, object, len(rows)), k
+        self.columns: dict[Hashable, Floats] = {}
+        self._labels: dict[Hashable, tuple[list[Any], Places]] = {}
+        dataset, user, id = (self.labels(label)[1] for label in (DATASET, _USER, _ID))
+        self.member = np.unique(dataset * len(rows) + user, return_inverse=True)[1]
+        self.problem = dataset * len(rows) + id
+        self.user_of_member = np.zeros(len(rows), dtype=int)
+        self.user_of_member[self.member] = user
+
+    def labels(self, label: Callable[[Result], _Label]) -> tuple[list[_Label], Places]:
+        """Return the different labels in sorted order, and the place of each row's among them."""
+        if label not in self._labels:
+            values = list(map(label, self.rows.tolist()))
+            names = sorted(set(values), key=_sort_key)
+            places = {name: place for place, name in enumerate(names)}
+            self._labels[label] = names, np.fromiter(map(places.get, values), int, len(values))
+        return self._labels[label]
+
+
+def _sort_key(label: Any) -> Any:
+    return in_order(label) if isinstance(label, tuple) else label or ""
+
+
+class ScoreTable:
+    """Rows of results, with a numpy column for any field, metric or function of a row.
+
+    A column is computed once, and shared by all the parts that `where` and `split` cut:
+
+        table = ScoreTable.of(rows, k=3)
+        shop = table.split(DATASET)["shop"]
+        shop.paired([(("new", "small"), ("old", "small"))], "ndcg").test.interval
+
+    A user is one id, in however many datasets. A member is a user of one dataset, which is what
+    the paper's means and its mixed model count.
+    """
+
+    def __init__(self, store: _Store, index: Places) -> None:
+        self._store, self._index = store, index
+        self._member_scores: dict[Metric | Measure, dict[OptionId, Floats]] = {}
+
+    @classmethod
+    def of(cls, rows: Sequence[Result], k: int) -> "ScoreTable":
+        """Return the rows sorted, so that sums run in one order however the rows arrived."""
+        table = cls(store := _Store(rows, k), np.arange(len(rows)))
+        return table.where(
+            np.lexsort((table.column("repeat"), store.problem, store.labels(OPTION)[1]))
+        )
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    @property
+    def rows(self) -> list[Result]:
+        return list(self._store.rows[self._index])
+
+    def where(self, kept: Mask | Places) -> "ScoreTable":
+        """Return the rows that a mask keeps, or those at the given places."""
+        return ScoreTable(self._store, self._index[kept])
+
+    def without_rows(self) -> "ScoreTable":
+        return ScoreTable(self._store, self._index[:0])
+
+    def joined(self, *others: "ScoreTable") -> "ScoreTable":
+        """Return these rows, followed by those of other parts of the same table."""
+        return ScoreTable(self._store, np.concatenate([part._index for part in (self, *others)]))
+
+    def places(self, label: Callable[[Result], _Label]) -> dict[_Label, Places]:
+        """Return the places of the rows that have each label, with the labels in sorted order."""
+        names, numbers = self._store.labels(label)
+        order = np.argsort(numbers := numbers[self._index], kind="stable")
+        found, starts = np.unique(numbers[order], return_index=True)
+        return dict(zip([names[n] for n in found], np.split(order, starts)[1:], strict=True))
+
+    def split(self, label: Callable[[Result], _Label]) -> dict[_Label, "ScoreTable"]:
+        """Return a table for each label, such as for each `DATASET`."""
+        return {name: self.where(places) for name, places in self.places(label).items()}
+
+    def column(self, field: str | Measure) -> Floats:
+        """Return a field of `Result`, or any measure, for each row. NaN stands for unknown."""
+        if field not in (columns := self._store.columns):
+            read = attrgetter(field) if isinstance(field, str) else field
+            columns[field] = np.array(list(map(read, self._store.rows.tolist())), dtype=float)
+        return columns[field][self._index]
+
+    def scores(self, metric: Metric | Measure) -> Floats:
+        """Return each row's score. A measure can stand for a metric wherever one is named."""
+        if not isinstance(metric, str):
+            return self.column(metric)
+        store, name = self._store, ("metric", metric)
+        if name not in store.columns:
+            scores = scores_of(store.rows.tolist(), metric, store.k)
+            store.columns[name] = np.array(scores, dtype=float)
+        return store.columns[name][self._index]
+
+    @cached_property
+    def _members(self) -> tuple[Places, Places]:
+        return np.unique(self._store.member[self._index], return_inverse=True)
+
+    @cached_property
+    def _problems(self) -> tuple[Places, Places, Places]:
+        problems = self._store.problem[self._index]
+        return np.unique(problems, return_index=True, return_inverse=True)
+
+    @cached_property
+    def _options(self) -> tuple[list[OptionId], Places]:
+        names, numbers = self._store.labels(OPTION)
+        counts = np.bincount(numbers := numbers[self._index])
+        return [names[n] for n in counts.nonzero()[0]], ((counts > 0).cumsum() - 1)[numbers]
+
+    @property
+    def options(self) -> list[OptionId]:
+        return self._options[0]
+
+    @property
+    def members(self) -> Places:
+        """The members that have rows, by their places among those of the whole table."""
+        return self._members[0]
+
+    @property
+    def users(self) -> int:
+        return len(np.unique(self._store.user_of_member[self.members]))
+
+    @property
+    def problems(self) -> int:
+        return len(self._problems[0])
+
+    @property
+    def total_cost(self) -> float | None:
+        costs = self.column("cost")
+        return None if np.isnan(costs).any() else round(math.fsum(costs.tolist()), 12)
+
+    @property
+    def failure_rate(self) -> float | None:
+        ranked = self.column("ranked")
+        return None if np.isnan(ranked).any() else mean(ranked == 0)
+
+    def of_members(self, members: Places) -> "ScoreTable":
+        """Return the rows of these members."""
+        return self.where(np.isin(self._store.member[self._index], members))
+
+    def first_rows(self) -> "ScoreTable":
+        """Return the first row of each problem, in the order of `by_problem`."""
+        return self.where(self._problems[1])
+
+    def by_problem(self, values: Floats) -> Floats:
+        """Average values, of which each row has one, over each problem's repeats."""
+        return group_means(self._problems[2], values)
+
+    def by_member(self, values: Floats) -> Floats:
+        """Average the rows' values over each member's rows, whatever their options."""
+        return group_means(self._members[1], values)
+
+    def by_option(self, values: Floats) -> Floats:
+        """Average the rows' values into an array of options by members, with NaN for no rows."""
+        (options, option), (members, member) = self._options, self._members
+        places, size = option * len(members) + member, len(options) * len(members)
+        counts = np.bincount(places, minlength=size)
+        means = np.bincount(places, values, size) / np.where(counts, counts, np.nan)
+        return means.reshape(len(options), len(members))
+
+    def by_user(self, values: Floats) -> Floats:
+        """Average the rows' values within each cell of a user, and then over that user's cells."""
+        return self.over_users(self.by_option(values))
+
+    def over_users(self, means: Floats, *, per_dataset: bool = False) -> Floats:
+        """Average one or more lines of members' means into a value for each user who has any."""
+        means = np.atleast_2d(means)
+        known = ~np.isnan(means)
+        counts, totals = known.sum(axis=0), np.where(known, means, 0).sum(axis=0)
+        if not per_dataset:
+            users = self._store.user_of_member[self.members]
+            counts, totals = np.bincount(users, counts), np.bincount(users, totals)
+        return np.asarray(totals[counts > 0] / counts[counts > 0], dtype=float)
+
+    def member_scores(self, metric: Metric | Measure) -> dict[OptionId, Floats]:
+        """Return each option's score for each member, with NaN for one who has no result."""
+        if metric not in self._member_scores:
+            means = self.by_option(self.scores(metric))
+            self._member_scores[metric] = dict(zip(self.options, means, strict=True))
+        return self._member_scores[metric]
+
+    def mean(self, metric: Metric | Measure) -> float:
+        """Return the score of a table of one option: the mean of its members' means."""
+        [scores] = self.member_scores(metric).values()
+        return mean(scores)
+
+    def paired(
+        self,
+        pairs: Sequence[tuple[OptionId, OptionId]],
+        metric: Metric | Measure,
+        *,
+        per_dataset: bool = False,
+    ) -> PairedScores:
+        """Return each user's score on both sides, averaged over the pairs in which they have both.
+
+        With `per_dataset`, a user is counted anew in each dataset.
+        """
+        scores = self.member_scores(metric)
+        found = [[scores[new], scores[old]] for new, old in pairs if {new, old} <= scores.keys()]
+        sides = np.array(found, dtype=float).reshape(len(found), 2, len(self.members))
+        sides = np.where(np.isnan(sides).any(axis=1, keepdims=True), np.nan, sides)
+        new, old = (self.over_users(sides[:, side], per_dataset=per_dataset) for side in (0, 1))
+        return PairedScores(new, old, self.widest_change(metric))
+
+    def widest_change(self, metric: Metric | Measure) -> float:
+        """Return the most by which two scores can differ, which is infinite if it is unknown."""
+        if not isinstance(metric, str):
+            return math.inf
+        lowest, highest = score_range(metric, self._store.k)
+        return highest - lowest
+
+
+def candidates(row: Result) -> int | None:
+    return len(row.ranking or ()) or None
+
+
+def is_partial(table: ScoreTable, depth: float) -> Mask:
+    """Return which answers rank something, but leave some of the first `depth` places open."""
+    ranked = table.column("ranked")
+    return (ranked > 0) & (ranked < np.minimum(depth, table.column(candidates)))
