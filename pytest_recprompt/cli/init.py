@@ -1,6 +1,7 @@
 """`recprompt init`: a starter project that passes offline at once."""
 
 import json
+import os
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from pytest_recprompt.files import write_whole
+from pytest_recprompt.study.project import CASSETTES, cassettes_folder
 from pytest_recprompt.text import printable, shell_command
 
 _PACKAGE = Path(__file__).parents[1]
@@ -50,13 +52,18 @@ def init(folder: Path) -> None:
 
 
 def _files(folder: Path) -> Iterator[tuple[str, bytes]]:
+    is_configured = any(any(folder.glob(name)) for name in _CONFIGURATIONS)
     for path in (path for pattern in _SHOP_FILES for path in sorted(_SHOP.glob(pattern))):
-        yield path.relative_to(_SHOP).as_posix(), path.read_bytes()
+        place = path.relative_to(_SHOP)
+        if is_configured and place.is_relative_to(CASSETTES) and place.suffix == ".jsonl":
+            recordings = os.path.relpath(cassettes_folder(folder), folder)
+            place = recordings / place.relative_to(CASSETTES)
+        yield place.as_posix(), path.read_bytes()
     yield ".github/workflows/recprompt.yml", Path(__file__).with_name("workflow.yml").read_bytes()
     texts = {"evals/requirements.txt": _requirements(), **_WRITTEN}
     if (folder / ".gitignore").exists() and not (folder / "reports").exists():
         texts["reports/.gitignore"] = "*\n!.gitignore\n"
-    if not any(any(folder.glob(name)) for name in _CONFIGURATIONS):
+    if not is_configured:
         texts["pytest.ini"] = "# cassettes/ and reports/ are kept beside this file.\n[pytest]\n"
     yield from ((name, text.encode()) for name, text in texts.items())
 

@@ -127,7 +127,7 @@ class _PromptOutcome(Outcome):
     """The calls of a problem, or of one branch of a `chat.map`, whose samples `path` names."""
 
     def __init__(self, prompt: Prompt, calls: _ModelCalls, case: Case, path: str) -> None:
-        super().__init__(case)
+        super().__init__(case, f"Prompt {prompt.name!r}")
         self._prompt, self._model_calls, self._path = prompt, calls, path
         self.sent: list[tuple[list[Message], _Settings]] = []
         self._exchanges: list[Exchange] = []
@@ -153,8 +153,7 @@ class _PromptOutcome(Outcome):
         return describe(self._model_calls.model, self.case.problem.id, self.sent)
 
     def explain(self, error: BaseException) -> RecpromptError:
-        who, model = f"Prompt {self._prompt.name!r}", self._model_calls.model
-        return explained(who, self.case.problem, error, model.settings)
+        return explained(self.who, self.case.problem, error, self._model_calls.model.settings)
 
     def send(self, messages: list[Message], settings: _Settings, *, shared: bool) -> str:
         call = self._get(self._request(messages, settings, shared=shared)(1))

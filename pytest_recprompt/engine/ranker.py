@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict, Unpack, overload
 
-from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.data.problem import Case, ItemId, Problem
-from pytest_recprompt.engine.solver import Exchange, Outcome, Solve, Solver, Task, explained
+from pytest_recprompt.engine.solver import Outcome, Solve, Solver, Task
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Price, is_price
@@ -101,28 +100,18 @@ class BuiltInSolver(Solver):
 
     @contextmanager
     def running(self, source: Source) -> Iterator[Solve]:
-        yield lambda task: _BuiltInOutcome(self._ranker, task)
+        yield self._solve
 
     def threads(self, source: Source) -> int:
         return 0
 
-
-class _BuiltInOutcome(Outcome):
-    def __init__(self, ranker: BuiltInRanker, task: Task) -> None:
-        super().__init__(task.case)
-        self._name, self.finish_reason = ranker.name, "stop"
+    def _solve(self, task: Task) -> Outcome:
+        outcome = Outcome(task.case, f"Ranker {self._ranker.name!r}")
+        outcome.finish_reason = "stop"
         try:
             # It gets the dataset's order, for which `as_given` stands, even in a shuffled repeat.
-            ids: Any = ranker.rank_case(task.case)
-            self.ranked = self.numbers_of(ids, "It")
+            ids: Any = self._ranker.rank_case(task.case)
+            outcome.ranked = outcome.numbers_of(ids, "It")
         except Exception as error:
-            self.error = self.explain(error)
-
-    def exchanges(self) -> list[Exchange]:
-        return []
-
-    def header(self) -> Header:
-        return Header()
-
-    def explain(self, error: BaseException) -> RecpromptError:
-        return explained(f"Ranker {self._name!r}", self.case.problem, error, {})
+            outcome.error = outcome.explain(error)
+        return outcome

@@ -28,7 +28,6 @@ from pytest_recprompt.engine.solver import (
     Solve,
     Solver,
     Task,
-    explained,
     problem_name,
     replay_merged,
 )
@@ -156,10 +155,9 @@ class _RankerRun:
 
 class _RankerOutcome(Outcome):
     def __init__(self, ranker: Ranker, http: HttpRecorder, task: Task) -> None:
-        super().__init__(task.case)
-        self.task = task
+        super().__init__(task.case, f"Ranker {ranker.name!r}")
+        self.task, self._ranker = task, ranker
         shown = problem_in(task.phrases).copy()
-        self._ranker, self._who = ranker, f"Ranker {ranker.name!r}"
         raised: BaseException | None = None
         with Readings() as readings:
             try:
@@ -190,9 +188,6 @@ class _RankerOutcome(Outcome):
             requests=sorted((request.shown() for request in requests), key=str),
         )
 
-    def explain(self, error: BaseException) -> RecpromptError:
-        return explained(self._who, self.case.problem, error, {})
-
     async def _awaited(self, ranking: Awaitable[Any]) -> Any:
         try:
             return await ranking
@@ -203,7 +198,7 @@ class _RankerOutcome(Outcome):
     def _outage(self) -> ModelError | None:
         for outage in self.requests.unanswered.values():
             problem = problem_name(self.case.problem)
-            return ModelError(f"{self._who} could not be recorded for {problem}: {outage}")
+            return ModelError(f"{self.who} could not be recorded for {problem}: {outage}")
         return None
 
 

@@ -47,11 +47,11 @@ class Task(NamedTuple):
         return f"repeat {self.repeat}/" if self.repeat > 1 else ""
 
 
-class Outcome(ABC):
-    """What a solver made of one problem."""
+class Outcome:
+    """What a solver made of one problem. `who` names the prompt or the ranker in errors."""
 
-    def __init__(self, case: Case) -> None:
-        self.case = case
+    def __init__(self, case: Case, who: str) -> None:
+        self.case, self.who = case, who
         self.ranked: list[int] = []
         """Candidate numbers, best first."""
         self.calls: list[Call] = []
@@ -75,17 +75,17 @@ class Outcome(ABC):
         known = all_known([call.latency for call in self.calls])
         return None if known is None else sum(known, 0.0) - self.overlap
 
-    @abstractmethod
     def exchanges(self) -> list[Exchange]:
         """Return the requests with their replies, for people to read."""
+        return []
 
-    @abstractmethod
     def header(self) -> Header:
         """Return a cassette header that holds this problem's requests."""
+        return Header()
 
-    @abstractmethod
     def explain(self, error: BaseException) -> RecpromptError:
         """Return an error of users' code with the names of that code and of this problem."""
+        return explained(self.who, self.case.problem, error, {})
 
     def numbers_of(self, ids: Iterable[Any], source: str) -> list[int]:
         """Return the numbers of the candidates with these ids. Drop and count other ids."""

@@ -243,11 +243,13 @@ class Evaluator:
 
         If this process has not run the cell's baseline, as under xdist, that is replayed once.
         """
+        if job.is_baseline:
+            self._baselines.setdefault(job, None)  # if it fails, no other cell tries it again
         done = self._rank(job, mode)
         if job.is_baseline:
             self._baselines[job] = done
         elif job.baseline and self._held != "none":
-            done.baseline = self._baselines.get(job.baseline) or self._replayed(job.baseline)
+            done.baseline = self._baseline_pass(job.baseline)
         return done
 
     def output(self, done: CellPass, mode: Mode | None = None) -> CellOutput:
@@ -264,6 +266,25 @@ class Evaluator:
         """Join a study's cells, so that they can be accepted, judged, reported and pruned."""
         run.held = self._held
         return Conclusion(self.root, self.cassettes, run, outputs)
+
+    def failure(
+        self,
+        design: Design,
+        errors: Mapping[CellId, BaseException],
+        cells: int,
+        advice: Sequence[str] | None = None,
+    ) -> RecpromptError:
+        """Return one error for the cells that failed, with each cause once and how to go on.
+
+        The advice is by default for a user of `study.run()`.
+        """
+        causes = defaultdict(list)
+        for cell, error in errors.items():
+            causes[str(error)].append(cell)
+        lines = [f"Study {design.name!r}: {len(errors):,} of {count(cells, 'cell')} failed."]
+        lines += [f"{listed(ids, 3)}: {cause}" for cause, ids in causes.items()][:_MOST_ERRORS]
+        lines += self._advice(errors.values()) if advice is None else advice
+        return RecpromptError(printable_lines("\n".join(lines)))
 
     @cached_property
     def _recorded(self) -> "Recorded":
@@ -335,35 +356,16 @@ class Evaluator:
         journal = RewriteJournal(self.cassettes) if mode == "rewrite" else None
         return as_recording_would_find(job.cassette(self.cassettes), journal)
 
-    def _replayed(self, baseline: Job) -> CellPass | None:
-        if baseline in self._baselines and not self.is_buying:  # it has failed before
-            return None
-        try:
-            self._baselines[baseline] = self._rank(baseline, "none")
-        except KeyboardInterrupt:
-            raise
-        except BaseException:  # it may not be whole yet, and its own cell reports any error
-            self._baselines[baseline] = None
-        return self._baselines[baseline]
-
-    def failure(
-        self,
-        design: Design,
-        errors: Mapping[CellId, BaseException],
-        cells: int,
-        advice: Sequence[str] | None = None,
-    ) -> RecpromptError:
-        """Return one error for the cells that failed, with each cause once and how to go on.
-
-        The advice is by default for a user of `study.run()`.
-        """
-        causes = defaultdict(list)
-        for cell, error in errors.items():
-            causes[str(error)].append(cell)
-        lines = [f"Study {design.name!r}: {len(errors):,} of {count(cells, 'cell')} failed."]
-        lines += [f"{listed(ids, 3)}: {cause}" for cause, ids in causes.items()][:_MOST_ERRORS]
-        lines += self._advice(errors.values()) if advice is None else advice
-        return RecpromptError(printable_lines("\n".join(lines)))
+    def _baseline_pass(self, baseline: Job) -> CellPass | None:
+        if baseline not in self._baselines:
+            try:
+                self._baselines[baseline] = self._rank(baseline, "none")
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # its own cell reports the error
+                if not self.is_buying:  # or else another worker may yet record it
+                    self._baselines[baseline] = None
+        return self._baselines.get(baseline)
 
     def _advice(self, errors: Collection[BaseException]) -> Iterator[str]:
         if any(isinstance(error, NotRecordedError) for error in errors):

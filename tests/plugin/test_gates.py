@@ -1,5 +1,7 @@
 """Gates as ordinary tests, through real pytest runs."""
 
+from xml.etree import ElementTree
+
 import pytest
 
 BEATS = "test_wins = study.expect(right).beats(baseline)\n"
@@ -200,3 +202,17 @@ def test_a_stopped_run_passes_no_gate_and_leaves_no_passing_report(project, work
     assert project.run("-x", workers, no_reraise_ctrlc=True).ret in (1, 2)
     assert "test_wins" not in project.outcomes()
     assert project.verdicts() == {"test_wins": "fail"}
+
+
+def test_each_cells_scores_and_cost_are_properties_in_the_junit_file(project, workers):
+    models = "[model(), model('unpriced', price=None)]"
+    project.study(BEATS, models=models, metrics="['ndcg', 'hit@1', 'mrr']")
+    project.record(workers, "-Werror").assert_outcomes(passed=5)
+    found = {
+        case.get("name"): [(part.get("name"), part.get("value")) for part in case.iter("property")]
+        for case in ElementTree.parse(project.path / "junit.xml").iter("testcase")
+    }
+    perfect = [("ndcg@3", "1.0"), ("hit@1", "1.0"), ("mrr", "1.0")]
+    assert found["test_ranking[right-sim-d]"] == [*perfect, ("cost", "0.0204")]
+    assert found["test_ranking[right-unpriced-d]"] == [*perfect, ("cost", "unknown")]
+    assert float(dict(found["test_ranking[baseline-sim-d]"])["hit@1"]) == pytest.approx(0.1)
