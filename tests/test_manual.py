@@ -158,7 +158,9 @@ def test_the_loop_prints_what_the_page_shows(folder, shell):
 
 
 def test_the_snippets_run(project):
-    (project.path / "prod.yaml").write_text(dict(blocks("prompts.md"))["yaml"])
+    files = [text for kind, text in blocks("prompts.md") if kind == "yaml"]
+    for name, text in zip(["prod.yaml", "few_shot.yaml"], files, strict=True):
+        (project.path / name).write_text(text)
     pages = "prompts.md", "studies.md", "gates.md", "models.md"
     made, studies, gates, models = (
         "".join(text for kind, text in blocks(page) if kind == "python") for page in pages

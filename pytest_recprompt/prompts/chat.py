@@ -25,7 +25,9 @@ class Caller(Protocol):
         self, messages: list[Message], settings: Mapping[str, Any], *, shared: bool
     ) -> str: ...
 
-    def rank(self, messages: list[Message], shown: Problem) -> list[ItemId]: ...
+    def rank(
+        self, messages: list[Message], settings: Mapping[str, Any], shown: Problem
+    ) -> list[ItemId]: ...
 
     def choose(
         self, messages: list[Message], settings: Mapping[str, Any], options: Sequence[str]
@@ -73,6 +75,9 @@ class Chat:
         def dislikes(chat):
             chat.system = "You are a film critic."
             chat.ask("List what this user would dislike.")
+
+    To put worked examples first, set `opening = ""`, script them with `ask(text, reply=...)`, and
+    show the problem in the `closing`.
     """
 
     system: str | None = Phrases.default_sys_inst
@@ -80,6 +85,8 @@ class Chat:
     _caller: Callable[[], Caller]
     _opening: str | None = None
     _closing: str | None = None
+    _examples: Sequence[Message] = ()  # a prompt file's messages before its last
+    _settings: Mapping[str, Any] = {}  # a prompt file's, which go with the closing
     _turns: tuple[tuple[str, str], ...] = ()
     _answer: str | None = None
     _is_mapping = False
@@ -146,6 +153,8 @@ class Chat:
         _check_text(text, "The text of chat.ask")
         self._check_may_change()
         if reply is None:
+            if self._settings and text == self.closing:
+                settings = {**self._settings, **settings}
             reply = self._answer = self._caller().send(self._messages(text), settings, shared=False)
         else:
             _check_text(reply, "reply=")
@@ -173,15 +182,16 @@ class Chat:
         if candidates is not None:
             fork.show(candidates=candidates)
             old, new = self._phrases, fork.phrases
-            if old.candidates_info not in self.opening:
+            if old.candidates_info not in self.opening + self.closing:
                 raise RecpromptError(
                     "chat.rank cannot put other candidates into an opening of your own. On a "
                     "fork, call show(candidates=...), then write the opening, then call rank()."
                 )
             fork.opening = self.opening.replace(old.candidates_info, new.candidates_info)
-            fork.closing = self.closing.replace(old.task_inst, new.task_inst)
-        shown = problem_in(fork.phrases)
-        return self._caller().rank(closing_request(fork), shown) if shown.candidates else []
+            closing = self.closing.replace(old.candidates_info, new.candidates_info)
+            fork.closing = closing.replace(old.task_inst, new.task_inst)
+        has_candidates = problem_in(fork.phrases).candidates
+        return self._caller().rank(*closing_request(fork)) if has_candidates else []
 
     def choose(self, text: str, options: Iterable[str], **settings: Any) -> Probabilities:
         """Ask for one token, and return each option's probability. They sum to 1.
@@ -254,7 +264,7 @@ class Chat:
             messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
         messages.append({"role": "user", "content": text})
         messages[0]["content"] = self._after_opening(messages[0]["content"])
-        return _system_turn(self.system) + messages
+        return [*_system_turn(self.system), *self._examples, *messages]
 
     def _after_opening(self, turn: str) -> str:
         """Return the first message, which is the opening and then this turn."""
@@ -263,9 +273,25 @@ class Chat:
         return "\n\n".join(filter(None, (self._opening, turn)))
 
 
-def closing_request(chat: Chat) -> list[Message]:
-    """Return the messages that ask for the ranking."""
-    return chat._messages(chat.closing)
+def closing_request(chat: Chat) -> tuple[list[Message], Mapping[str, Any], Problem]:
+    """Return the messages that ask for the ranking, their settings, and the problem as shown."""
+    return chat._messages(chat.closing), chat._settings, problem_in(chat.phrases)
+
+
+def use_messages(chat: Chat, messages: list[Message], settings: Mapping[str, Any]) -> None:
+    """Replace the paper's text with these messages. The last becomes the closing."""
+    *earlier, last = messages
+    chat.system = earlier.pop(0)["content"] if messages[0]["role"] == "system" else None
+    chat.opening, chat.closing = "", last["content"]
+    chat._examples, chat._settings = earlier, settings
+
+
+def copy_wording(source: Chat, chat: Chat) -> None:
+    """Make a chat show the problem and ask for the ranking as `source` does, without its turns."""
+    if source.phrases is not chat.phrases:
+        chat.show(history=source.problem.history, candidates=source.problem.candidates)
+    chat.system, chat.opening, chat.closing = source.system, source.opening, source.closing
+    chat._examples, chat._settings = source._examples, source._settings
 
 
 def plain_token(token: str) -> str:

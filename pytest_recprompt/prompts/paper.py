@@ -5,7 +5,7 @@ This text is part of every cassette key, so it may never change.
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, Item
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prompts.chat import Chat
+from pytest_recprompt.prompts.chat import Chat, copy_wording
 from pytest_recprompt.prompts.phrases import print_item, print_numbered
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt, lead_in, prompt, with_options_of
 
@@ -246,10 +246,7 @@ def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
         forks = [chat.fork() for _ in range(samples)]
         answers = print_numbered(_answer(base, fork) for fork in forks)
         # The final request must show the problem in the words and the order that the samples saw.
-        seen = forks[0]
-        if seen.phrases is not chat.phrases:
-            chat.show(history=seen.problem.history, candidates=seen.problem.candidates)
-        chat.system, chat.opening, chat.closing = seen.system, seen.opening, seen.closing
+        copy_wording(forks[0], chat)
         chat.ask(
             "",
             reply="We asked the monitors and got the following answers:\n"

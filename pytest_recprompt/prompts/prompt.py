@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -160,23 +161,21 @@ class _PromptDecorator:
         parse: Parser | None = None,
         attempts: int | None = None,
         fallback: Fallback | None = None,
+        **settings: Any,
     ) -> Prompt:
         """Return the prompt that sends a Jinja file and nothing else, named by the file's stem.
 
-        A YAML file holds `system` and `user`; any other file is the user's turn. The template sees
-        `history`, `candidates`, `context` and `user`. `path` is relative to the calling file, or
-        to the current folder in a notebook. The options are those of `@prompt`.
+        A YAML file holds `messages`, or `system` and `user`, and may hold `settings`. Any other
+        file is the user's turn. A template sees `history`, `candidates`, `context` and `user`.
+        `path` is relative to the calling file, or to the current folder in a notebook. The options
+        are those of `@prompt`. Other keywords go to the model, and override the file's settings.
 
-            prod = prompt.from_file("prod.yaml", parse=parse_ids, attempts=1)
+            prod = prompt.from_file("prod.yaml", parse=parse_ids, attempts=1, temperature=0)
         """
         from pytest_recprompt.prompts.template import TemplateFile
 
-        if not isinstance(path, str | os.PathLike):
-            raise RecpromptError(f"prompt.from_file takes a file's path, not {path!r}.")
-        frame = inspect.currentframe()
-        caller = frame.f_back.f_globals.get("__file__") if frame and frame.f_back else None
-        file = (Path(caller or "").parent / path).absolute()
-        return _new_prompt(file.stem, TemplateFile(file), parse, attempts, fallback)
+        file = beside_caller(path, "prompt.from_file")
+        return _new_prompt(file.stem, TemplateFile(file, settings), parse, attempts, fallback)
 
 
 prompt = _PromptDecorator()
@@ -192,6 +191,13 @@ def _new_prompt(
     options: dict[str, Any] = {"attempts": attempts, "fallback": fallback}
     explicit = {option: value for option, value in options.items() if value is not None}
     return Prompt(name, conduct, parse, **explicit, _explicit=frozenset(explicit))
+
+
+def beside_caller(path: str | os.PathLike[str], function: str) -> Path:
+    """Return a path that was given to a public function, taken from the file that called it."""
+    if not isinstance(path, str | os.PathLike):
+        raise RecpromptError(f"{function} takes a file's path, not {path!r:.80}.")
+    return (Path(sys._getframe(2).f_globals.get("__file__") or "").parent / path).absolute()
 
 
 def with_options_of(base: Prompt, name: str, conduct: Conduct) -> Prompt:

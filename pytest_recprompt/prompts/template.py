@@ -1,5 +1,6 @@
 """Prompts written as Jinja files. This module is imported only by `prompt.from_file`."""
 
+import difflib
 import json
 import re
 import traceback
@@ -16,9 +17,16 @@ from jinja2.utils import htmlsafe_json_dumps
 from jinja2.visitor import NodeTransformer
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prompts.chat import Chat
+from pytest_recprompt.prompts.chat import Chat, use_messages
 
 _NAMES = ("history", "candidates", "context", "user")
+_ROLES = ("system", "developer", "user", "assistant")
+_OPTIONS = ("parse", "attempts", "fallback", "name", "settings")
+_LAYOUT = (
+    "Write `user: |` and, if you need it, `system: |`, each with its text indented below. Or write "
+    "`messages:`, a list in which each has a `role:` and a `content: |`."
+)
+_JSON_MESSAGES = re.compile(r'\s*{.*"messages"\s*:\s*\[', re.DOTALL)
 _FORMAT_FIELD = re.compile(rf"(?<!{{){{(?:{'|'.join(_NAMES)})}}")
 _TEXT_AS_COMMENT = re.compile(r"[ \t]+#(?:\d|.*?{[{%]).*")
 
@@ -26,7 +34,7 @@ _TEXT_AS_COMMENT = re.compile(r"[ \t]+#(?:\d|.*?{[{%]).*")
 class TemplateFile:
     """A prompt file. Calling it with a chat replaces the paper's text with the file's messages."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
         try:
             text = path.read_text(encoding="utf-8-sig")
         except OSError as error:
@@ -42,10 +50,26 @@ class TemplateFile:
                 f"{path}, line {line}: {field[0]} would be sent as it is. In Jinja, write "
                 f"{{{field[0]}}}."
             )
+        if path.suffix.lower() == ".json" and _JSON_MESSAGES.match(text):
+            raise RecpromptError(
+                f"{path}: all of this file would be sent as the user's turn. To send its "
+                "`messages`, give it the ending .yaml, since JSON is YAML too."
+            )
         self._path = path
-        is_yaml = path.suffix.lower() in (".yaml", ".yml")
-        self._turns = _read_yaml(path, text) if is_yaml else {"user": _Turn(path, text)}
-        if not any(turn.uses_candidates for turn in self._turns.values()):
+        if path.suffix.lower() in (".yaml", ".yml"):
+            file = _YamlFile(path, text)
+            self._turns, self._settings = file.turns, {**file.settings, **settings}
+        else:
+            self._turns, self._settings = [_Turn("user", path, text)], dict(settings)
+        for name in self._settings:
+            # A model that is a function would ignore `parser=`, and the score would be wrong.
+            if difflib.get_close_matches(name, _OPTIONS, cutoff=0.85):
+                raise RecpromptError(
+                    f"{path}: {name!r} would be sent to the model as a setting. The prompt's own "
+                    "options are keywords of prompt.from_file: parse=, attempts= and fallback=. "
+                    "So is each setting, as in temperature=0."
+                )
+        if not any(turn.uses_candidates for turn in self._turns):
             raise RecpromptError(
                 f"{path}: the prompt never shows the candidates, so the model could not rank them. "
                 "Add {{ candidates }}, or a loop over them."
@@ -53,10 +77,10 @@ class TemplateFile:
 
     def __call__(self, chat: Chat) -> None:
         values = {name: getattr(chat.problem, name) for name in _NAMES}
-        texts = {role: turn.render(values) for role, turn in self._turns.items()}
-        if not texts["user"].strip():
+        messages = [{"role": turn.role, "content": turn.render(values)} for turn in self._turns]
+        if not messages[-1]["content"].strip():
             raise RecpromptError(f"{self._path}: the user's turn comes out empty.")
-        chat.system, chat.opening, chat.closing = texts.get("system"), "", texts["user"]
+        use_messages(chat, messages, self._settings)
 
 
 class _Turn:
@@ -65,8 +89,10 @@ class _Turn:
     `keeps_lines` is false where YAML folds lines, so that an error can name only the first.
     """
 
-    def __init__(self, path: Path, source: str, line: int = 1, keeps_lines: bool = True) -> None:
-        self._path, self._line, self._keeps_lines = path, line, keeps_lines
+    def __init__(
+        self, role: str, path: Path, source: str, line: int = 1, keeps_lines: bool = True
+    ) -> None:
+        self.role, self._path, self._line, self._keeps_lines = role, path, line, keeps_lines
         environment = _Sandbox(path.parent)
         with self._naming_the_line():
             code = environment.compile(source, filename=str(path))
@@ -120,37 +146,76 @@ def _uses_candidates(environment: jinja2.Environment, source: str, visited: set[
     return False
 
 
-def _read_yaml(path: Path, text: str) -> dict[str, _Turn]:
-    def refuse(line: int, reason: str) -> RecpromptError:
-        return RecpromptError(
-            f"{path}, line {line + 1}: {reason}. Write `user: |` and, if you need it, "
-            "`system: |`, each with its text indented below."
-        )
+class _YamlFile:
+    """The messages and settings of a YAML file. It is read as nodes, so that errors name a line."""
 
-    try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        raise refuse(line, f"not valid YAML ({error.problem})") from None
-    except yaml.reader.ReaderError as error:
-        raise refuse(text.count("\n", 0, error.position), str(error.reason)) from None
-    turns: dict[str, _Turn] = {}
-    for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
-        if key.value not in ("system", "user"):
-            raise refuse(key.start_mark.line, f"the key {key.value!r} would not be sent")
-        if key.value in turns:
-            raise refuse(key.start_mark.line, f"`{key.value}` is given twice")
-        if not isinstance(value, yaml.ScalarNode):
-            raise refuse(key.start_mark.line, f"YAML does not read `{key.value}` as text")
-        if lost := _TEXT_AS_COMMENT.match(text, value.end_mark.index) if not value.style else None:
+    def __init__(self, path: Path, text: str) -> None:
+        self._path, self._text = path, text
+        try:
+            root = yaml.compose(text, yaml.SafeLoader)
+            keys = self._keys(root, ("system", "user", "messages", "settings"))
+            self.settings = self._read_settings(keys.pop("settings", None))
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line if error.problem_mark else 0
+            raise self._error(line, f"not valid YAML ({error.problem})") from None
+        except yaml.reader.ReaderError as error:
+            raise self._error(text.count("\n", 0, error.position), str(error.reason)) from None
+        if "messages" in keys:
+            self.turns = self._read_messages(keys.pop("messages"))
+            for name, node in keys.items():
+                raise self._error(node, f"`{name}` cannot stand beside `messages`")
+        elif "user" in keys:
+            self.turns = [self._turn(role, role, keys[role]) for role in sorted(keys)]
+        else:
+            raise self._error(0, "there is no `user`, and no `messages`")
+
+    def _read_messages(self, node: yaml.Node) -> list[_Turn]:
+        turns = []
+        for message in node.value if isinstance(node, yaml.SequenceNode) else ():
+            if len(keys := self._keys(message, ("role", "content"))) < 2:
+                raise self._error(message, "this message needs a `role` and a `content`")
+            if (role := str(keys["role"].value).lower()) not in _ROLES:
+                reason = f"the role {role!r:.40} is unknown"
+                raise self._error(keys["role"], reason, f"Write one of {', '.join(_ROLES)}.")
+            turns.append(self._turn(role, "content", keys["content"]))
+        if not turns:
+            raise self._error(node, "`messages` is not a list of messages")
+        if turns[-1].role != "user":
+            advice = "End with the user's request for the ranking."
+            raise self._error(node.value[-1], f"the last message is the {role}'s", advice)
+        return turns
+
+    def _read_settings(self, node: yaml.Node | None) -> dict[str, Any]:
+        settings = node and yaml.SafeLoader("").construct_document(node)  # type: ignore[no-untyped-call]
+        if node and settings and not isinstance(settings, dict):
+            advice = "Write each on a line of its own, as in `temperature: 0`."
+            raise self._error(node, "`settings` are not names with values", advice)
+        return {str(name): value for name, value in (settings or {}).items()}
+
+    def _keys(self, node: yaml.Node | None, known: tuple[str, ...]) -> dict[str, yaml.Node]:
+        values = {}
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value not in known:
+                more = " A model's settings go under `settings:`." if "settings" in known else ""
+                raise self._error(key, f"the key {key.value!r} would not be sent", _LAYOUT + more)
+            if key.value in values:
+                raise self._error(key, f"`{key.value}` is given twice")
+            values[key.value] = value
+        return values
+
+    def _turn(self, role: str, key: str, node: yaml.Node) -> _Turn:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self._error(node, f"YAML does not read `{key}` as text")
+        if not node.style and (lost := _TEXT_AS_COMMENT.match(self._text, node.end_mark.index)):
             reason = f"YAML takes {lost[0].strip()!r:.60} for a comment, and would not send it"
-            raise refuse(value.end_mark.line, reason)
-        source = "" if value.tag.endswith(":null") else value.value
-        line = value.start_mark.line + (2 if value.style in ("|", ">") else 1)
-        turns[key.value] = _Turn(path, source, line, keeps_lines=value.style == "|")
-    if "user" not in turns:
-        raise refuse(0, "there is no `user`")
-    return turns
+            raise self._error(node.end_mark.line, reason)
+        source = "" if node.tag.endswith(":null") else node.value
+        line = node.start_mark.line + (2 if node.style in ("|", ">") else 1)
+        return _Turn(role, self._path, source, line, keeps_lines=node.style == "|")
+
+    def _error(self, place: yaml.Node | int, reason: str, advice: str = _LAYOUT) -> RecpromptError:
+        line = place if isinstance(place, int) else place.start_mark.line
+        return RecpromptError(f"{self._path}, line {line + 1}: {reason}. {advice}")
 
 
 class _Undefined(jinja2.StrictUndefined):

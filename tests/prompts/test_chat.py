@@ -50,6 +50,18 @@ def test_a_team_can_use_none_of_the_papers_text():
     assert texts(own_words >> asks)[-1] == ["{Open}\n\nAsk", "reply 1", "Close %s"]
 
 
+def test_worked_examples_can_come_before_the_problem():
+    @prompt
+    def with_example(chat):
+        chat.opening, chat.closing = "", f"{chat.opening}\n\n{chat.closing}"
+        chat.ask("Example", reply="[2, 1]")
+
+    [[system, request]] = texts(baseline)
+    assert texts(with_example) == [[system, "Example", "[2, 1]", request]]
+    second_only = prompt(lambda chat: with_example(chat) or chat.rank(chat.problem.candidates[1:]))
+    assert [(row.ranked, row.ranking[0]) for row in run(second_only, "[1]")] == [(1, 2)]
+
+
 def test_forks_are_independent():
     @prompt
     def forks(chat):

@@ -146,6 +146,20 @@ def test_a_template_includes_its_neighbours(send, tmp_path):
         ("p.yaml", "user: a\n\x07", "line 2: special characters"),
         ("p.yaml", "system: a", "no `user`"),
         ("p.yaml", "", "no `user`"),
+        ("p.yaml", "messages: Rank", "line 1: `messages` is not a list"),
+        ("p.yaml", "messages:\n- user: Rank", "line 2: the key 'user' would not be sent"),
+        ("p.yaml", "messages:\n- role: user", "line 2: this message needs a `role` and a `cont"),
+        ("p.yaml", "messages:\n- {role: human, content: a}", "line 2: the role 'human'"),
+        ("p.yaml", "messages:\n- {role: user, content: Rank, please}", "the key 'please'"),
+        ("p.yaml", "messages:\n- {role: user, content: [b2]}", "not read `content` as text"),
+        ("p.yaml", "messages:\n- {role: assistant, content: a}", "line 2: the last message"),
+        ("p.yaml", "messages:\n- role: user\n  content: |\n    a\n    {% if %}", "line 5: Exp"),
+        ("p.yaml", "messages: [{role: user, content: a}]\nsystem: b", "line 2: `system` cannot"),
+        ("p.yaml", "user: a\ntemperature: 0", "line 2: .* go under `settings:`"),
+        ("p.yaml", "user: a\nsettings: [1]", "line 2: `settings` are not names"),
+        ("p.yaml", "user: a\nsettings: {a: !!python/name:os.system ''}", "line 2: not valid"),
+        ("p.yaml", "user: a\nsettings: {attempts: 1}", "'attempts' would be sent to the model"),
+        ("p.json", '{"messages": [{"role": "user"}]}', "the ending .yaml"),
     ],
 )
 def test_an_error_names_the_file_and_the_line(send, name, text, message):
@@ -175,6 +189,8 @@ def test_the_name_and_the_options(tmp_path):
     assert made.fallback == "given"
     with pytest.raises(RecpromptError, match="parse= is a function"):
         prompt.from_file(path, parse="ids")
+    with pytest.raises(RecpromptError, match="'parser' would be sent to the model"):
+        prompt.from_file(path, parser=parse_ids)
 
 
 def test_a_real_comment_and_a_hash_in_a_block_are_no_errors(send):
@@ -186,6 +202,14 @@ def test_the_manuals_example(send):
     page = (Path(__file__).parents[2] / "docs/prompts.md").read_text(encoding="utf-8")
     [_, (_, text)] = send(page.split("```yaml\n")[1].split("```")[0], "prod.yaml")
     assert text.endswith("ids.\nb2: Tom & Jerry's <café>\nb9: Mug\n")
+
+
+def test_messages_are_sent_as_they_are_written(send):
+    roles = ["system", "developer", "user", "user", "assistant", "system", "user"]
+    messages = [{"role": role, "content": f"{n} {FIRST}"} for n, role in enumerate(roles)]
+    expected = [(role, f"{n} b2") for n, role in enumerate(roles)]
+    assert send(json.dumps({"messages": messages}, indent=2), "p.yaml") == expected
+    assert send(json.dumps({"messages": messages[2:]}), "p.yaml") == expected[2:]
 
 
 def test_jinja_and_yaml_are_imported_only_for_a_file():
