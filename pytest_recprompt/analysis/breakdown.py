@@ -57,6 +57,8 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     half_rate: float | None
     incomplete_rate: float | None
     """The paper's: answers that rank something, but at most k, at most half, or not all."""
+    unknown_rate: float | None
+    """The share of the answers' entries that name no candidate."""
     input_tokens: Spread | None
     first_attempt_tokens: Spread | None
     """The input tokens without those of retries: the prompt's own length."""
@@ -133,6 +135,7 @@ def _score_row(
         failure_rate=rows.failure_rate,
         partial_rate=rate(incomplete & (ranked < (scored.depth or math.inf))),
         short_rate=rate(incomplete & (ranked <= scored.run.k)),
+        unknown_rate=rows.unknown_rate,
         half_rate=rate(incomplete & (2 * ranked <= rows.column(candidates))),
         incomplete_rate=rate(incomplete),
         input_tokens=_spread(rows.column("input_tokens")),

@@ -10,7 +10,7 @@ from pytest_recprompt.analysis.run import Run
 from pytest_recprompt.analysis.stats.paired import paired_test
 from pytest_recprompt.analysis.table import ScoreTable
 from pytest_recprompt.scores.metrics import Metric, metric_label, score_range
-from pytest_recprompt.scores.results import CellId, Result
+from pytest_recprompt.scores.results import CellId, Result, candidate_count
 
 THIRDS = ("first", "middle", "last")
 _MOST_NOTES = 6
@@ -62,9 +62,9 @@ def analyse_repeats(run: Run, cell: CellId, rows: ScoreTable) -> Iterator[Repeat
 
 def _third(row: Result) -> int | None:
     # Only a shuffle's places are random: the dataset's own may say how hard a problem is.
-    if not (row.shown_at and row.ranking):
+    if not (row.shown_at and (size := candidate_count(row))):
         return None
-    return 3 * (2 * row.shown_at - 1) // (2 * len(row.ranking))
+    return 3 * (2 * row.shown_at - 1) // (2 * size)
 
 
 def repeat_notes(run: Run, cells: Sequence[Repeats]) -> Iterator[str]:

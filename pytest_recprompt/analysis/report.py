@@ -47,6 +47,7 @@ class CellRow(msgspec.Struct, frozen=True, kw_only=True):
     unreadable: int
     cut_off: int
     unknown_ids: int
+    unknown_rate: float | None
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -201,6 +202,7 @@ def _cell_row(run: Run, cell: CellRun, rows: ScoreTable) -> CellRow:
         unreadable=total("unreadable") or 0,
         cut_off=total("cut_off") or 0,
         unknown_ids=total("unknown_ids") or 0,
+        unknown_rate=rows.unknown_rate,
     )
 
 
@@ -221,7 +223,8 @@ def _shared_users(scored: ScoredRun) -> Iterator[str]:
 def _unreachable(scored: ScoredRun) -> Iterator[str]:
     """Name the datasets on which nearly every problem scores 0, whatever the ranking."""
     for dataset, problems in scored.problems.split(DATASET).items():
-        total, reachable = len(problems), sum(bool(row.rank) for row in problems.rows)
+        total = len(problems)
+        reachable = sum(bool(row.rank or row.unranked_relevant) for row in problems.rows)
         if reachable < _FEW_REACHABLE * total:
             yield (
                 f"In {total - reachable:,} of the {count(total, 'problem')} of {dataset}, "

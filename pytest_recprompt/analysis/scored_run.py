@@ -13,7 +13,7 @@ from pytest_recprompt.analysis.stats.chance import Chance, Shape, exact_chance
 from pytest_recprompt.analysis.stats.paired import differences, mean, paired_test
 from pytest_recprompt.analysis.table import DATASET, OPTION, ScoreTable, candidates
 from pytest_recprompt.scores.metrics import Grades, Metric, built_in
-from pytest_recprompt.scores.results import OptionId, Result
+from pytest_recprompt.scores.results import OptionId, Result, candidate_count, grades_by_number
 
 Pairs = dict[str, list[tuple[OptionId, OptionId]]]
 
@@ -99,7 +99,8 @@ class ScoredRun:
         numbers: dict[tuple[int, Grades], int] = {}
         which = []
         for row in self.problems.rows:
-            if (key := (len(row.ranking or ()), row.grades)) not in numbers:
+            grades = grades_by_number(row) if row.unranked else row.grades
+            if (key := (candidate_count(row), grades)) not in numbers:
                 numbers[key] = shapes.setdefault(Shape.of(*key), len(shapes))
             which.append(numbers[key])
         found = {}

@@ -18,7 +18,7 @@ from pytest_recprompt.analysis.stats.paired import (
     mean,
 )
 from pytest_recprompt.scores.metrics import Metric, score_range
-from pytest_recprompt.scores.results import OptionId, Result, in_order, scores_of
+from pytest_recprompt.scores.results import OptionId, Result, candidate_count, in_order, scores_of
 
 _Label = TypeVar("_Label", bound=Hashable)
 
@@ -185,6 +185,12 @@ class ScoreTable:
         ranked = self.column("ranked")
         return None if np.isnan(ranked).any() else mean(ranked == 0)
 
+    @property
+    def unknown_rate(self) -> float | None:
+        """The share of the answers' entries that name no candidate. Older rows do not say."""
+        entries = float(self.column("answer_entries").sum())
+        return float(self.column("unknown_ids").sum()) / entries if entries > 0 else None
+
     def of_members(self, members: Places) -> "ScoreTable":
         """Return the rows of these members."""
         return self.where(np.isin(self._store.member[self._index], members))
@@ -262,7 +268,7 @@ class ScoreTable:
 
 
 def candidates(row: Result) -> int | None:
-    return len(row.ranking or ()) or None
+    return candidate_count(row) or None
 
 
 def is_partial(table: ScoreTable, depth: float) -> Mask:

@@ -28,7 +28,7 @@ from pytest_recprompt.analysis.stats.paired import (
 )
 from pytest_recprompt.analysis.table import DATASET, ScoreTable, candidates, is_partial
 from pytest_recprompt.scores.metrics import BuiltIn, built_in, metric_label
-from pytest_recprompt.scores.results import Result, option_name
+from pytest_recprompt.scores.results import Result, candidate_count, grades_by_number, option_name
 from pytest_recprompt.text import about, count, signed
 
 MANY = 0.1
@@ -92,6 +92,10 @@ class _Subject:
         return bool(self.rows.column(self.scored.is_retrieved).any())
 
     @property
+    def lacks_fallback(self) -> bool:
+        return bool(self.rows.column("unranked").any())
+
+    @property
     def metric(self) -> str:
         return metric_label(self.scored.lead, self.scored.run.k)
 
@@ -127,11 +131,11 @@ class _Kind(NamedTuple):
 
 def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | None:
     problems = dataset.scored.problems.split(DATASET)[dataset.dataset or ""]
-    rows = [row for row in problems.rows if row.ranking]
+    rows = [row for row in problems.rows if candidate_count(row)]
     relevant = [_relevant_numbers(row) for row in rows]
     if not (counts := Counter(number for numbers in relevant for number in numbers)):
         return None
-    sizes = np.array([len(row.ranking or ()) for row in rows], dtype=float)
+    sizes = np.array(list(map(candidate_count, rows)), dtype=float)
     number = min(counts, key=lambda number: (-counts[number], number))
     candidate, times = f"candidate {number}", counts[number]
     # In lists of many lengths, the last candidate has no one number.
@@ -172,7 +176,8 @@ def _solved_by_popularity(dataset: _Subject, alpha: float) -> _Evidence | None:
 
 
 def _failed(option: _Subject, alpha: float) -> _Evidence | None:
-    return _common_fault(option, option.rows.column("ranked") == 0, alpha)
+    result = "those are misses" if option.lacks_fallback else "the fallback was scored"
+    return _common_fault(option, option.rows.column("ranked") == 0, alpha, result=result)
 
 
 def _same_answer(option: _Subject, alpha: float) -> _Evidence | None:
@@ -265,11 +270,14 @@ def _favours_position(option: _Subject, alpha: float) -> _Evidence | None:
 def _partial(option: _Subject, alpha: float) -> _Evidence | None:
     depth = option.scored.depth
     counted = is_partial(option.rows, depth or math.inf)
-    return _common_fault(option, counted, alpha, depth=depth or "all")
+    result = "the rest are misses" if option.lacks_fallback else "the fallback placed the rest"
+    return _common_fault(option, counted, alpha, depth=depth or "all", result=result)
 
 
 def _unknown_ids(option: _Subject, alpha: float) -> _Evidence | None:
-    return _any_fault(option, option.rows.column("unknown_ids") > 0)
+    rate = option.rows.unknown_rate
+    share = "" if rate is None else f", in {rate:.1%} of its entries"
+    return _any_fault(option, option.rows.column("unknown_ids") > 0, share=share)
 
 
 def _unreadable(option: _Subject, alpha: float) -> _Evidence | None:
@@ -315,7 +323,7 @@ KINDS = (
         advice="Prepare it with --negatives popularity --no-future.",
         about="dataset",
     ),
-    _Kind("failed", _failed, "{name} ranked nothing for {tally}, so the fallback was scored."),
+    _Kind("failed", _failed, "{name} ranked nothing for {tally}, so {result}."),
     _Kind(
         "same_answer",
         _same_answer,
@@ -352,13 +360,12 @@ KINDS = (
     _Kind(
         "partial",
         _partial,
-        "{name} ranked fewer than {depth} candidates for {tally}, so the fallback placed the rest.",
+        "{name} ranked fewer than {depth} candidates for {tally}, so {result}.",
     ),
     _Kind(
         "unknown_ids",
         _unknown_ids,
-        "{name} answered with ids that are not among the candidates for {tally}. "
-        "Those ids were dropped.",
+        "{name} named items that are no candidates for {tally}{share}. Those were dropped.",
     ),
     _Kind("unreadable", _unreadable, "{name} got a reply with no ranking in it for {tally}."),
     _Kind(
@@ -443,16 +450,15 @@ def _common_fault(
     return _Evidence(share, {"tally": option.tally(counted), **facts})
 
 
-def _any_fault(option: _Subject, counted: Mask) -> _Evidence | None:
+def _any_fault(option: _Subject, counted: Mask, **facts: object) -> _Evidence | None:
     """Fire if even one row is counted. This is for faults that no table of the report shows."""
     if not (share := float(counted.mean())):
         return None
-    return _Evidence(share, {"tally": option.tally(counted)}, is_rare=share < MANY)
+    return _Evidence(share, {"tally": option.tally(counted), **facts}, is_rare=share < MANY)
 
 
 def _relevant_numbers(row: Result) -> list[int]:
-    ranking = row.ranking or []
-    return [ranking[place - 1] for place, _ in row.grades if place]
+    return [number for number, _ in grades_by_number(row) if number]
 
 
 def _ended_at_limit(row: Result) -> bool:

@@ -11,7 +11,7 @@ from pytest_recprompt.analysis.run import CellRun, Run, Shards, Status
 from pytest_recprompt.cli.ranks_csv import read_ranks
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.scores.metrics import PAPER_METRICS, built_in
-from pytest_recprompt.scores.results import CellId, CellResult, Result, in_order
+from pytest_recprompt.scores.results import CellId, CellResult, Result, candidate_count, in_order
 from pytest_recprompt.study.storage import REPORT, RESULTS, RUN, read_results, read_run
 from pytest_recprompt.text import listed
 
@@ -169,11 +169,14 @@ def _merge_rows(paths: Sequence[Path], run: Run) -> list[Result]:
 
 def _fault_in(row: Result, run: Run) -> str | None:
     """Return how a row contradicts itself or its study, if it does."""
-    size = len(row.ranking or ())
+    size, ranking = candidate_count(row), row.ranking or []
+    numbers = [*ranking, *(number for number, _ in row.unranked_relevant)]
     places = [place for place, _ in row.grades if place is not None]
-    if row.ranking and sorted(row.ranking) != list(range(1, size + 1)):
+    if len(set(numbers).intersection(range(1, size + 1))) < len(numbers) or row.unranked < 0:
         return "has a ranking that does not hold each candidate's number once"
-    in_range = all(0 < place <= (size or place) for place in places)
+    in_range = all(0 < place <= (len(ranking) if size else place) for place in places)
+    missed = Counter(grade for _, grade in row.unranked_relevant)
+    in_range &= missed <= Counter(grade for place, grade in row.grades if place is None)
     graded = all(grade > 0 for _, grade in row.grades) and places == sorted(set(places))
     if not (in_range and graded) or row.rank != min(places, default=None):
         return "has a rank or grades that do not fit its ranking"

@@ -93,6 +93,8 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
             if grade := grades.get(place):
                 line += "  <- the positive" if row.positive else f"  <- relevant, grade {grade}"
             yield printable(line)
+        for number in (number for number, _ in row.unranked_relevant if number):
+            yield printable(f"  Not ranked: {titles[number - 1]}  <- relevant, so a miss")
 
 
 def _name(case: Case, row: Result) -> str:

@@ -29,6 +29,7 @@ class CellPass:
         self.job, self.tasks, self.source = job, tasks, source
         self.baseline: CellPass | None = None
         """The baseline's pass over the same problems, once the caller has it."""
+        job.solver.check(tasks)
         self._solver = job.solver.remembering()
         self._shared_costs: dict[str, float | None] = {}
         self._rows: dict[tuple[str, int], Result] = {}

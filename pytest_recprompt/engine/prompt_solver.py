@@ -30,7 +30,6 @@ from pytest_recprompt.llm.logprobs import ONE_TOKEN, choice_settings, option_log
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
 from pytest_recprompt.parsing.answers import Reading, Readings, parse_numbers
 from pytest_recprompt.prompts.chat import Chat, Message, closing_request
-from pytest_recprompt.prompts.phrases import problem_in
 from pytest_recprompt.prompts.prompt import Prompt
 
 _TURNED_DOWN = (CONTEXT_OVERFLOW, REFUSAL)
@@ -164,9 +163,9 @@ class _PromptOutcome(Outcome):
             self.replies.append(call.reply)
         return _answered(call).reply
 
-    def rank(self, messages: list[Message], shown: Problem) -> list[ItemId]:
+    def rank(self, messages: list[Message], settings: _Settings, shown: Problem) -> list[ItemId]:
         first = len(self.calls)
-        numbers = self._ask_for_ranking(messages, shown)
+        numbers = self._ask_for_ranking(messages, settings, shown)
         if not numbers:
             _answered(self.calls[-1])
         self.unreadable += len(self.calls) - first - 1 + (not numbers)
@@ -174,6 +173,7 @@ class _PromptOutcome(Outcome):
         ids = [self.case.problem.candidates[number - 1]["id"] for number in numbers]
         ranked = [item_id for item_id in ids if str(item_id) in asked]
         self.unknown_ids += len(ids) - len(ranked)
+        self.known_ids -= len(ids) - len(ranked)
         return ranked
 
     def choose(
@@ -232,6 +232,7 @@ class _PromptOutcome(Outcome):
             self.overlap += branch.overlap
             self.unreadable += branch.unreadable
             self.unknown_ids += branch.unknown_ids
+            self.known_ids += branch.known_ids
             self.attempts = max(self.attempts, branch.attempts)
             self.finish_reason = branch.finish_reason or self.finish_reason
             self.wrong_id = self.wrong_id or branch.wrong_id
@@ -249,15 +250,17 @@ class _PromptOutcome(Outcome):
         with Readings() as readings:
             ids = self._prompt(chat)
             if ids is None:
-                return self._ask_for_ranking(closing_request(chat), problem_in(chat.phrases))
+                return self._ask_for_ranking(*closing_request(chat))
             ranked = self.numbers_of(ids, "The prompt")
         # A prompt with a parser of its own still shows an unreadable reply when that is empty.
         empty = [Reading(reply, 0) for reply in self.replies if not reply.strip()]
         self.count_own_readings([*readings, *empty], self.replies)
         return ranked
 
-    def _ask_for_ranking(self, messages: list[Message], shown: Problem) -> list[int]:
-        request = self._request(messages, {}, is_ranking=True)
+    def _ask_for_ranking(
+        self, messages: list[Message], settings: _Settings, shown: Problem
+    ) -> list[int]:
+        request = self._request(messages, settings, is_ranking=True)
         read = partial(self._read, shown, {})
 
         def is_last(call: Call) -> bool:
@@ -333,6 +336,7 @@ class _PromptOutcome(Outcome):
                 ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
                 done[call.key] = [] if ids is None else self.numbers_of(ids, "The parser")
             self.unknown_ids += max([reading.unknown for reading in readings], default=0)
+            self.known_ids += len(done[call.key])
         return done.get(call.key, [])
 
 

@@ -1,7 +1,7 @@
 """Rankers: users' own code, evaluated beside the prompts."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict, Unpack, overload
@@ -52,7 +52,10 @@ class Ranker:
 class BuiltInRanker(Ranker):
     """A ranker of ours, which is known to call nothing."""
 
-    def rank_case(self, case: Case) -> Ranking:
+    def check(self, problems: Sequence[Problem]) -> None:
+        """Raise an error if it cannot rank all of a cell's problems."""
+
+    def rank_case(self, case: Case, repeat: int) -> Ranking:
         """Rank with what prompts may not see, such as the places at which items were shown."""
         return self(case.problem)
 
@@ -76,7 +79,8 @@ def ranker(
     Its HTTP calls are recorded. `price` is USD per million input and output tokens; without it,
     the model that each response names is looked up. Change `revision` when a service changes
     behind the same requests. `concurrency` is how many problems it works on at once, by default
-    one. `fallback` orders the candidates that it leaves out: at "random", or as "given".
+    one. `fallback` orders the candidates that it leaves out: at "random", or as "given". With
+    "none" they are misses.
 
         @ranker
         def newest_first(problem):
@@ -102,6 +106,9 @@ class BuiltInSolver(Solver):
     def running(self, source: Source) -> Iterator[Solve]:
         yield self._solve
 
+    def check(self, tasks: Sequence[Task]) -> None:
+        self._ranker.check([task.case.problem for task in tasks if task.repeat == 1])
+
     def threads(self, source: Source) -> int:
         return 0
 
@@ -110,7 +117,7 @@ class BuiltInSolver(Solver):
         outcome.finish_reason = "stop"
         try:
             # It gets the dataset's order, for which `as_given` stands, even in a shuffled repeat.
-            ids: Any = self._ranker.rank_case(task.case)
+            ids: Any = self._ranker.rank_case(task.case, task.repeat)
             outcome.ranked = outcome.numbers_of(ids, "It")
         except Exception as error:
             outcome.error = outcome.explain(error)

@@ -24,10 +24,10 @@ _LARGEST_SCORE = 1e100  # the statistics square scores and sum them, which must 
 def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
     case, ranked, calls = outcome.case, outcome.ranked, outcome.calls
     problem, ranking = case.problem, ranked
-    if len(ranked) < len(case.numbers):
+    if len(ranked) < len(case.numbers) and job.solver.fallback != "none":
         rest = case.numbers.values() if job.solver.fallback == "given" else case.shuffle
         ranking = list(dict.fromkeys([*ranked, *rest]))
-    grades = _grades(case, ranking)
+    grades, unranked_relevant = _grades(case, ranking)
     ndcg, hit, known = _built_in_scores(job.settings, grades)
     scores = known.copy()
     for name, custom in job.settings.metrics.items():
@@ -51,6 +51,8 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
         scores=scores,
         grades=grades,
         ranking=ranking,
+        unranked=len(case.numbers) - len(ranking),
+        unranked_relevant=unranked_relevant,
         positive=case.positive,
         ranked=len(ranked),
         attempts=outcome.attempts,
@@ -58,6 +60,7 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
         unreadable=outcome.unreadable,
         cut_off=outcome.cut_off,
         unknown_ids=outcome.unknown_ids,
+        answer_entries=max(outcome.known_ids, len(ranked)) + outcome.unknown_ids,
         latency=None if (seconds := outcome.latency) is None else round(seconds, 3),
         input_tokens=total_tokens([call.input_tokens for call in calls]),
         retry_tokens=total_tokens([call.input_tokens for call in outcome.retries]),
@@ -121,14 +124,15 @@ def _shown_at(task: Task) -> int | None:
     return task.order.index(numbers[max(shown, key=grades.__getitem__)]) + 1
 
 
-def _grades(case: Case, ranking: list[int]) -> Grades:
-    if case.positive:
-        return ((ranking.index(case.positive) + 1, max(case.relevant.values())),)
-    numbers, relevant = case.numbers, case.relevant
-    present = [item for item in relevant if item in numbers]
-    placed = [(ranking.index(numbers[item]) + 1, relevant[item]) for item in present]
-    absent = sorted(grade for item, grade in relevant.items() if item not in numbers)
-    return (*sorted(placed), *((None, grade) for grade in absent))
+def _grades(case: Case, ranking: list[int]) -> tuple[Grades, Grades]:
+    """Return the relevant items' places, and the numbers of the relevant candidates with none."""
+    if case.positive and case.positive in ranking:
+        return ((ranking.index(case.positive) + 1, max(case.relevant.values())),), ()
+    relevant = [(case.numbers.get(item, 0), grade) for item, grade in case.relevant.items()]
+    placed = [(ranking.index(number) + 1, grade) for number, grade in relevant if number in ranking]
+    absent = sorted((number, grade) for number, grade in relevant if number not in ranking)
+    unplaced = [(None, grade) for grade in sorted(grade for _, grade in absent)]
+    return (*sorted(placed), *unplaced), tuple(pair for pair in absent if pair[0])
 
 
 def _custom_score(metric: CustomMetric, case: Case, ranking: list[int]) -> float:

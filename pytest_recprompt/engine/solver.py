@@ -64,6 +64,8 @@ class Outcome:
         self.attempts = 1
         self.finish_reason: str | None = None
         self.unreadable = self.cut_off = self.unknown_ids = 0
+        self.known_ids = 0
+        """The entries that name a candidate, in all the replies that were read."""
         self.wrong_id: RecpromptError | None = None
         """The error to raise if users' code never returns a candidate's id."""
         self.error: Exception | None = None
@@ -118,6 +120,7 @@ class Outcome:
             times = replies.count(reply) or 1
             self.unreadable += times * (not reading.found)
             self.unknown_ids += times * reading.unknown
+            self.known_ids += times * reading.found
         self.cut_off = sum(call.finish_reason == "length" for call in self.calls)
 
     def _not_an_id(self, item: object, source: str) -> RecpromptError:
@@ -164,6 +167,10 @@ class Solver(ABC):
     @abstractmethod
     def running(self, source: Source) -> AbstractContextManager[Solve]:
         """Yield the function that solves a problem with the replies of this source."""
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        """Raise an error if it is plain beforehand that it cannot solve all of these."""
+        return
 
     def threads(self, source: Source) -> int:
         """Return how many threads should solve the problems. With 0, the caller's thread does."""

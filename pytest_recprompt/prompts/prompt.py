@@ -15,7 +15,7 @@ from pytest_recprompt.prompts.chat import Chat
 
 Conduct = Callable[[Chat], Iterable[ItemId] | None]
 Parser = Callable[[str, Problem], Iterable[ItemId] | None]
-Fallback = Literal["random", "given"]
+Fallback = Literal["random", "given", "none"]
 
 ATTEMPTS = 5
 
@@ -139,7 +139,7 @@ class _PromptDecorator:
         If the function returns nothing, `chat.closing` is sent and `parse(reply, problem)` reads
         candidate ids from the reply, in up to `attempts` tries (5 by default). A function that
         ranks by itself returns the ids, best first. `fallback` orders the candidates that are
-        left: at "random" (the default), or as "given" in the dataset.
+        left: at "random" (the default), or as "given" in the dataset. With "none" they are misses.
 
             @prompt(attempts=1)
             def dislikes(chat):
@@ -207,7 +207,9 @@ def with_options_of(base: Prompt, name: str, conduct: Conduct) -> Prompt:
 
 def check_fallback(owner: str, fallback: object) -> None:
     if fallback not in get_args(Fallback):
-        raise RecpromptError(f'{owner}: fallback= is "random" or "given", not {fallback!r}.')
+        raise RecpromptError(
+            f'{owner}: fallback= is "random", "given" or "none", not {fallback!r}.'
+        )
 
 
 def check_prompt(value: object) -> None:

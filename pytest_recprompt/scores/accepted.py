@@ -64,7 +64,8 @@ class AcceptedRow(NamedTuple):
     @classmethod
     def of(cls, row: Result, k: int) -> "AcceptedRow":
         scores = {name: score for name, score in row.scores.items() if not built_in(name, k)}
-        ranking = hashlib.sha256(str(row.ranking).encode()) if scores and row.ranking else None
+        has_ranking = scores and row.ranking is not None
+        ranking = hashlib.sha256(str(row.ranking).encode()) if has_ranking else None
         return cls(
             user=row.user,
             rank=row.rank,

@@ -17,7 +17,7 @@ PAPER_METRICS = ("ndcg", "hit")
 Grades = tuple[tuple[int | None, int], ...]
 """Each relevant item's place in a ranking, from 1, and its grade, in the order of the places.
 
-An item that was no candidate has no place, and comes last.
+An item that the ranking lacks has no place, and comes last.
 """
 
 _Found = Sequence[tuple[int, int]]
@@ -113,8 +113,9 @@ class CustomMetric:
 def metric(function: Callable[[list[Item], Problem], float], /) -> CustomMetric:
     """Turn a function into a metric for `Study(metrics=...)`, named after the function.
 
-    It gets the candidates, best first, and the problem with its `relevant` grades. It returns a
-    number, and higher is better:
+    It gets the candidates, best first, and the problem with its `relevant` grades. With
+    `fallback="none"` it gets only those that were ranked, which may be none. It returns a number,
+    and higher is better:
 
         @metric
         def brands(ranking, problem):

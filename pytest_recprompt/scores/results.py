@@ -60,12 +60,16 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     model: str | None
     prompt: str
     rank: int | None
-    """The place of the first relevant candidate, from 1."""
+    """The place of the first relevant item, from 1. None if the ranking has none."""
     ndcg: float
     hit: float
     """Both at the study's k, whatever its metrics."""
     ranking: list[int] | None = None
-    """All the candidate numbers, best first."""
+    """Candidate numbers, best first: all of them, unless the fallback is "none"."""
+    unranked: int = 0
+    """How many candidates `ranking` lacks."""
+    unranked_relevant: Grades = ()
+    """The number and the grade of each relevant candidate that `ranking` lacks."""
     positive: int | None = None
     """The number of the one relevant candidate, where the problem has just one relevant item."""
     ranked: int | None = None
@@ -94,7 +98,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Of the replies that a prompt or ranker read by itself: those with no ranking in them, and
     those that ended at the token limit."""
     unknown_ids: int = 0
-    """Ids in the answer that are no candidate's, and were dropped."""
+    """Ids or titles in the answers that are no candidate's, and were dropped."""
+    answer_entries: int | None = None
+    """The entries of all the answers, with `unknown_ids` among them."""
     retry_tokens: int | None = 0
     """The part of `input_tokens` that went on asking again. Older rows have 0 for unknown."""
 
@@ -106,6 +112,23 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             force_setattr(self, "grades", ((self.rank, 1),))
         if not self.scores:
             force_setattr(self, "scores", {"ndcg": self.ndcg, "hit": self.hit})
+
+
+def candidate_count(row: Result) -> int:
+    """Return how many candidates a row's problem has, or 0 if the row does not say."""
+    return len(row.ranking or ()) + row.unranked
+
+
+def grades_by_number(row: Result) -> Grades:
+    """Return each relevant item's candidate number and grade. An item that is none has None."""
+    if not candidate_count(row):
+        return row.grades
+    ranking = row.ranking or []
+    inside = [(ranking[place - 1], grade) for place, grade in row.grades if place]
+    outside = [(None, grade) for place, grade in row.grades if not place]
+    for _, grade in row.unranked_relevant:
+        outside.remove((None, grade))
+    return (*sorted([*inside, *row.unranked_relevant]), *outside)
 
 
 def score_of(row: Result, metric: Metric, k: int) -> float | None:

@@ -9,8 +9,11 @@ from types import SimpleNamespace
 
 import jinja2
 import pytest
+from lab import rows
+from loopback import completion
 
-from pytest_recprompt import Chat, Problem, RecpromptError, parse_ids, prompt
+from pytest_recprompt import Chat, Model, Problem, RecpromptError, parse_ids, prompt
+from pytest_recprompt.prompts import self_consistency, self_refine, shuffled, sliding_window
 from pytest_recprompt.prompts.phrases import Phrases
 
 PROBLEM = Problem(
@@ -210,6 +213,28 @@ def test_messages_are_sent_as_they_are_written(send):
     expected = [(role, f"{n} b2") for n, role in enumerate(roles)]
     assert send(json.dumps({"messages": messages}, indent=2), "p.yaml") == expected
     assert send(json.dumps({"messages": messages[2:]}), "p.yaml") == expected[2:]
+
+
+def test_examples_and_settings_reach_the_provider_under_every_strategy(lab, server):
+    page = (Path(__file__).parents[2] / "docs/prompts.md").read_text(encoding="utf-8")
+    (lab.path / "few.yaml").write_text(page.split("```yaml\n")[2].split("```")[0] + "  seed: 1\n")
+    few = prompt.from_file(lab.path / "few.yaml", parse=parse_ids, max_tokens=200, seed=2)
+    server.respond = lambda request: completion('{"ranking": ["c3", "c1"]}')
+    model = Model("sim", id="openai/sim", api_base=server.url, api_key="x", max_tokens=9)
+    for made in few, shuffled(few, 2), sliding_window(few, 6, 4), self_consistency(few):
+        study = lab.study(made, models=[model], problems=1)
+        assert rows(lab.record(study))[0].ranked == rows(lab.run(study))[0].ranked == 2
+    assert len(server.requests) > 8
+    for request in server.requests:
+        sent = request["response_format"], request["max_tokens"], request["seed"]
+        assert sent == ({"type": "json_object"}, 200, 2)
+        assert request["messages"][2]["content"] == '{"ranking": ["x2", "x1"]}'
+    assert server.requests[0]["messages"][3]["content"].endswith("c8 (Other I), c9 (Other J).")
+    edited = prompt.from_file(lab.path / "few.yaml", parse=parse_ids, max_tokens=200)
+    assert "seed" in lab.error(lab.study(edited, models=[model], problems=1))
+    server.requests.clear()
+    lab.record(lab.study(self_refine(few), models=[model], problems=1))
+    assert ["response_format" in request for request in server.requests][-2:] == [False, True]
 
 
 def test_jinja_and_yaml_are_imported_only_for_a_file():

@@ -14,7 +14,7 @@ from pytest_recprompt.analysis.stats.bounds import bounds
 from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, mean
 from pytest_recprompt.analysis.table import Measure
 from pytest_recprompt.scores.accepted import Conditions
-from pytest_recprompt.scores.metrics import Metric, metric_label
+from pytest_recprompt.scores.metrics import BuiltIn, Metric, built_in, metric_label
 from pytest_recprompt.scores.results import CellId, Result
 from pytest_recprompt.text import count
 
@@ -47,6 +47,24 @@ def is_fallbacks(row: Result) -> bool:
     return row.ranked is not None and row.ranked < (row.rank or 1)
 
 
+def _is_completed(row: Result) -> bool:
+    return row.ranked != len(row.ranking or ())
+
+
+@dataclass(frozen=True)
+class _WithoutFallback:
+    """Scores only what the model itself ranked."""
+
+    metric: BuiltIn
+
+    def __call__(self, row: Result) -> float:
+        last = np.inf if row.ranked is None else row.ranked
+        grades = [
+            (place if place and place <= last else None, grade) for place, grade in row.grades
+        ]
+        return self.metric.score(tuple(grades))
+
+
 @dataclass(frozen=True)
 class Comparison:
     claim: Claim
@@ -61,6 +79,8 @@ class Comparison:
     """What it is narrowed from."""
     fallback_ties: bool = False
     """A problem that the fallback won, for either side, counts as a tie."""
+    side_without_fallback: int | None = None
+    """This side is scored as if its fallback were "none"."""
 
     def on(self, metric: Metric) -> "Comparison":
         """Return the same comparison in another metric."""
@@ -111,6 +131,15 @@ class Comparison:
     def scores(self, metric: Metric | Measure) -> tuple[Floats, Floats]:
         """Return the scores of the paired rows, now and in the reference."""
         new, old = self.rows.new.scores(metric), self.rows.old.scores(metric)
+        if (side := self.side_without_fallback) is not None and isinstance(metric, str):
+            rows = self.rows.old if side else self.rows.new
+            if known := built_in(metric, self.k):
+                cut = rows.column(_WithoutFallback(known))
+            else:  # it cannot be computed again, so a completed ranking can at best tie
+                cut = np.where(
+                    rows.column(_is_completed), np.minimum(new, old), rows.scores(metric)
+                )
+            new, old = (new, cut) if side else (cut, old)
         return np.where(self._is_tied(new, old), old, new), old
 
     def _is_tied(self, new: Floats, old: Floats) -> Mask:

@@ -200,6 +200,18 @@ def uses_given_order(comparison: Comparison) -> bool:
     )
 
 
+def side_with_the_only_fallback(comparison: Comparison) -> int | None:
+    """Return the side that the claim favours, if it has a fallback and the other has misses."""
+    side = _favoured_side(comparison)
+    for pair, rows in comparison.cells.items():
+        favoured, other = (comparison.conditions[pair][n].fallback for n in (side, 1 - side))
+        # Accepted rows do not say how many candidates they left out.
+        has_misses = comparison.claim.accepted or rows.sides[1 - side].column("unranked").any()
+        if other == "none" and favoured != "none" and has_misses:
+            return side
+    return None
+
+
 def _favoured_side(comparison: Comparison) -> int:
     """Return the index in each pair of the side that the claim says is good."""
     return 1 if comparison.claim.relation == "loses_to" else 0

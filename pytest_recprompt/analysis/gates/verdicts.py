@@ -247,15 +247,17 @@ def _confirmed(
     if failures := evidence.mostly_failed(comparison):
         cause = f"{failures}, so the score is mostly the fallback's"
         return _cannot_tell(comparison, cause, "To see a reply, use --recprompt-show=USER.")
+    stricter = {}
+    if (side := evidence.side_with_the_only_fallback(comparison)) is not None:
+        rule = "Count what was not ranked as a miss on both sides."
+        stricter[rule] = replace(comparison, side_without_fallback=side)
     if evidence.uses_given_order(comparison):
-        second = _judge_segments(replace(comparison, fallback_ties=True))
-        if not second.passes(claim):
-            lines = [
-                f"The claim that {_in_words(comparison)} holds only through the fallback's order.",
-                "Where the fallback and not the model won a problem, count a tie. Then:",
-                *second.lines,
-            ]
-            return second._replace(lines=lines)
+        rule = "Where the fallback and not the model won a problem, count a tie."
+        stricter[rule] = replace(comparison, fallback_ties=True)
+    for rule, edited in stricter.items():
+        if not (second := _judge_segments(edited)).passes(claim):
+            why = f"The claim that {_in_words(comparison)} holds only through the fallback's order."
+            return second._replace(lines=[why, f"{rule} Then:", *second.lines])
     return judgement
 
 

@@ -24,8 +24,9 @@ for (const section of all("#problems")) {
   function resultOf(problem, side) {
     if (!problem.results[side]) return null;
     const [outcome, ...numbers] = problem.results[side];
-    const [score, ranked, size, top, grades, ending, edited] = shared[outcome];
-    return { score, ranked, size, top, grades, ending, edited, numbers };
+    const [score, ranked, size, top, outside, grades, ending, edited, filled] = shared[outcome];
+    const missed = numbers.splice(top + grades.filter(([place]) => place > top).length);
+    return { score, ranked, size, top, outside, grades, ending, edited, filled, numbers, missed };
   }
   const scoreOf = (problem, side) => resultOf(problem, side)?.score ?? NaN;
   const gap = (problem, a, b) => scoreOf(problem, a) - scoreOf(problem, b) || 0;
@@ -119,17 +120,19 @@ for (const section of all("#problems")) {
     return Object.assign(element("ol", "", ...items), items.length > 12 ? { tabIndex: 0 } : {});
   }
 
-  function notesOn(problem, side, { score, ranked, size, top, grades, ending, edited }) {
+  function notesOn(problem, side, { score, ranked, size, top, outside, grades, ending, edited, filled, missed }) {
     const [[rank]] = grades;
-    const missing = grades.filter(([place]) => !place).length;
+    const unranked = grades.filter(([place]) => !place).length - outside;
+    const names = missed.map((number) => `#${number} ${(!edited && shared[problem.titles[number]]) || ""}`.trim());
     return [
       score !== null && `${metric} ${figure(score)}.`,
       rank && `The ${grades.length > 1 ? "first " : ""}relevant item is in place ${rank}.`,
-      missing && `Relevant items that were not candidates: ${missing}.`,
-      ranked === 0 && "Nothing was ranked, so the order is the fallback's.",
-      ranked && ranked < size && `After place ${ranked} the order is the fallback's.`,
-      top && top < size && `Of ${size} candidates, the top ${top} and the relevant ones are listed.`,
-      !top && (sides[side].accepted ? "These scores were accepted in an older format, which kept no ranking." : "Its ranking is not known."),
+      outside && `Relevant items that ${edited ? "are not in the ranking" : "were not candidates"}: ${outside}.`,
+      unranked > 0 && `Relevant candidates that were not ranked, and count as misses: ${names.join(", ") || unranked}.`,
+      ranked === 0 && (filled ? "Nothing was ranked, so the order is the fallback's." : "Nothing was ranked."),
+      ranked && ranked < size && (filled ? `After place ${ranked} the order is the fallback's.` : `It ranked ${ranked} of ${size} candidates.`),
+      top && top < (filled ? size : ranked) && `Of ${size} candidates, the top ${top} and the relevant ones are listed.`,
+      !top && ranked !== 0 && (sides[side].accepted ? "These scores were accepted in an older format, which kept no ranking." : "Its ranking is not known."),
       edited && "It ranked another version of this problem, whose titles are not shown.",
       top && !Object.keys(problem.titles).length && "The titles are not in these results: a replay with pytest adds them.",
       ending,

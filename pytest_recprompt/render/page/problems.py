@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_recprompt.analysis.lookup import Compared, Lookup
-from pytest_recprompt.scores.results import Conversation, Result, option_name
+from pytest_recprompt.scores.results import (
+    Conversation,
+    Result,
+    candidate_count,
+    grades_by_number,
+    option_name,
+)
 from pytest_recprompt.text import printable, printable_lines, to_bytes, without_middle
 
 _Item = TypeVar("_Item")
@@ -100,12 +106,16 @@ def _problem(problem: Compared, shared: _Shared) -> dict[str, object]:
             results.append(None)
             continue
         is_edited = bool(row.problem != first.problem and row.problem and first.problem)
-        whole = row if is_edited or not first.ranking else first
-        size, numbers = len(whole.ranking or ()), (row.ranking or [])[:_TOP]
-        ending = _ENDINGS.get(row.finish_reason or "", "")
-        outcome = score, row.ranked, size, len(numbers), row.grades, ending, is_edited
+        whole = row if is_edited or not candidate_count(first) else first
+        ranking, ending = row.ranking or [], _ENDINGS.get(row.finish_reason or "", "")
+        numbers, is_filled = ranking[:_TOP], len(ranking) > (row.ranked or 0)
+        # The relevant items that have no place are either no candidates, or were not ranked.
+        outside = sum(not place for place, _ in whole.grades) - len(whole.unranked_relevant)
+        sizes = row.ranked, candidate_count(whole), len(numbers), outside
+        outcome = score, *sizes, row.grades, ending, is_edited, is_filled
         below = _relevant_below(row, len(numbers), whole) if numbers else ()
-        results.append([shared[outcome], *numbers, *below])
+        missed = [number or 0 for number, _ in row.unranked_relevant]
+        results.append([shared[outcome], *numbers, *below, *missed])
     numbered: Iterable[tuple[int, str]] = enumerate(titles, 1)
     if len(titles) > _TOP:
         listed = {number for result in results if result for number in result[1:]}
@@ -128,8 +138,9 @@ def _relevant_below(row: Result, top: int, whole: Result) -> Iterator[int]:
         if place and top < place <= len(ranking):
             yield ranking[place - 1]
         elif place and top < place:  # the ranking is cut, but only one item may have this grade
-            known = dict(enumerate(whole.ranking or (), 1))
-            alike = {known.get(at or 0) for at, its in whole.grades if its == grade}
+            # An accepted row of an edited problem is all that is known of that problem.
+            known = () if whole is row else grades_by_number(whole)
+            alike = {number for number, its in known if its == grade}
             left = alike - {None, *ranking}
             yield (left.pop() or 0) if len(left) == 1 else 0
 

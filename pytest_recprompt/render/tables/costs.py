@@ -143,11 +143,27 @@ def failure_tables(grid: Grid) -> Iterator[Table]:
             name,
             title,
             f"In percent of {report.unit}s, and bold where either is {MANY:.0%} or more. A failure "
-            "ranks nothing, and does not count as a partial answer. The fallback, which is a "
-            "random order by default, completes both.",
+            "ranks nothing, and does not count as a partial answer. Unless it is none, the "
+            "fallback completes both, by default in a random order.",
             ["prompt", *(model or RANKERS for model in grid.models)],
             by_rows(grid.prompts, columns),
         )
+    if any(cell.unknown_rate for cell in report.cells):
+        columns = [[_unknown_rate(grid.row(p, m)) for p in grid.prompts] for m in grid.models]
+        yield Table(
+            "unknown-items",
+            "Entries that name no candidate",
+            f"In percent of the answers' entries, and bold from {MANY:.0%}. They are made-up ids "
+            "or titles, or items of the history, and were dropped.",
+            ["prompt", *(model or RANKERS for model in grid.models)],
+            by_rows(grid.prompts, columns),
+        )
+
+
+def _unknown_rate(row: ScoreRow | None) -> Entry:
+    if row is None or (rate := row.unknown_rate) is None:
+        return MISSING
+    return Entry(f"{100 * rate:.1f}", rate, high=rate >= MANY)
 
 
 def _rates(row: ScoreRow | None, rates: tuple[str, str]) -> Entry:
