@@ -18,7 +18,7 @@ from pytest_recprompt import Study
 from pytest_recprompt.cassettes.calls import Call, read_calls, write_calls
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.engine.datasets import Datasets
-from pytest_recprompt.engine.previews import recorded_calls
+from pytest_recprompt.engine.planning.previews import recorded_calls
 
 ROOT = Path(__file__).parents[1]
 STUDIES = ROOT / "evals/test_shop.py", ROOT / "tests/recordings/study_movielens.py"
@@ -51,8 +51,8 @@ def trial(study: Study, calls: Calls, kept: set[tuple[Path, User]]) -> tuple[flo
     bought = {call.key: call for own in calls.values() for call in own if call.key not in known}
     real = sum(call.cost(None) for call in bought.values())
     with tempfile.TemporaryDirectory() as folder:
-        for path, own in files.items():
-            write_calls(Path(folder, *path.parts[-5:]), read_calls(path).header, own)
+        for path, recorded in files.items():
+            write_calls(Path(folder, *path.parts[-5:]), read_calls(path).header, recorded)
         plan = study.plan(root=folder)
     low, high = plan.cost_range
     return plan.cost / real - 1, high / low, low <= real <= high
@@ -76,7 +76,7 @@ def starts(calls: Calls) -> Iterator[tuple[str, list[set[tuple[Path, User]]]]]:
 
 def rows(study: Study, root: Path) -> Iterator[list[str]]:
     calls = calls_of(study, root)
-    keys = {name: {call.key for call in own} for name, own in calls.items()}
+    keys = {name: {call.key for call in made} for name, made in calls.items()}
     every_key = set().union(*keys.values())
     for start, trials in starts(calls):
         # A cell whose every call another cell has too has no bill to compare.

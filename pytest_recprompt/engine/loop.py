@@ -95,7 +95,9 @@ def replay(job: Job, tasks: list[Task], path: Path) -> CellPass:
 
 
 def _what_is_missing(done: CellPass, path: Path) -> Iterator[str]:
-    from pytest_recprompt.engine.planning import HeaderSource  # a whole cassette needs none
+    from pytest_recprompt.engine.planning.previews import (
+        HeaderSource,  # a whole cassette needs none
+    )
 
     cassette, tasks = done.source.cassette, [task for task in done.tasks if task.repeat == 1]
     if cassette.calls:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 
-from pytest_recprompt.engine.estimates import size_of
-from pytest_recprompt.engine.previews import coming_requests
+from pytest_recprompt.engine.planning.estimator import size_of
+from pytest_recprompt.engine.planning.previews import coming_requests
 from pytest_recprompt.engine.solver import Outcome, Solve, Solver, Task
 from pytest_recprompt.engine.sources import Request, Source
 from pytest_recprompt.llm.cache_marks import MARKS, Opening, openings, shared

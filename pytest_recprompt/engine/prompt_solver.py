@@ -68,10 +68,10 @@ class PromptSolver(Solver):
         solve: Solve = conduct_merged if any(source.cassette.views()) else conduct
         yield self._live(solve, source) if source.is_live else solve
 
-    def budget_price(self) -> Price | None:
+    def budget_price(self, input_tokens: float = 0) -> Price | None:
         from pytest_recprompt.llm.prices import budget_price  # a replay needs no price list
 
-        return budget_price(self.model)
+        return budget_price(self.model, input_tokens)
 
     def notice(self) -> str | None:
         from pytest_recprompt.llm.prices import retirement_notice

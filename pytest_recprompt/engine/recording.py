@@ -17,11 +17,11 @@ from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
 from pytest_recprompt.cassettes.http.usage import reply_text
 from pytest_recprompt.cassettes.rewrites import RewriteJournal, adding_to, rewriting
 from pytest_recprompt.engine.datasets import Problems
-from pytest_recprompt.engine.estimates import text_tokens
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass
+from pytest_recprompt.engine.planning.estimator import text_tokens
+from pytest_recprompt.engine.planning.recorded import Recorded
 from pytest_recprompt.engine.prompt_cache import cache_marks
-from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, StoppedError, Store, Tokens
 from pytest_recprompt.errors import RecpromptError
@@ -140,7 +140,9 @@ class RecordSource(Source):
         with self._stopping_on_error():
             if not self._reuse:
                 self._buy(request, store)
-            elif found := self._recorded.find(request) or self._claim(request.key):
+            elif found := self._recorded.calls(request.model).get(request.key) or self._claim(
+                request.key
+            ):
                 store(found)
                 self._purchases.count_reuse()
             else:
@@ -187,7 +189,7 @@ class RecordSource(Source):
             store(call)
 
         try:
-            with self._recorded.claim(request) as from_another_run:
+            with self._recorded.calls(request.model).claim(request.key) as from_another_run:
                 if from_another_run:
                     share_and_store(from_another_run)
                     self._purchases.count_reuse()
@@ -248,7 +250,7 @@ class RecordSource(Source):
         model = request.model
         # Before the permit: held for the seconds that litellm takes to load, it stalls the others.
         complete = completer(model)
-        estimate = self._recorded.estimator(model).tokens(request, self.cassette.path)
+        estimate = self._recorded.estimator(model, self.cassette.path).tokens(request)
         permit = self._acquire(estimate, model.concurrency, model.requests_per_minute)
         charge = Charge()
         try:
@@ -262,8 +264,7 @@ class RecordSource(Source):
             raise self._stopping_the_model(model, error) from None
         except OutageError as error:
             if error.billed:
-                price = self._solver.budget_price()
-                charge = Charge(usd=error.tokens and cost_of(*error.tokens, price))
+                charge = Charge(usd=error.tokens and budget_cost(self._solver, error.tokens))
             self._limiter.pause(self._account, error.retry_after or 0.0)
             raise
         except BaseException:
@@ -274,7 +275,7 @@ class RecordSource(Source):
 
     def _acquire(self, tokens: Tokens, concurrency: int | None, pace: float | None = None) -> int:
         self.cassette.reserve_space()
-        usd, interval = cost_of(*tokens, self._solver.budget_price()), 60 / pace if pace else 0.0
+        usd, interval = budget_cost(self._solver, tokens), 60 / pace if pace else 0.0
         while not self.stop.is_set():
             answer = self._limiter.acquire(self._worker, self._account, concurrency, interval, usd)
             if isinstance(answer, int) and not self.stop.is_set():
@@ -310,6 +311,11 @@ def stored_form(call: Call, completion: Completion, model: Model, options: Seque
     return replace(call, price=model.price or completion.price)
 
 
+def budget_cost(solver: Solver, tokens: Tokens) -> float | None:
+    """Return what a budget counts for a call that is only known by its tokens."""
+    return cost_of(*tokens, solver.budget_price(tokens[0]))
+
+
 def charge_for(solver: Solver, call: Call | None, estimate: Tokens) -> Charge:
     """Return what a call takes from the budget: the higher of its declared and listed cost."""
     if call is None:
@@ -320,5 +326,5 @@ def charge_for(solver: Solver, call: Call | None, estimate: Tokens) -> Charge:
     # The estimate stands where it is higher, as reasoning is billed and not shown.
     text = reply_text(call.reply) if call.http else call.reply
     output = call.output_tokens or max(text_tokens(text), estimate[1])
-    usd = cost_of(call.input_tokens or estimate[0], output, solver.budget_price())
+    usd = budget_cost(solver, (call.input_tokens or estimate[0], output))
     return Charge(True, usd, is_estimate=True)

@@ -200,8 +200,8 @@ class Solver(ABC):
         """Return a warning for when it has played none of the calls in this cassette."""
         return None
 
-    def budget_price(self) -> Price | None:
-        """Return the price at which its calls are planned, and held to a budget."""
+    def budget_price(self, input_tokens: float = 0) -> Price | None:
+        """Return the price at which a call of this length is planned, and held to a budget."""
         return self.price
 
     def notice(self) -> str | None:

@@ -1,23 +1,39 @@
-"""A recording's progress: a live line on a terminal, and elsewhere a line now and then."""
+"""The progress of a plan or a recording, as a live line or as a line now and then."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from pytest_recprompt.engine.recording import INTERRUPTED, Coordinator
 from pytest_recprompt.llm.limiter import EVERY_MODEL
 from pytest_recprompt.render.spending import spending
-from pytest_recprompt.text import printable
+from pytest_recprompt.text import count, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.live import Live
 
 _TICK, _MOST_BETWEEN_LINES = 0.25, 30  # seconds
+_FIRST_COUNT, _BETWEEN_COUNTS = 2, 5  # seconds
+
+_Item = TypeVar("_Item")
+
+
+def counted(
+    items: Iterable[_Item], total: int, verb: str, noun: str, file: IO[str]
+) -> Iterator[_Item]:
+    """Yield the items. If they come slowly, print lines such as "planned 40 of 840 cells"."""
+    next_line = time.monotonic() + _FIRST_COUNT
+    for done, item in enumerate(items, 1):
+        if (now := time.monotonic()) >= next_line and done < total:
+            next_line = now + _BETWEEN_COUNTS
+            with suppress(OSError):
+                print(f"recprompt: {verb} {done:,} of {count(total, noun)}", file=file, flush=True)
+        yield item
 
 
 class Progress:

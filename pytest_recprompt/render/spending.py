@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from pytest_recprompt.engine.planning import CellPlan, cost_range
-from pytest_recprompt.engine.ranges import CONFIDENCE
+from pytest_recprompt.engine.planning.estimator import CONFIDENCE
+from pytest_recprompt.engine.planning.plans import CellPlan, cost_range
 from pytest_recprompt.engine.recording import Coordinator
 from pytest_recprompt.llm.limiter import Traffic
 from pytest_recprompt.scores.results import total_cost

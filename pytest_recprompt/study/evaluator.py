@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, get_args
 
 from pytest_recprompt.analysis.run import Run
-from pytest_recprompt.cassettes.cassette import Cassette, DiskError
+from pytest_recprompt.cassettes.cassette import DiskError
 from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass, replay, run_in_threads
@@ -28,9 +28,9 @@ from pytest_recprompt.text import count, listed, printable, printable_lines
 
 # A replay imports nothing that only planning, recording or batching needs.
 if TYPE_CHECKING:
-    from pytest_recprompt.engine.batching import BatchRecording
-    from pytest_recprompt.engine.planning import CellPlan
-    from pytest_recprompt.engine.recorded import Recorded
+    from pytest_recprompt.engine.batching.rounds import BatchRecording
+    from pytest_recprompt.engine.planning.plans import CellPlan
+    from pytest_recprompt.engine.planning.recorded import Recorded
     from pytest_recprompt.engine.recording import Coordinator
     from pytest_recprompt.render.progress import Progress
 
@@ -119,25 +119,11 @@ class Evaluator:
             )
 
     def plan(self, jobs: Mapping[Job, Mode]) -> Iterator["CellPlan"]:
-        """Yield what recording each cell would buy. Nothing is called."""
-        from pytest_recprompt.engine.planning import CellPlan, PlanSource
+        """Yield what recording each cell would buy, with progress if that is slow."""
+        from pytest_recprompt.engine.planning.plans import plan_cells
+        from pytest_recprompt.render.progress import counted
 
-        planned: dict[str, int] = {}
-        self._recorded.learn_from(jobs, self.datasets)
-        for job, mode in jobs.items():
-            plan = CellPlan(f"{job.settings.study}: {job.id}", job.solver.account)
-            path, shared = job.cassette(self.cassettes), None if mode == "rewrite" else planned
-            try:
-                tasks, cassette = self.datasets.problems(job).tasks, self._recording_of(job, mode)
-                if job.solver.makes_calls:
-                    CellPass(job, tasks, PlanSource(cassette, path, plan, self._recorded, shared))
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:  # users' code may exit, or skip its test
-                yield CellPlan(plan.name, plan.account, error=error)
-                continue
-            plan.finish(job.solver)
-            yield plan
+        return counted(plan_cells(jobs, self._recorded), len(jobs), "planned", "cell", sys.stderr)
 
     def expect(self, jobs: Mapping[Job, Mode]) -> None:
         """Tell the coordinator how many calls the run will buy, if no other process has."""
@@ -156,7 +142,7 @@ class Evaluator:
             if job.solver.makes_calls and not job.id.model:
                 with suppress(RecpromptError):
                     needed = len(self.datasets.problems(job).tasks)
-                    recorded = len(self._recording_of(job, mode).calls)
+                    recorded = len(self._recorded.cassette(job, mode).calls)
                     calls[job.solver.account] += max(needed - recorded, 0)
         if any(job.users is not None for job in jobs):
             calls.clear()  # nobody knows how many calls the later rounds need
@@ -232,7 +218,7 @@ class Evaluator:
 
     def buy_batches(self, jobs: Iterable[Job], say: Callable[[str], None]) -> "BatchRecording":
         """Buy the calls that these cells lack in batches, and wait for them all."""
-        from pytest_recprompt.engine.batching import BatchRecording
+        from pytest_recprompt.engine.batching.rounds import BatchRecording
 
         batches = BatchRecording(self.cassettes, self.datasets, self.coordinator.limiter, say)
         batches.buy(jobs)
@@ -288,9 +274,9 @@ class Evaluator:
 
     @cached_property
     def _recorded(self) -> "Recorded":
-        from pytest_recprompt.engine.recorded import Recorded
+        from pytest_recprompt.engine.planning.recorded import Recorded
 
-        return Recorded(self.cassettes)
+        return Recorded(self.cassettes, self.datasets)
 
     @cached_property
     def _progress(self) -> "Progress":
@@ -349,12 +335,6 @@ class Evaluator:
             with suppress(RecpromptError):
                 sizes.append(len(self.datasets.problems(job).tasks) or 1)
         return math.ceil(sizes[0] / min(sizes)) + 1
-
-    def _recording_of(self, job: Job, mode: Mode) -> Cassette:
-        from pytest_recprompt.cassettes.rewrites import RewriteJournal, as_recording_would_find
-
-        journal = RewriteJournal(self.cassettes) if mode == "rewrite" else None
-        return as_recording_would_find(job.cassette(self.cassettes), journal)
 
     def _baseline_pass(self, baseline: Job) -> CellPass | None:
         if baseline not in self._baselines:

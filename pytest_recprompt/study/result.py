@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from pytest_recprompt.analysis.gates.verdicts import GateVerdict
     from pytest_recprompt.analysis.report import Report
-    from pytest_recprompt.engine.planning import CellPlan
+    from pytest_recprompt.engine.planning.plans import CellPlan
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +46,7 @@ class Plan:
 
     @classmethod
     def _of(cls, plans: Sequence["CellPlan"]) -> "Plan":
-        from pytest_recprompt.engine.planning import cost_range
+        from pytest_recprompt.engine.planning.plans import cost_range
         from pytest_recprompt.render.spending import plan_lines
 
         return cls(

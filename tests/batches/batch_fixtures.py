@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from batch_server import BatchServer
 
-from pytest_recprompt.engine import batch_queue, batching
+from pytest_recprompt.engine.batching import queue, rounds
 
 every_provider = pytest.mark.parametrize(
     "api", ["openai", "azure", "hosted_vllm", "anthropic"], indirect=True
@@ -16,10 +16,10 @@ both_protocols = pytest.mark.parametrize("api", ["openai", "anthropic"], indirec
 @pytest.fixture
 def api(request, monkeypatch):
     """A simulated provider, by default OpenAI, that is polled with hardly a wait."""
-    monkeypatch.setattr(batching, "_FIRST_WAIT", 0.001)
-    monkeypatch.setattr(batching, "_LONGEST_WAIT", 0.01)
-    monkeypatch.setattr(batch_queue, "_SECONDS_TO_APPEAR", 0)
-    monkeypatch.setattr(batch_queue, "_MORE_A_REQUEST", 0)
+    monkeypatch.setattr(rounds, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr(rounds, "_LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(queue, "_SECONDS_TO_APPEAR", 0)
+    monkeypatch.setattr(queue, "_MORE_A_REQUEST", 0)
     monkeypatch.setattr("pytest_recprompt.llm.batches.openai_api._FIRST_WAIT", 0.001)
     with BatchServer(getattr(request, "param", "openai")) as server:
         yield server
@@ -31,7 +31,7 @@ def ctrl_c_while_waiting():
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batching, "sleep", interrupt)
+        patch.setattr(rounds, "sleep", interrupt)
         yield
 
 

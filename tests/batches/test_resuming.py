@@ -14,7 +14,7 @@ from loopback import failure
 from project import matches
 from simulated import right, wrong
 
-from pytest_recprompt.engine import batch_queue, batching
+from pytest_recprompt.engine.batching import queue, rounds
 from pytest_recprompt.prompts import baseline, rephrase
 
 # ruff: noqa: F811
@@ -107,7 +107,7 @@ def test_a_lost_batch_is_told_from_others_of_its_size(lab, api, is_created, caps
 
 @both_protocols
 def test_a_lost_batch_that_is_listed_late_is_waited_for(lab, api, monkeypatch):
-    monkeypatch.setattr(batch_queue, "_SECONDS_TO_APPEAR", 60)
+    monkeypatch.setattr(queue, "_SECONDS_TO_APPEAR", 60)
     lose_the_answer_once(api, is_created=True)
     leave_pending(lab, study := study_on(lab, api))
     lists, empty = itertools.count(), (200, {"data": [], "has_more": False})
@@ -183,7 +183,7 @@ def test_two_runs_at_once_take_turns(lab, api, capsys):
 
 def test_polls_start_quickly_and_back_off(lab, api, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(batching, "sleep", (waits := []).append)
+    monkeypatch.setattr(rounds, "sleep", (waits := []).append)
     api.polls = 20
     lab.run(study_on(lab, api), batch=True)
     assert (waits[0], waits[-1]) == (0.25, 60)

@@ -8,7 +8,8 @@ from lab import rows
 from project import matches
 
 from pytest_recprompt import Model, Reply, prompt
-from pytest_recprompt.engine.ranges import Mean, range_of, ratio
+from pytest_recprompt.engine.planning.estimator import Mean
+from pytest_recprompt.engine.planning.plans import range_of
 from pytest_recprompt.prompts import baseline, emotion, rephrase
 
 
@@ -92,6 +93,14 @@ def test_the_range_narrows_as_users_are_recorded(lab):
     assert widths[0] > widths[2] > widths[3] > 1
 
 
+def test_only_a_slow_plan_shows_its_progress(lab, monkeypatch, capsys):
+    lab.plan(study := lab.study(baseline, emotion, rephrase, problems=1))
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("pytest_recprompt.render.progress._FIRST_COUNT", 0)
+    lab.plan(study)
+    assert capsys.readouterr().err == "recprompt: planned 1 of 3 cells\n"
+
+
 def test_batches_are_priced_for_the_models_that_have_them(lab):
     alone = lab.plan(lab.study(baseline))
     assert (alone.batch_cost, "batches" in str(alone)) == (alone.cost, False)
@@ -111,14 +120,14 @@ def test_five_users_bound_the_mean_length_nine_times_in_ten(spread):
     random, held = Random(0), 0
     for _ in range(1000):
         lengths = [random.lognormvariate(5, spread) for _ in range(55)]
-        low, _, high = ratio([(one, 1) for one in lengths[:5]]).of_amount(1.0, 50)
+        low, high = Mean.of([(length, 1) for length in lengths[:5]]).bounds(1.0, 50)
         held += low <= sum(lengths[5:]) / 50 <= high
     assert held >= 880  # 900, less two standard errors
 
 
 def test_retries_have_wilsons_bounds():
     # For 1 of 5 at 90%, statsmodels' proportion_confint gives these.
-    assert Mean(0.8, 5).of_count(4, 10**9) == pytest.approx((4 * 0.0460, 0.8, 4 * 0.5647), abs=1e-3)
+    assert Mean(0.8, 5).count_bounds(4, 10**9) == pytest.approx((4 * 0.0460, 4 * 0.5647), abs=1e-3)
 
 
 def test_errors_of_one_cause_add_up_and_others_partly_cancel():

@@ -53,3 +53,13 @@ def test_the_plan_prices_each_request_by_its_length(lab, id, short, long):
         cost = (price[0] * plan.input_tokens + price[1] * plan.output_tokens) / 1e6
         assert plan.cost == pytest.approx(cost, rel=0.002)
         assert plan.batch_cost == pytest.approx(cost / 2 if id == "gpt-5.4" else cost, rel=0.002)
+
+
+@pytest.mark.parametrize("how", [{"record": "new_episodes"}, {"batch": True}], ids=str)
+def test_a_budget_reserves_a_long_request_at_its_higher_price(lab, server, how):
+    model = Model("m", id="gpt-5.4", api_base=server.url, api_key="unused")
+    # The call costs 1.5 USD, which would be 0.75 at the price of a short one.
+    budget = 0.5 if "batch" in how else 1
+    error = lab.error(lab.study(very_long, problems=1, models=[model]), budget=budget, **how)
+    assert "the budget does not cover" in error
+    assert server.requests == []

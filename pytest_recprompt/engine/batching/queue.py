@@ -6,14 +6,14 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_recprompt.cassettes.batches import BatchFolder, PendingBatch, PendingCall
-from pytest_recprompt.cassettes.calls import Call, cost_of
-from pytest_recprompt.engine.estimates import Estimator, Turn
+from pytest_recprompt.cassettes.calls import Call
+from pytest_recprompt.engine.planning.estimator import Estimator, Turn, size_of
 from pytest_recprompt.engine.prompt_solver import PromptSolver
-from pytest_recprompt.engine.recording import charge_for, stored_form, to_call
+from pytest_recprompt.engine.recording import budget_cost, charge_for, stored_form, to_call
+from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Tokens
 from pytest_recprompt.llm.batches.support import (
     BATCH_SHARE,
@@ -25,8 +25,8 @@ from pytest_recprompt.llm.defaults import RefusedDefaultsError, defaults_in, wit
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.limiter import BatchCost, Charge, Limiter
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, NoLogprobsError, OutageError
-from pytest_recprompt.llm.prices import budget_price
-from pytest_recprompt.text import count, usd
+from pytest_recprompt.llm.prices import longest_reply
+from pytest_recprompt.text import count, to_bytes, usd
 
 if TYPE_CHECKING:
     from pytest_recprompt.llm.batches.api import BatchApi, Result
@@ -36,9 +36,13 @@ Say = Callable[[str], None]
 _RETRIES, _FAILED_BATCHES, _FAILED_POLLS = 3, 5, 30
 # A batch whose answer was lost may be listed late, and the larger the later.
 _SECONDS_TO_APPEAR, _MORE_A_REQUEST = 30, 0.01
+# A reserve allows for so many times the usual input and reply, and for one long reply.
+_INPUT_MARGIN, _REPLY_MARGIN, _LONG_REPLY_TOKENS = 1.25, 2, 8192
 
 
 class Order(NamedTuple):
+    """A request for a batch, with its expected tokens and its cost."""
+
     request: Request
     tokens: Tokens
     cost: BatchCost
@@ -46,27 +50,33 @@ class Order(NamedTuple):
     """Whether a budget that covers only its expected cost may buy it, as a batch of one call."""
 
     @classmethod
-    def of(cls, request: Request, estimator: Estimator, cassette: Path) -> "Order":
-        expected, turn = estimator.tokens(request, cassette), Turn.of(request)
-        if usual := estimator.own(turn, cassette):
-            expected = expected[0], usual.value
+    def of(cls, request: Request, solver: Solver, estimator: Estimator) -> "Order":
+        """Price a request. A batch cannot be stopped, so the reserve allows for a long reply.
+
+        Until the cell has replies to this turn, that is the longest possible. Then it falls
+        towards a multiple of the usual length, as more users show what is usual.
+        """
+        expected, turn = estimator.tokens(request), Turn.of(request)
+        is_measured = estimator.tokens_per_byte.users
+        read = expected[0] * _INPUT_MARGIN if is_measured else size_of(request.messages)
+        has_limit = math.isfinite(turn.limit)
+        written = turn.limit if has_limit else longest_reply(request.model)
+        if usual := estimator.measured.get(turn):
+            ample = _REPLY_MARGIN * usual.value + min(written, _LONG_REPLY_TOKENS) / usual.users
+            written = min(ample, max(written, usual.value))  # a server may not keep to the limit
         costs = (
-            BATCH_SHARE * (_cost(request.model, tokens) or 0.0)
-            for tokens in (expected, estimator.reserved_tokens(request, cassette))
+            BATCH_SHARE * (budget_cost(solver, tokens) or 0)
+            for tokens in (expected, (read, written))
         )
         # With no max_tokens, a small budget would never cover the longest reply, and buy nothing.
-        return cls(request, expected, BatchCost(*costs), bool(usual) or not turn.kind.has_limit)
-
-
-def _cost(model: Model, tokens: Tokens) -> float | None:
-    return cost_of(*tokens, budget_price(model, tokens[0]))
+        return cls(request, expected, BatchCost(*costs), bool(usual) or not has_limit)
 
 
 def address(model: Model) -> str:
-    """A digest of where a model is served. A URL's credentials and query are no part of it."""
+    """Return a digest of where a model is served, without a URL's credentials and query."""
     url = str(model.settings.get("api_base") or model.settings.get("base_url") or "")
     place = f"{model.id} {url.rpartition('@')[2].partition('?')[0]}"
-    return hashlib.sha256(place.encode("utf-8", "replace")).hexdigest()[:12]
+    return hashlib.sha256(to_bytes(place)).hexdigest()[:12]
 
 
 def _variant(request: Request) -> str:
@@ -75,6 +85,8 @@ def _variant(request: Request) -> str:
 
 
 class BatchQueue:
+    """The batches of one model at one address."""
+
     def __init__(
         self, solver: PromptSolver, folder: BatchFolder, limiter: Limiter, say: Say
     ) -> None:
@@ -85,7 +97,7 @@ class BatchQueue:
         self.failed: dict[str, ModelError] = {}
         """The calls that this run does not ask for again."""
         self.error: ModelError | None = None
-        """Why it submits no more."""
+        """The error after which no more batches are submitted."""
         self._made_api: BatchApi | None = None
         self._room = math.inf  # requests that the account's queue is thought to take
         self._logprobs_trial = 1
@@ -111,7 +123,7 @@ class BatchQueue:
         self._limiter.had_batches = True
 
     def submit(self, orders: Sequence[Order]) -> None:
-        """Submit them in as few batches as there is room for. The rest are for a later round."""
+        """Submit the orders that there is room for, in few batches. The rest wait a round."""
         try:
             for batch, lines in self._packed(orders[: int(min(self._room, len(orders)))]):
                 self._create(batch, lines)
@@ -220,7 +232,7 @@ class BatchQueue:
         if not status.has_ended:
             self._tell(batch, f"is {status.text}.")
             return
-        results = {one.custom_id: one for one in self._api.results(batch.id)}
+        results = {result.custom_id: result for result in self._api.results(batch.id)}
         if status.error and not results:
             self._end(batch, [])
             self._note_failure(status.error, len(batch.calls))
@@ -231,7 +243,7 @@ class BatchQueue:
             self.error = ModelError(f"Model {self.solver.model.name!r}: {batch.id} was cancelled.")
 
     def _find(self, batch: PendingBatch) -> bool:
-        """Look for a batch whose id was never heard. Returns whether it now has one."""
+        """Look for a batch whose id was never heard. Return whether it now has one."""
         now, size = time.monotonic(), len(batch.calls)
         waited = now - self._lost_since.setdefault(batch.name, now)
         running = None
@@ -271,7 +283,7 @@ class BatchQueue:
                 has_logprobs |= bool(asked.options and completion.reply.logprobs)
             except OutageError as error:
                 if error.billed:
-                    cost = _cost(model, error.tokens or asked.tokens)
+                    cost = budget_cost(self.solver, error.tokens or asked.tokens)
                     charges.append(Charge(usd=cost, is_estimate=not error.tokens))
                 if isinstance(error, RefusedDefaultsError):
                     for name in error.names:

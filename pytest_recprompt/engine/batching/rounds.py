@@ -13,12 +13,12 @@ from pytest_recprompt.cassettes.batches import BatchFolder, pending_files
 from pytest_recprompt.cassettes.calls import MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.rewrites import adding_to
-from pytest_recprompt.engine.batch_queue import BatchQueue, Order, Say, address
+from pytest_recprompt.engine.batching.queue import BatchQueue, Order, Say, address
 from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass, replay
+from pytest_recprompt.engine.planning.recorded import Recorded
 from pytest_recprompt.engine.prompt_solver import PromptSolver
-from pytest_recprompt.engine.recorded import Recorded
 from pytest_recprompt.engine.sources import NotRecordedError, Request, Source, StoppedError, Store
 from pytest_recprompt.llm.batches.support import NoBatchesError, batch_provider
 from pytest_recprompt.llm.completion import check_logprobs
@@ -124,7 +124,7 @@ class _BatchSource(Source):
         self._has_logprobs = False
 
     def supply(self, request: Request, store: Store) -> None:
-        if found := self._recorded.find(request):
+        if found := self._recorded.calls(request.model).get(request.key):
             return store(found)
         if request.options and not self._has_logprobs:
             check_logprobs(request.model, request.settings)
@@ -181,20 +181,22 @@ class _Buyer:
     def _orders(self, skipped: set[str]) -> list[list[Order]]:
         """Return the requests to buy, grouped by cell."""
         wanted, cassettes = self._gather(), self._recording.cassettes
-        recorded = Recorded(cassettes)  # anew, so that the estimates learn from the last round
-        recorded.learn_from(self.lacking, self._recording.datasets)
+        # The cassettes are read anew, so that the estimates learn from the last round.
+        recorded = Recorded(cassettes, self._recording.datasets)
+        recorded.learn_from(self.lacking)
         orders = defaultdict(list)
         choices, most_choices = Counter[Job](), self.queue.most_choices()
         for key, (job, request) in wanted.items():
             choices[job] += bool(request.options)
             if key not in skipped and not (request.options and choices[job] > most_choices):
-                estimator = recorded.estimator(request.model)
-                orders[job].append(Order.of(request, estimator, job.cassette(cassettes)))
+                estimator = recorded.estimator(request.model, job.cassette(cassettes))
+                orders[job].append(Order.of(request, job.solver, estimator))
         return list(orders.values())
 
     def _gather(self) -> dict[str, tuple[Job, Request]]:
         """Store the replies that have come, and return the requests that follow from them."""
-        recording, recorded = self._recording, Recorded(self._recording.cassettes)
+        recording = self._recording
+        recorded = Recorded(recording.cassettes, recording.datasets)
         wanted: dict[str, tuple[Job, Request]] = {}
         stored: set[str] = set()
         for job in list(self.lacking):

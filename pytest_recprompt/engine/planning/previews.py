@@ -16,7 +16,7 @@ _MOST_CALLS, _MOST_SAMPLES, _MOST_MESSAGES = 5000, 100, 200
 
 
 class _Preview(Source):
-    """Its own cassette starts empty, so that it sees every request, and leaves the real one be."""
+    """Notes every request. Its cassette starts empty, so that the real one is left unchanged."""
 
     def __init__(self, recorded: Cassette, *, makes_up: bool) -> None:
         super().__init__(Cassette())
@@ -32,6 +32,23 @@ class _Preview(Source):
             call = made_up(request, request.key)
         self.calls.append((request, call))
         store(call)
+
+
+class HeaderSource(Source):
+    """Replies as the header's conversation did at that turn, so that a diff shows only the edit."""
+
+    def __init__(self, cassette: Cassette) -> None:
+        super().__init__(cassette)
+        messages = cassette.header.requests[-1] if cassette.header.requests else []
+        self._replies = [turn["content"] for turn in messages if turn["role"] == "assistant"]
+        self._calls = 0
+
+    def supply(self, request: Request, store: Store) -> None:
+        if is_looping(request, self._calls):
+            raise MissingCallError
+        self._calls += 1
+        turn = sum(message["role"] == "assistant" for message in request.messages)
+        store(made_up(request, next(iter(self._replies[turn:]), "(a new reply)")))
 
 
 def recorded_calls(
@@ -69,5 +86,5 @@ def made_up(request: Request, text: str) -> Call:
         latency=0,
         price=None,
         last=request.is_ranking,
-        logprobs=tuple((one, -Random(request.key + one).random()) for one in request.options),
+        logprobs=tuple((name, -Random(request.key + name).random()) for name in request.options),
     )

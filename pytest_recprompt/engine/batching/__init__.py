@@ -1,0 +1,1 @@
+"""Recording through the providers' batch APIs."""

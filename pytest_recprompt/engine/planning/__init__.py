@@ -1,0 +1,1 @@
+"""Estimating what recording would buy, without calling a model."""
