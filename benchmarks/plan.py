@@ -47,8 +47,8 @@ def trial(study: Study, calls: Calls, kept: set[tuple[Path, User]]) -> tuple[flo
     files = defaultdict(list)
     for path, user in kept:
         files[path] += calls[path, user]
-    known = {call.key for own in files.values() for call in own}
-    bought = {call.key: call for own in calls.values() for call in own if call.key not in known}
+    known = {call.key for made in files.values() for call in made}
+    bought = {call.key: call for made in calls.values() for call in made if call.key not in known}
     real = sum(call.cost(None) for call in bought.values())
     with tempfile.TemporaryDirectory() as folder:
         for path, recorded in files.items():
@@ -63,15 +63,17 @@ def starts(calls: Calls) -> Iterator[tuple[str, list[set[tuple[Path, User]]]]]:
     paths, users = (sorted(set(side)) for side in zip(*calls, strict=True))
     yield "nothing", [set()]
     if len(paths) > 1:
-        yield "the other cells", [{one for one in calls if one[0] != path} for path in paths]
-    types = [list(own) for _, own in groupby(users, key=lambda user: user[0])]
+        yield "the other cells", [{part for part in calls if part[0] != path} for path in paths]
+    types = [list(group) for _, group in groupby(users, key=lambda user: user[0])]
     draws = {"five users": [users]} if len(users) > USERS else {}
     if len(types) > 1 and min(map(len, types)) > USERS:
         draws["five of each type"] = types  # as many as users=5 records
     for name, groups in draws.items():
         seeded = map(Random, range(CHOICES))
-        choices = [[one for own in groups for one in rng.sample(own, USERS)] for rng in seeded]
-        yield name, [{one for one in calls if one[1] in chosen} for chosen in choices]
+        choices = [
+            [user for group in groups for user in rng.sample(group, USERS)] for rng in seeded
+        ]
+        yield name, [{part for part in calls if part[1] in chosen} for chosen in choices]
 
 
 def rows(study: Study, root: Path) -> Iterator[list[str]]:

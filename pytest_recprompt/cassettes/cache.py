@@ -110,7 +110,7 @@ class Purchases:
         self._gone: set[str] = set()
 
     def claim(self, worker: str, key: str) -> dict[str, Any] | str:
-        """The call if this run has bought it, YOURS if this worker is to buy it, or else WAIT."""
+        """Return the call if this run has it, YOURS if this worker is to buy it, or else WAIT."""
         with self._changed:
             if not self._changed.wait_for(lambda: key not in self._buyers, _LONGEST_WAIT):
                 return WAIT

@@ -54,7 +54,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     last: bool = False
     """This attempt ended its problem, so replay asks for no further one, whatever the parser."""
     logprobs: Logprobs | None = None
-    """Of the options of a `chat.choose`."""
+    """The logprobs of the options of a `chat.choose`."""
     http: Http | None = None
     rewrite: int = 0
     """How many rewrites the cassette had had, with this call's. After a merge, the latest plays."""
@@ -131,7 +131,7 @@ def parse_calls(content: bytes, path: Path) -> CassetteFile:
 
 
 def by_key(calls: Sequence[Call]) -> dict[str, Call]:
-    """The call that plays for each key, whatever the order in which a merge left them."""
+    """Return the call that plays for each key, whatever the order in which a merge left them."""
     index = {call.key: call for call in calls}
     if len(index) < len(calls):
         index = {call.key: call for call in sorted(calls, key=_precedence, reverse=True)}
@@ -183,7 +183,7 @@ def prepare_to_append(path: Path) -> None:
 
 
 def append_call(path: Path, call: Call) -> None:
-    """A failure leaves no half line for the next call to be glued to."""
+    """Put a call on disk. A failure leaves no half line that would spoil the next call."""
     size = path.stat().st_size
     try:
         with path.open("ab") as file:

@@ -171,7 +171,7 @@ def model_folder(model: str | None) -> str:
 
 
 def recorded_rankers(folder: Path) -> set[str]:
-    """The file names, less their endings, of all the rankers' cassettes."""
+    """Return the stems of the file names of all the rankers' cassettes."""
     return {path.stem for path in folder.glob(f"*/*/{_NO_MODEL}/*.jsonl")}
 
 

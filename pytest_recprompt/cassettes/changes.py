@@ -19,14 +19,16 @@ _CONTEXT, _LONGEST_CHANGE, _MOST_LINES = 60, 400, 40
 
 
 def describe(model: Model, problem_id: str, sent: Sent) -> Header:
-    """The header of a cassette that keeps these requests in full."""
+    """Return the header of a cassette that keeps these requests in full."""
     requests = [messages for messages, _ in sent]
     following = [*requests[1:], []]
     turn_settings = [_shown(settings) for _, settings in sent if settings]
     return Header(
         model={"name": model.name, "id": model.id, "revision": model.revision},
         settings=_shown(model.settings),
-        turn_settings=[one for n, one in enumerate(turn_settings) if one not in turn_settings[:n]],
+        turn_settings=[
+            shown for n, shown in enumerate(turn_settings) if shown not in turn_settings[:n]
+        ],
         user=problem_id,
         # Leave out each request that the next one only continues or repeats.
         requests=[a for a, b in zip(requests, following, strict=False) if b[: len(a)] != a],
@@ -42,7 +44,7 @@ def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def changes(recorded: Header, current: Header, since: str = "recorded") -> list[str]:
-    """Lines that say how the model, its settings and the conversation have changed."""
+    """Return lines that say how the model, its settings and the conversation have changed."""
     lines = [
         *_changed(
             "The model's" if "id" in recorded.model else "The ranker's",
@@ -64,14 +66,14 @@ def changes(recorded: Header, current: Header, since: str = "recorded") -> list[
 
 
 def edit(accepted: Header, current: Header, *, with_text: bool) -> list[str]:
-    """The same lines against an accepted header, without the model's own turns."""
+    """Return lines that say what was edited since a cell was accepted, leaving replies out."""
     if not (accepted.model and current.model):
         return []
     sides = []
     for header in (accepted, current):
         requests = header.requests if with_text and accepted.user == current.user else []
-        own = [[turn for turn in turns if turn["role"] != "assistant"] for turns in requests]
-        sides.append(replace(header, requests=own))
+        asked = [[turn for turn in turns if turn["role"] != "assistant"] for turns in requests]
+        sides.append(replace(header, requests=asked))
     return changes(sides[0], sides[1], since="accepted")
 
 
@@ -108,14 +110,14 @@ def _diff(old: list[str], new: list[str]) -> Iterator[str]:
                     yield f"{sign} {_cut(line, same_start, same_end, _LONGEST_CHANGE)}"
 
 
-def _shared_ends(one: str, other: str) -> tuple[int, int]:
-    start = _shared_start(one, other)
-    return start, _shared_start(one[start:][::-1], other[start:][::-1])
+def _shared_ends(old: str, new: str) -> tuple[int, int]:
+    start = _shared_start(old, new)
+    return start, _shared_start(old[start:][::-1], new[start:][::-1])
 
 
-def _shared_start(one: str, other: str) -> int:
-    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
+def _shared_start(old: str, new: str) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
 
 
 def _cut(line: str, same_start: int, same_end: int, longest: int) -> str:

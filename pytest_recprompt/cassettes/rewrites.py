@@ -26,11 +26,11 @@ class RewriteJournal:
         self._finished: set[str] = set()
 
     def has(self, name: str, digest: str) -> bool:
-        """Whether the cassette is replaced. One that git has since restored is not."""
+        """Return whether the cassette is replaced. One that git has since restored is not."""
         return self._read().get(name) == digest
 
     def begin(self, name: str, digest: str) -> bool:
-        """Returns whether the cassette is still to be replaced."""
+        """Note that this run wants a cassette anew. Return whether it is still to be replaced."""
         if (is_replaced := self.has(name, digest)) and name not in self._begun:
             self.resumed.add(name)
         self._begun.add(name)
@@ -59,13 +59,13 @@ class RewriteJournal:
 
 
 def journal_entry(path: Path) -> tuple[str, str]:
-    """A cassette's name, which is the same on every machine, and a digest of its content."""
+    """Return a name for a cassette that every machine agrees on, and a digest of its content."""
     content = path.read_bytes() if path.exists() else b""
     return "/".join(path.with_suffix(".jsonl").parts[-4:]), hashlib.sha256(content).hexdigest()
 
 
 def as_recording_would_find(path: Path, journal: RewriteJournal | None) -> Cassette:
-    """The calls that recording would not buy. Only a rewrite has a journal."""
+    """Return the calls that recording would not buy. Only a rewrite has a journal."""
     cassette = Cassette(path if not journal or journal.has(*journal_entry(path)) else None)
     for call in read_calls(_partial(path)).calls:
         cassette.add(call)

@@ -41,11 +41,11 @@ class _Problem:
             return []
         with self._lock:
             if request.key not in self._foreseen:
-                coming = [one for one in self._coming() if one.key not in self._bought]
-                self._foreseen.update(one.key for one in coming)
-                self._shared |= shared([self._openings(one) for one in coming])
+                coming = [later for later in self._coming() if later.key not in self._bought]
+                self._foreseen.update(later.key for later in coming)
+                self._shared |= shared([self._openings(later) for later in coming])
             self._bought.add(request.key)
-            marks = [one for one in self._openings(request) if one in self._shared]
+            marks = [opening for opening in self._openings(request) if opening in self._shared]
             writers = [self._written.setdefault(mark, done) for mark in marks]
         # Branches that started at once would each pay for a write, and none would read it.
         for writer in writers:

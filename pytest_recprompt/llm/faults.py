@@ -156,7 +156,7 @@ class Failure:
         if (inner := str(getattr(causes[-1], "message", ""))) not in message:
             message += inner
         statuses = [getattr(cause, "status_code", None) for cause in causes]
-        status = next((one for one in reversed(statuses) if isinstance(one, int)), 0)
+        status = next((code for code in reversed(statuses) if isinstance(code, int)), 0)
         # litellm gives 422 to any 200 that it cannot read. Other 4xx come from the body's code.
         has_a_code = 400 <= status < 500 and status not in (408, 422)
         headers = getattr(error, "litellm_response_headers", None) or {}

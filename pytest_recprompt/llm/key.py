@@ -76,7 +76,7 @@ def request_digest(model: bytes, messages: Sequence[Message]) -> bytes:
 
 
 class RequestDigests:
-    """As `request_digest`. A chat's next request repeats its last, which is not hashed again."""
+    """Digests a chat's requests. Each starts with the one before, which is not hashed again."""
 
     _last: tuple[bytes, Sequence[Message], Any] = b"", (), None
 

@@ -40,7 +40,7 @@ class Charge(NamedTuple):
 
     answered: bool = False
     usd: float | None = 0.0
-    """None if it is not known. What was reserved is then taken as spent."""
+    """The cost, or None if it is unknown. What was reserved is then taken as spent."""
     is_estimate: bool = False
 
 
@@ -61,6 +61,8 @@ class _Permit(NamedTuple):
 
 
 class Limiter:
+    """Lets calls start within each model's limits and the run's budget, and adds up their cost."""
+
     def __init__(self, budget: float | None) -> None:
         self.budget = budget
         self.traffic: dict[str, Traffic] = defaultdict(Traffic)
@@ -80,7 +82,7 @@ class Limiter:
         return len(self._permits)
 
     def left(self) -> float:
-        """What remains of the budget after what is spent, and reserved for batches."""
+        """Return the budget less what is spent and what is reserved for batches."""
         with self.changed:
             spent = sum(traffic.spent for traffic in self.traffic.values())
             budget = math.inf if self.budget is None else self.budget
@@ -89,7 +91,7 @@ class Limiter:
     def acquire(
         self, worker: str, model: str, concurrency: int | None, interval: float, usd: float | None
     ) -> int | str:
-        """A permit for one request that may cost `usd`, or WAIT, or why there will be none.
+        """Return a permit for a request that may cost `usd`, or WAIT, or why there is none.
 
         A ranker has no `concurrency`. It never waits for a ranker's requests, as waiting could
         block the very event loop that they run on.
@@ -119,17 +121,17 @@ class Limiter:
     def _affords(self, permit: _Permit) -> bool:
         if self.budget is None or not permit.reserved:
             return True
-        held = [one for one in self._permits.values() if one.reserved]
-        if round(sum(one.reserved for one in (*held, permit)) - self.left(), 12) <= 0:
+        held = [other for other in self._permits.values() if other.reserved]
+        if round(sum(other.reserved for other in (*held, permit)) - self.left(), 12) <= 0:
             return True
         # Calls in flight may yet cost less than is reserved for them.
-        if not any(permit.can_wait or one.can_wait for one in held):
+        if not any(permit.can_wait or other.can_wait for other in held):
             self.over_budget = True
             self.stop(EVERY_MODEL, OVER_BUDGET)
         return False
 
     def release(self, number: int, answered: bool, usd: float | None, is_estimate: bool) -> None:
-        """Return a permit, with the fields of its `Charge`."""
+        """Give a permit back, and charge its request. The arguments are a `Charge`'s fields."""
         with self.changed:
             if not (permit := self._permits.pop(number, None)):
                 return  # it was abandoned
@@ -165,7 +167,7 @@ class Limiter:
             traffic.not_before = max(traffic.not_before, time.monotonic() + seconds)
 
     def stop(self, model: str, reason: str) -> bool:
-        """Returns whether this is the first to stop the model, and so the one to tell the user."""
+        """Stop a model's calls. Return whether the caller is the first, and so tells the user."""
         with self.changed:
             first = model not in self.stops
             self.stops.setdefault(model, reason)

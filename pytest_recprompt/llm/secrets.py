@@ -26,7 +26,9 @@ def known_secrets(settings: Mapping[str, Any]) -> list[str]:
     tokens = [value for name, value in os.environ.items() if name.endswith("_TOKEN")]
     secrets = {*_secrets(settings), *_secrets(os.environ), *tokens}
     secrets |= {word for secret in secrets for word in secret.split()[1:]}  # "Bearer sk-..."
-    return sorted((one for one in secrets if len(one) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return sorted(
+        (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True
+    )
 
 
 def _secrets(values: Mapping[str, Any], inside_one: bool = False) -> Iterator[str]:

@@ -65,7 +65,9 @@ class RunningProblem:
 
     async def finish_tasks(self) -> None:
         """Let the tasks of an async ranker that raised end: their requests are paid for."""
-        tasks = [one.handle for one in self.workers if isinstance(one.handle, asyncio.Task)]
+        tasks = [
+            worker.handle for worker in self.workers if isinstance(worker.handle, asyncio.Task)
+        ]
         if left := asyncio.all_tasks().intersection(tasks) - {asyncio.current_task()}:
             await asyncio.wait(left, timeout=_WAIT_FOR_REPLIES)
             for task in left:

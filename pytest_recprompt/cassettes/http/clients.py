@@ -35,7 +35,7 @@ class Sent(Protocol):
 
 
 Ask = Callable[[HttpRequest, bool], Response | Sent]
-"""Takes a request and whether its client is async. Returns the stored response, if there is one."""
+"""Given a request and whether its client is async, it returns any stored response."""
 
 # What to close when the client's call ends: vcrpy says nothing of a request that fails.
 _call: ContextVar[tuple[ExitStack, bool] | None] = ContextVar("recprompt_call", default=None)

@@ -102,7 +102,7 @@ class ProblemRequests(RunningProblem):
     def __init__(self, recorder: HttpRecorder, prefix: str = "") -> None:
         super().__init__(recorder.name)
         self._prefix = prefix
-        """Of its samples' names, which sets one repeat's calls apart from another's."""
+        """The start of its samples' names, which sets the calls of each repeat apart."""
         self.recorder = recorder
         self.exchanges: list[tuple[HttpRequest, Call]] = []
         self.missing: list[HttpRequest] = []
@@ -167,7 +167,7 @@ class ProblemRequests(RunningProblem):
 
     def is_waiting_for_a_reply(self) -> bool:
         sent = list(self.recorder.in_flight)
-        return any(one.problem is self and not one.is_async for one in sent)
+        return any(request.problem is self and not request.is_async for request in sent)
 
     @contextmanager
     def halting(self) -> Iterator[None]:

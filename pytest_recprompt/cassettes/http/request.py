@@ -30,7 +30,7 @@ class HttpRequest:
     query: list[tuple[str, str]]
     body: bytes
     fields: Mapping[str, Any]
-    """Of a body that is a JSON object."""
+    """The body's fields, if it is a JSON object."""
     credentials: Mapping[str, Any]
     """What was taken out, so that a response that quotes it can be cleaned."""
     earlier: tuple[Pairs, bytes]
@@ -67,7 +67,9 @@ class HttpRequest:
             for name, value in request.headers.items()
             if CREDENTIAL.search(name) or name.lower().endswith(("token", "cookie"))
         }
-        taken |= {name: one for name, one in query + pairs if secrets.is_a_credential(name, one)}
+        taken |= {
+            name: value for name, value in query + pairs if secrets.is_a_credential(name, value)
+        }
         public_query, body = kept(secrets.public_fields)
         body = secrets.masked_for_key(body.decode("latin-1")).encode("latin-1")
         return cls(
@@ -110,8 +112,8 @@ class HttpRequest:
         """Return it as a conversation: the request line and settings, then any chat messages."""
         fields, chat = masked_for_display("", self.fields), []
         match fields.get("messages"):
-            case [*messages] if all(isinstance(one, dict) and "role" in one for one in messages):
-                chat = [(str(one["role"]), _text(one)) for one in fields.pop("messages")]
+            case [*messages] if all(isinstance(turn, dict) and "role" in turn for turn in messages):
+                chat = [(str(turn["role"]), _text(turn)) for turn in fields.pop("messages")]
         lines = [f"{name}: {_as_text(value)}" for name, value in fields.items()]
         if self.body and not self.fields:
             lines = [masked_for_display("", self.body.decode(errors="replace"))]

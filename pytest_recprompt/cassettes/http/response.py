@@ -41,7 +41,7 @@ def to_call(key: str, request: HttpRequest, response: Response, latency: float) 
     """Return the call to store for a response: priced, and without its credentials."""
     body: bytes = response["body"]["string"]
     status = response["status"]["code"]
-    secrets = [one for one in known_secrets(request.credentials) if len(one) >= SHORTEST_KEY]
+    secrets = [text for text in known_secrets(request.credentials) if len(text) >= SHORTEST_KEY]
 
     def cleaned(text: str) -> str:
         for secret in secrets:
@@ -175,11 +175,11 @@ def _error(part: Mapping[str, Any]) -> str | None:
 
 
 def _broke_off(part: Mapping[str, Any]) -> bool:
-    choices = [one for one in _list(part.get("choices")) if isinstance(one, dict)]
-    reasons = [one.get(f"{kind}finish_reason") for one in choices for kind in ("", "native_")]
+    choices = [choice for choice in _list(part.get("choices")) if isinstance(choice, dict)]
+    reasons = [choice.get(f"{kind}finish_reason") for choice in choices for kind in ("", "native_")]
     return (
         any(str(reason).lower() in BROKEN_OFF for reason in [*reasons, part.get("stop_reason")])
-        or any(one.get("error") for one in choices)
+        or any(choice.get("error") for choice in choices)
         or (part.get("object") == "response" and part.get("status") == "failed")
     )
 

@@ -37,7 +37,7 @@ class AnthropicApi(BatchApi):
         self._betas: set[str] = set()
 
     def prepare(self, lines: Sequence[bytes]) -> str:
-        """A batch has no name or metadata, so the marker is the id of the one before it."""
+        """Return the latest batch's id as the marker, since a batch has no name or metadata."""
         return next((batch.id for batch in self._batches.list(limit=1).data), "")
 
     def create(self, lines: Sequence[bytes], marker: str) -> str:
@@ -49,7 +49,7 @@ class AnthropicApi(BatchApi):
         if marker:  # another workspace, whose list would lack the batch, does not know this one
             self._batches.retrieve(marker)
         later = takewhile(lambda batch: batch.id != marker, self._batches.list(limit=1000))
-        return [one.id for one in later if _size(one.request_counts) == size]
+        return [batch.id for batch in later if _size(batch.request_counts) == size]
 
     def status(self, id: str) -> Status:
         batch = self._batches.retrieve(id)

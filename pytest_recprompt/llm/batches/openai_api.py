@@ -69,7 +69,7 @@ class OpenAiApi(BatchApi):
         after: dict[str, str] = {}
         while True:
             page = self._call("list_batches", limit=100, **after)
-            if found := [one.id for one in page.data if one.input_file_id == marker]:
+            if found := [batch.id for batch in page.data if batch.input_file_id == marker]:
                 return found
             if not (page.data and page.has_more) or page.data[-1].created_at < uploaded - 3600:
                 return []
@@ -79,7 +79,7 @@ class OpenAiApi(BatchApi):
         batch, error = self._call("retrieve_batch", batch_id=id), None
         if batch.status == "failed":
             causes = (batch.errors and batch.errors.data) or []
-            text = " ".join(dict.fromkeys(f"{one.code}: {one.message}" for one in causes))
+            text = " ".join(dict.fromkeys(f"{cause.code}: {cause.message}" for cause in causes))
             error = self._error(Failure(text or "the batch failed", text, 400, {}, ""))
         counts = batch.request_counts
         done = f", {counts.completed:,} done" if counts and counts.completed else ""
