@@ -2,14 +2,19 @@
 
     python benchmarks/prepare.py yelp [ROWS]          # by default the real download's 7 million
     python benchmarks/prepare.py impressions [ROWS]   # by default 10 million
+    python benchmarks/prepare.py lists [ROWS]         # by default 10 million items shown
 
 The first times three sizes in Yelp's layout, and pandas only loading the second, which takes about
 6 GB of memory. The second times an impression log beside as many Yelp reviews, and fails if it
-takes over twice the time or memory. With no argument both run, on up to 8 GB of disk.
+takes over twice the time or memory. The third times that log with a request to a row, and fails
+if it takes more than the long form or gives other problems. With no argument all run, on up to
+8 GB of disk.
 """
 
 import argparse
 import base64
+import csv
+import itertools
 import json
 import os
 import subprocess
@@ -23,6 +28,7 @@ import numpy as np
 
 REVIEWS, USERS, BUSINESSES = 7_000_000, 2_000_000, 150_000
 IMPRESSIONS, SHOWN = 10_000_000, 20
+OPTIONS = ["--grades", "click=1,purchase=3", "--segment", "country", "--context", "query"]
 WORDS = "the food was good and we waited a long time for our table but staff were friendly "
 PANDAS = """
 import json, sys, pandas
@@ -96,6 +102,21 @@ def write_impressions(folder, rows):
     return [folder / "log.csv", folder / "items.csv"]
 
 
+def write_lists(log):
+    """Write the same log with a row for each request, and its items between bars."""
+    path = log.with_name("lists.csv")
+    with log.open() as long, path.open("w") as file:
+        rows = csv.reader(long)
+        next(rows)
+        file.write("request_id,user_id,timestamp,country,query,shown,scores,click,purchase\n")
+        for _, group in itertools.groupby(rows, key=lambda row: row[0]):
+            items = list(group)
+            lists = [[row[3] for row in items], [row[5] for row in items]]
+            lists += [[row[3] for row in items if row[6] == did] for did in ("click", "purchase")]
+            print(*items[0][:3], *items[0][7:], *map("|".join, lists), sep=",", file=file)
+    return path
+
+
 class Usage(NamedTuple):
     cpu: float
     wall: float
@@ -133,25 +154,41 @@ def time_yelp(rows, with_pandas=False):
 
 
 def compare_impressions(rows):
-    options = ["--grades", "click=1,purchase=3", "--segment", "country", "--context", "query"]
     with tempfile.TemporaryDirectory() as folder:
-        ours = prepare("impressions", rows, write_impressions(Path(folder), rows), *options)
+        ours = prepare("impressions", rows, write_impressions(Path(folder), rows), *OPTIONS)
     ratios = [mine / yelp for mine, yelp in zip(ours, time_yelp(rows), strict=True)]
     print("impressions / yelp: {:.2f} in CPU, {:.2f} in time, {:.2f} in memory".format(*ratios))
     if max(ratios) > 2:
         sys.exit("The target is at most 2.")
 
 
+def compare_lists(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        log, items = write_impressions(Path(folder), rows)
+        long = prepare("impressions", rows, [log, items], *OPTIONS)
+        expected = log.with_name("out.jsonl").read_bytes()
+        options = [*OPTIONS, "--item-column", "shown", "--list-separator", "|"]
+        lists = prepare("impressions", rows // SHOWN, [write_lists(log), items], *options)
+        if log.with_name("out.jsonl").read_bytes() != expected:
+            sys.exit("The two forms gave different datasets.")
+    ratios = [mine / other for mine, other in zip(lists, long, strict=True)]
+    print("lists / long form: {:.2f} in CPU, {:.2f} in time, {:.2f} in memory".format(*ratios))
+    if max(ratios) > 1:
+        sys.exit("The target is at most 1.")
+
+
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("format", nargs="?", choices=["yelp", "impressions"])
+    parser.add_argument("format", nargs="?", choices=["yelp", "impressions", "lists"])
     parser.add_argument("rows", nargs="?", type=int)
     arguments = parser.parse_args()
-    if arguments.format != "impressions":
+    if arguments.format in (None, "yelp"):
         for tenths in (1, 3, 10):
             time_yelp((arguments.rows or REVIEWS) * tenths // 10, with_pandas=tenths == 3)
-    if arguments.format != "yelp":
+    if arguments.format in (None, "impressions"):
         compare_impressions(arguments.rows or IMPRESSIONS)
+    if arguments.format in (None, "lists"):
+        compare_lists(arguments.rows or IMPRESSIONS)
 
 
 if __name__ == "__main__":

@@ -14,12 +14,13 @@ from pytest_recprompt.data.clicks import BIAS_RULE, CURVE_RULE, read_bias, read_
 from pytest_recprompt.data.lines import MAX_CANDIDATES
 from pytest_recprompt.prepare.impressions.requests import normal_label
 from pytest_recprompt.prepare.settings import LIKED, SampleSettings
+from pytest_recprompt.prepare.times import read_moment
 from pytest_recprompt.text import SURROGATES
 
 # Options for `prepare impressions` alone, and those that it has no use for.
 IMPRESSIONS_ONLY = (
     *("request_column", "label_column", "position_column", "order_column", "shuffled_column"),
-    *("grades", "segments", "context", "events", "position_bias", "examination"),
+    *("grades", "segments", "context", "events", "position_bias", "examination", "list_separator"),
 )
 NOT_FOR_IMPRESSIONS = (
     *("light", "heavy", "cut_light", "min_rating"),
@@ -31,14 +32,14 @@ _SEPARATOR_NAMES = {"space": " ", "tab": "\t", "\\t": "\t", "\\x01": "\x01", "\\
 
 ROLES = {
     "user": "of users' ids",
-    "item": "of items' ids in the log",
+    "item": "of items' ids in the log, or of lists of those shown",
     "time": "of times",
     "rating": "of ratings; '' for none",
     "review": "of reviews; '' for none",
     "id": "of items' ids in the items file",
     "title": "of items' titles",
     "request": "of requests' ids, in impressions; '' for a request per user and time",
-    "label": "that says what the user did, in impressions",
+    "label": "that says what the user did, or lists the items clicked, in impressions",
     "position": "of positions, in impressions; '' for the order of the rows",
     "order": "of ranks by which prompts get the candidates, if that is not the order shown",
     "shuffled": "that marks the requests shown in random order, to measure the position bias on",
@@ -93,6 +94,15 @@ def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str |
     text = _SEPARATOR_NAMES.get(text.lower(), text)
     if not re.fullmatch(rf'[^"\w\r\n{SURROGATES}]+', text) or len(text.encode()) > 4:
         raise click.BadParameter("give one to four signs, or space or tab.")
+    return text
+
+
+def _moment(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    try:
+        if text is not None:
+            read_moment(text := text.strip())
+    except ValueError:
+        raise click.BadParameter("give a time like 2025-03-01 or 2025-03-01T09:30+09:00.") from None
     return text
 
 
@@ -153,6 +163,20 @@ _OPTIONS = [
         "--events",
         type=click.Path(exists=True, path_type=Path),
         help="Impressions: a log of user, item and time to take the histories from.",
+    ),
+    click.option(
+        "--since",
+        callback=_moment,
+        metavar="TIME",
+        help="Make problems only from this time on, such as 2025-03-01. Histories go back further.",
+    ),
+    click.option(
+        "--until", callback=_moment, metavar="TIME", help="Make problems only before this time."
+    ),
+    click.option(
+        "--hash-users",
+        is_flag=True,
+        help="Write users' and requests' ids as hashes, with the key in RECPROMPT_HASH_KEY.",
     ),
     click.option("--seed", default=_DEFAULT.seed, help="Decides the users, ties and negatives."),
     click.option(
@@ -218,6 +242,11 @@ _OPTIONS = [
         "--separator",
         callback=_separator,
         help="A CSV file's separator, if it is not a comma, a semicolon, a tab or a bar.",
+    ),
+    click.option(
+        "--list-separator",
+        callback=_separator,
+        help="Impressions: what stands between the items where a cell lists them, such as '|'.",
     ),
     click.option(
         "--encoding", callback=_encoding, help="The encoding of text files that are not UTF-8."

@@ -1,22 +1,62 @@
-"""Load every item's id and title, and the other text of the sampled items only."""
+"""Load a catalogue's items, and turn their raw text into plain text.
 
-from collections.abc import Collection, Mapping
+An HTML parser would take `vector<int>` or `<Untitled>` for a tag, and differs between Python
+versions. This text is part of cassette keys, so the rules are spelt out here.
+"""
+
+import html
+import html.entities
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from duckdb.sqltypes import VARCHAR
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.cleaning import IS_CLEAN, clean, shorten
-from pytest_recprompt.prepare.logs import RawLog
-from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
-from pytest_recprompt.text import count
+from pytest_recprompt.prepare.raw.table import ChosenColumns
+from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted, warn
+from pytest_recprompt.text import SURROGATES, count
+
+_INLINE = "a|b|big|cite|code|em|font|i|s|small|span|strike|strong|sub|sup|tt|u|wbr"
+_BLOCK = (
+    "blockquote|body|br|center|d[dlt]|div|h[1-6r]|head|html|iframe|img|li|link|meta|noscript|[ou]l"
+    r"|p|pre|t[dhr]|table|tbody|thead|\w:\w++"
+)
+_ENTITY = re.compile(r"&(#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
+_HIDDEN = re.compile(r"<(script|style)\b.*?(</\1\s*>|\Z)|<!--.*?(-->|\Z)", re.I | re.S)
+_TAG = re.compile(
+    rf"""<(?=/?(?P<inline>(?:{_INLINE})\b)?)(?:
+        /?(?:{_INLINE}|{_BLOCK})\s*+/?>
+        | /[a-z][\w:-]*+\s*+>
+        | [a-z][\w:-]*+\s++[\w:-]++\s*+=[^<>]*+>?  # with attributes, even if it is never closed
+        | /?(?:{_BLOCK})\s*+/?\Z
+    )""",
+    re.I | re.X,
+)
+_UNSEEN = re.compile(rf"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufeff{SURROGATES}]")
+_MAX_NESTING = 8
+
+# `clean` leaves a text that matches this as it is, so SQL need not call it for most titles.
+IS_CLEAN = "[!-%'-;=-~]+(( | & )[!-%'-;=-~]+)*"
 
 
-def load_items(work: Workspace, log: RawLog) -> None:
+@dataclass(frozen=True)
+class Field:
+    """A column that a model sees of an item, after its title."""
+
+    column: str
+    """The column in SQL, on the catalogue's table."""
+    show: Callable[[str], str] = lambda text: flatten(value_of(text))
+    """Turns a cell into the text that is shown. It runs only for the sampled items."""
+
+
+def load_items(work: Workspace, catalogue: ChosenColumns, has_items_file: bool) -> None:
     """Make the table `items(item, id, title, title_hash, pool)`, in which `item` is a number."""
-    file = log.catalogue.table.file
+    file = catalogue.table.file
     work.db.create_function("clean", clean, [VARCHAR], VARCHAR)
-    log.catalogue.scan("""
+    catalogue.scan("""
         CREATE TABLE listed AS
         SELECT id, title, hash(upper(pool)) AS pool, count(*) AS rows
         FROM raw GROUP BY ALL
@@ -51,14 +91,18 @@ def load_items(work: Workspace, log: RawLog) -> None:
         )
     note = f"{file.short_name}: {count(items, 'item')}"
     [unusable] = work.row("SELECT sum(rows) FROM listed ANTI JOIN items USING (id)")
-    if unusable and log.has_items_file:
+    if unusable and has_items_file:
         note += f", and {count(unusable, 'row')} with no id or no title"
     work.notes.append(note)
     work.db.execute("DROP TABLE listed; DROP TABLE titled")
 
 
 def describe_items(
-    work: Workspace, log: RawLog, items: Collection[int], max_chars: int
+    work: Workspace,
+    catalogue: ChosenColumns,
+    fields: Mapping[str, Field],
+    items: Collection[int],
+    max_chars: int,
 ) -> dict[int, dict[str, str]]:
     """Return each item's id, title and fields by its number. Make `drawn`, a table of them."""
     work.db.execute(
@@ -67,21 +111,21 @@ def describe_items(
     )
     rows = work.rows("SELECT item, id, title FROM drawn")
     titles = {item: {"id": name, "title": shorten(title, max_chars)} for item, name, title in rows}
-    if not log.fields:
+    if not fields:
         return titles
-    cells = ", ".join(f"coalesce({field.column}, '')" for field in log.fields.values())
-    columns = {"id": log.catalogue.columns["id"], "cells": f"[{cells}]"}
-    log.catalogue.table.select(**columns).scan(
+    cells = ", ".join(f"coalesce({field.column}, '')" for field in fields.values())
+    columns = {"id": catalogue.columns["id"], "cells": f"[{cells}]"}
+    catalogue.table.select(**columns).scan(
         "CREATE TABLE described AS SELECT DISTINCT item, cells FROM raw JOIN drawn USING (id)"
     )
     versions: dict[int, list[list[str]]] = {}
     for item, texts in work.rows("FROM described"):
-        shown = zip(log.fields.values(), texts, strict=True)
+        shown = zip(fields.values(), texts, strict=True)
         versions.setdefault(item, []).append([field.show(text) for field, text in shown])
     for item, item_rows in versions.items():
         # If an item has several rows, the one with the most text is shown.
         texts = max(item_rows, key=lambda texts: (sum(map(len, texts)), texts))
-        titles[item] |= zip(log.fields, (shorten(t, max_chars) for t in texts), strict=True)
+        titles[item] |= zip(fields, (shorten(t, max_chars) for t in texts), strict=True)
     return titles
 
 
@@ -95,3 +139,51 @@ def with_feedback(
     if review is not None:
         entry["review"] = shorten(clean(review), max_chars)
     return entry
+
+
+def clean(text: str) -> str:
+    """Return the text without markup, entities, control characters or repeated spaces."""
+    for _ in range(2):  # &amp;amp; is common
+        text = _ENTITY.sub(_character, text)
+    text = _TAG.sub(lambda tag: "" if tag["inline"] else " ", _HIDDEN.sub(" ", text))
+    return unicodedata.normalize("NFC", " ".join(_UNSEEN.sub("", text).split()))
+
+
+def shorten(text: str, limit: int) -> str:
+    """Return at most `limit` characters, ending with a whole word if that loses little."""
+    if len(text) <= limit:
+        return text
+    kept = text[: limit - 2]
+    words = kept.rpartition(" ")[0]
+    return (words if len(words) > 0.8 * limit else kept[:-1]) + "..."
+
+
+def value_of(text: str) -> Any:
+    """Return the list or mapping that a cell holds as JSON or a Python literal, or its text."""
+    if text.startswith(("[", "{", "u'", 'u"', "'")):
+        try:
+            return parse_literal(text)
+        except ValueError:
+            pass
+    return text
+
+
+def flatten(value: Any, separator: str = ", ", depth: int = 0) -> str:
+    """Return a value as text, with lists and mappings as a person would write them."""
+    if isinstance(value, dict | list | tuple) and depth > _MAX_NESTING:
+        return "..."
+    if isinstance(value, dict):
+        pairs = {key: flatten(inner, separator, depth + 1) for key, inner in value.items()}
+        text = ", ".join(f"{key}: {inner}" for key, inner in pairs.items() if inner)
+        return f"({text})" if depth and text else text
+    if isinstance(value, list | tuple):
+        parts = (flatten(inner, separator, depth + 1) for inner in value)
+        return separator.join(filter(None, parts))
+    if isinstance(value, set):
+        return flatten(sorted(value, key=str), separator, depth)
+    return "" if value is None else clean(str(value))
+
+
+def _character(entity: re.Match[str]) -> str:
+    is_known = entity[1].startswith("#") or f"{entity[1]};" in html.entities.html5
+    return html.unescape(entity[0]) if is_known else entity[0]

@@ -1,4 +1,4 @@
-"""These records hold what the user asked for: the sample, and the columns to use.
+"""Hold what the user asked for: the sample, and the columns to use.
 
 Every random choice is a digest of the seed and the ids concerned. So row order does not matter, and
 one user's problem does not depend on how many users are taken. A change to a digest changes users'
@@ -7,7 +7,7 @@ datasets, and so throws their recordings away.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -42,6 +42,12 @@ class SampleSettings:
     """The length at which texts are cut: about 300 tokens."""
     position_bias: tuple[float, float] | None = None
     examination: tuple[float, ...] = ()
+    since: str | None = None
+    until: str | None = None
+
+    def recorded(self, names: Iterable[str]) -> dict[str, object]:
+        """Return these settings for a dataset's header, without those that were not given."""
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def draw(self, *purpose: object) -> int:
         """Return a large random number that depends only on the seed and the arguments."""
@@ -67,6 +73,10 @@ class ColumnChoices:
     context: Sequence[str] = ()
     grades: Mapping[str, int] = field(default_factory=dict)
     """The grade of each label, or of each yes/no column."""
+
+    def names(self) -> list[str]:
+        """Return every name that may be a column's."""
+        return [*self.roles.values(), *self.show, *self.segments, *self.context, *self.grades]
 
     def choose(self, column: Column) -> Column:
         """Return the column under the name that the user gave it. An empty name turns it off."""

@@ -1,4 +1,8 @@
-"""Put a log's times in order, however they are spelt."""
+"""Put a log's times in order, however they are spelt, and find the period that was asked for."""
+
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import duckdb
 
@@ -34,6 +38,61 @@ _MACROS = rf"""
         regexp_replace(replace(date, 'SEPT ', 'SEP '), '(\d)(ST|ND|RD|TH)', '\1'),
         '[-/.,\s年月日]+', ' ', 'g'))
 """
+
+
+class Period(NamedTuple):
+    """The first time that belongs to a period, and the first that is after it, as SQL."""
+
+    start: str
+    end: str
+
+
+def read_moment(text: str) -> float | datetime:
+    """Return the number or the ISO date of --since or --until, or raise ValueError."""
+    if re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]+)?", text):
+        return float(text)
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def find_period(
+    work: Workspace, where: object, table: str, since: str | None, until: str | None
+) -> Period:
+    """Return the period in the unit of a table's column `time`. Refuse one with no row in it."""
+    if not (since or until):
+        return Period("'-inf'::DOUBLE", "'inf'::DOUBLE")
+    # Ticks in a second, or 0 if the times are not dates. MIND's histories have negative times.
+    [ticks] = work.row(f"SELECT mode(coalesce(unit(time), 0)) FROM {table} WHERE time > 0")
+    first, last = (
+        f"{datetime.fromtimestamp(time / ticks, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        if ticks and 0 < time / ticks < 1e11
+        else f"{time:.15g}"
+        for time in work.row(f"SELECT coalesce(min(time), 0), coalesce(max(time), 0) FROM {table}")
+    )
+    span = f"Its times run from {first} to {last}."
+
+    def in_ticks(text: str) -> float:
+        moment = read_moment(text)
+        if isinstance(moment, float) and (not ticks or work.time_format == _AS_NUMBERS):
+            return moment
+        if isinstance(moment, datetime):
+            seconds = moment.timestamp()
+        else:
+            [seconds] = work.row(f"SELECT {moment}::DOUBLE / unit({moment}::DOUBLE)")
+        if not ticks or seconds is None:
+            kind = "a date such as 2025-03-01" if ticks else "a number in the same unit"
+            raise RecpromptError(f"{where}: {span} So give {kind}, and not {text!r}.")
+        return float(seconds * ticks)
+
+    start, end = in_ticks(since) if since else "-inf", in_ticks(until) if until else "inf"
+    period = Period(f"'{start}'::DOUBLE", f"'{end}'::DOUBLE")
+    ends = [f"from {since}" if since else "", f"before {until}" if until else ""]
+    asked = " and ".join(filter(None, ends))
+    inside = f"time >= {period.start} AND time < {period.end}"
+    if not work.row(f"SELECT count(*) FROM {table} WHERE {inside}")[0]:
+        raise RecpromptError(f"{where}: nothing is {asked}. {span}")
+    work.notes.append(f"problems are {asked}, and their histories from any earlier time")
+    return period
 
 
 def split_time(work: Workspace) -> str:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_recprompt.prepare.cleaning import IS_CLEAN, clean, flatten, shorten, value_of
+from pytest_recprompt.prepare.catalogue import IS_CLEAN, clean, flatten, shorten, value_of
 
 
 @pytest.mark.parametrize(

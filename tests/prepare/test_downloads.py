@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from raw_data import ITEM_NAMES, ITEMS, LOG, LOG_NAMES, as_csv, as_json, records
 
-from pytest_recprompt.prepare.raw import file as raw_file
+from pytest_recprompt.prepare.raw import table as raw_file
 
 RATINGS = as_csv(["userId", "movieId", "rating", "timestamp"], LOG).encode()
 MOVIES = as_csv(["movieId", "title", "genres"], ITEMS).encode()

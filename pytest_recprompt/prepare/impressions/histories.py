@@ -10,9 +10,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.ids import refuse_rounded_id
 from pytest_recprompt.prepare.impressions.requests import MAX_LABELS, is_only_shown
-from pytest_recprompt.prepare.logs import ENOUGH_TO_TELL, NEARLY_ALL, ImpressionLog
+from pytest_recprompt.prepare.logs import (
+    ENOUGH_TO_TELL,
+    NEARLY_ALL,
+    ImpressionLog,
+    refuse_rounded_id,
+)
 from pytest_recprompt.prepare.raw.table import ChosenColumns
 from pytest_recprompt.prepare.raw.workspace import Workspace, warn
 from pytest_recprompt.prepare.times import define_times, split_time

@@ -9,8 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.catalogue import describe_items, load_items, with_feedback
-from pytest_recprompt.prepare.cleaning import shorten
+from pytest_recprompt.prepare.catalogue import describe_items, load_items, shorten, with_feedback
 from pytest_recprompt.prepare.impressions.checks import check_problems, check_rows
 from pytest_recprompt.prepare.impressions.histories import Event, Histories, define_common_times
 from pytest_recprompt.prepare.impressions.positions import Positions
@@ -18,6 +17,7 @@ from pytest_recprompt.prepare.impressions.requests import (
     RequestSummary,
     choose_users,
     count_log,
+    keep_period,
     load_rows,
 )
 from pytest_recprompt.prepare.logs import ImpressionLog, text_list
@@ -25,7 +25,7 @@ from pytest_recprompt.prepare.raw.workspace import Workspace, warn
 from pytest_recprompt.prepare.settings import SampleSettings
 from pytest_recprompt.text import count
 
-_HEADER_SETTINGS = ("users", "seed", "history", "candidates", "max_chars")
+_HEADER_SETTINGS = ("users", "seed", "history", "candidates", "max_chars", "since", "until")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class RequestSample:
     header: Mapping[str, Any]
     """The keys of the dataset's header that describe the order and the clicks."""
     summary: RequestSummary
+    eligible: int
+    """How many users have a request in the period."""
     problems: list[dict[str, Any]]
     left_out: Mapping[str, int]
     """How many of the sampled requests' items are not candidates, by cause."""
@@ -74,10 +76,12 @@ def sample_requests(work: Workspace, log: ImpressionLog, settings: SampleSetting
             "--position-column, or give --position-column '' if the rows are in the order shown."
         )
     settings.define_draws(work.db)
-    load_items(work, log)
+    load_items(work, log.catalogue, log.has_items_file)
     summary = count_log(work, log)
     define_common_times(work, log)
-    choose_users(work, settings.users)
+    if settings.since or settings.until:
+        keep_period(work, log, settings.since, settings.until)
+    eligible = choose_users(work, settings.users)
     load_rows(work, log)
     positions = Positions(work, log)
     histories = Histories(work, log)
@@ -87,18 +91,18 @@ def sample_requests(work: Workspace, log: ImpressionLog, settings: SampleSetting
         CREATE TABLE candidates AS
         SELECT user, request, id, item, max(grade) AS grade, min(position) AS position,
             min(to_number(order_cell)) AS rank, min((grade, cells))[2] AS cells
-        FROM shown WHERE request IS NOT NULL GROUP BY user, request, id, item
+        FROM shown SEMI JOIN requests USING (user, request) GROUP BY user, request, id, item
     """)
     hidden = check_rows(work, log)
     requests, left_out = _requests(work, log, settings, histories, positions)
     [untitled] = work.row("SELECT count(*) FROM candidates WHERE item IS NULL AND grade > 0")
     problems = _as_problems(work, log, settings, requests, summary.shares_ids, hidden)
     check_problems(log, problems)
-    recorded = {key: getattr(settings, key) for key in _HEADER_SETTINGS} | {"grades": log.grades}
+    recorded = settings.recorded(_HEADER_SETTINGS) | {"grades": log.grades}
     # With no position column, the rows may be in any order.
     is_ordered = bool(has_bias or "position" in columns or "order" in columns)
     header = {"retriever_order": is_ordered, **positions.header(settings)}
-    return RequestSample(recorded, header, summary, problems, left_out, untitled)
+    return RequestSample(recorded, header, summary, eligible, problems, left_out, untitled)
 
 
 def _requests(
@@ -165,7 +169,7 @@ def _as_problems(
         return []
     drawn = {event.item for request in requests for event in request.history}
     drawn |= {shown.item for request in requests for shown in request.candidates if shown.item}
-    items = describe_items(work, log, drawn, settings.max_chars)
+    items = describe_items(work, log.catalogue, log.fields, drawn, settings.max_chars)
     spellings = [_spellings(work, place) for place in range(1, len(log.segments) + 1)]
 
     @cache

@@ -10,10 +10,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.ids import blank_anonymous_users, refuse_rounded_id, untitled_cause
-from pytest_recprompt.prepare.logs import NEARLY_ALL, ImpressionLog, text_list
+from pytest_recprompt.prepare.logs import (
+    NEARLY_ALL,
+    ImpressionLog,
+    blank_anonymous_users,
+    refuse_rounded_id,
+    text_list,
+    untitled_cause,
+)
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
-from pytest_recprompt.prepare.times import split_time
+from pytest_recprompt.prepare.times import find_period, split_time
 from pytest_recprompt.text import count, listed
 
 _IS_TIMED = "bool_or(seconds IS NOT NULL OR spelt IS NOT NULL)"
@@ -113,6 +119,10 @@ def _summarise(work: Workspace, log: ImpressionLog) -> RequestSummary:
     """)
     if not rows:
         raise RecpromptError(f"{file}: there are no rows.")
+    [single] = work.row("SELECT avg((rows - no_item = 1)::INT) FROM requests WHERE rows > no_item")
+    if ((single or 0) > 0.5 or not requests) and (advice := log.list_advice()):
+        cause = "most requests have one row" if (single or 0) > 0.5 else "no request can be used"
+        raise RecpromptError(f"{file}: {cause}.{advice}")
     refuse_rounded_id(work, file, "log", "user", "request", "unknown")
     dropped = {"have no request": no_request, "have no user": no_user}
     dropped |= {"have no time": no_time, "have no item": no_item}
@@ -168,11 +178,30 @@ def _load_grades(work: Workspace, log: ImpressionLog) -> None:
     )
 
 
-def choose_users(work: Workspace, users: int) -> None:
+def keep_period(work: Workspace, log: ImpressionLog, since: str | None, until: str | None) -> None:
+    """Delete the `requests` outside a period. Their rows can still be in histories."""
+    if "time" not in log.rows.columns:
+        raise RecpromptError(f"{log.file}: --since and --until need times. Give --time-column.")
+    work.db.execute("""
+        CREATE TABLE request_times AS SELECT user, request, min(to_time(seconds, spelt)) AS time
+        FROM log WHERE user IS NOT NULL AND request IS NOT NULL AND rows > no_item
+        GROUP BY user, request
+    """)
+    start, end = find_period(work, log.file, "request_times", since, until)
+    work.db.execute(f"""
+        CREATE OR REPLACE TABLE requests AS FROM requests
+        SEMI JOIN (FROM request_times WHERE time >= {start} AND time < {end}) USING (user, request)
+    """)
+    if not work.row(f"SELECT count(*) FROM requests WHERE {_HAS_CANDIDATE}")[0]:
+        raise RecpromptError(f"{log.file}: no request of that period has an item with a title.")
+
+
+def choose_users(work: Workspace, users: int) -> int:
     """Make the table `chosen(user, place)`. A larger sample starts with a smaller one's users.
 
     Also make `measured(key, shuffled)`, the requests on which clicks are measured by place. They
     do not depend on the sample, so that taking more users leaves the position bias as it was.
+    Return how many users there were to choose from.
     """
     work.db.execute(f"""
         CREATE TABLE chosen AS SELECT user, row_number() OVER (ORDER BY draw) AS place FROM (
@@ -185,6 +214,7 @@ def choose_users(work: Workspace, users: int) -> None:
         QUALIFY sum(rows) OVER (PARTITION BY shuffled ORDER BY md5_number(user || ' ' || request))
             - rows < {_MEASURED_ROWS}
     """)
+    return int(work.row(f"SELECT count(DISTINCT user) FROM requests WHERE {_HAS_CANDIDATE}")[0])
 
 
 def load_rows(work: Workspace, log: ImpressionLog) -> None:

@@ -17,8 +17,7 @@ from pytest_recprompt.prepare.columns import (
     columns_named,
     find_header,
 )
-from pytest_recprompt.prepare.raw.file import MAX_LINE, RawFile
-from pytest_recprompt.prepare.raw.table import RawTable
+from pytest_recprompt.prepare.raw.table import MAX_LINE, RawFile, RawTable
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
 from pytest_recprompt.text import count, listed
 

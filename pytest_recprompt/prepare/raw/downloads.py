@@ -12,7 +12,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.raw.file import RawFile
+from pytest_recprompt.prepare.raw.table import RawFile
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.text import listed
 

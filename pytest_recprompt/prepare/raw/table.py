@@ -1,15 +1,48 @@
-"""A raw table is a file as rows of text. Each query reads it anew, so it need not fit in memory."""
+"""Read a file of raw data as bytes, as text, or as a table of text.
 
+Each query reads the file anew, so it need not fit in memory.
+"""
+
+import glob
+import gzip
+import io
+import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
 
 import duckdb
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.columns import Column, plain
-from pytest_recprompt.prepare.raw.file import RawFile
-from pytest_recprompt.prepare.raw.workspace import Workspace
+from pytest_recprompt.files import guess_encoding
+from pytest_recprompt.prepare.columns import Column, named, plain
+from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted
+from pytest_recprompt.text import listed
+
+MAX_LINE = 16 * 2**20
+_DOWNLOAD_AGAIN = "Download it again."
+
+_MAX_GROWTH, _ALWAYS_ALLOWED = 200, 2**28
+_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
+_NOT_DATA = {
+    rb"\s*\Z": "the file is empty.",
+    rb"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
+    rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|!--|html|head|body|error)": (
+        f"this is a web page or an error page, not the data. {_DOWNLOAD_AGAIN}"
+    ),
+    rb"\x80[\x02-\x05]": "this is a pickle, which could run code. Export it as CSV or Parquet.",
+    rb"\xd0\xcf\x11\xe0": "this spreadsheet is old or has a password. Save it as .xlsx or CSV.",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!": (
+        "only gzip, zip and tar are unpacked here. Unpack this file first."
+    ),
+}
 
 _SPACES = " \t\n\N{NO-BREAK SPACE}"
 _OPTIONAL = (
@@ -18,6 +51,109 @@ _OPTIONAL = (
 )
 _IDS = ("user", "item", "id", "request")
 _UNREADABLE = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+
+
+@dataclass(frozen=True)
+class RawFile:
+    name: str
+    """The name for messages, such as download.zip/ratings.csv."""
+    path: Path
+    parts: tuple["RawFile", ...] = ()
+    """A folder's files, if they are one table. `path` is then the first of them."""
+    is_log: bool = False
+    """Whether this file in the folder of --events is also the log."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def short_name(self) -> str:
+        return Path(self.name).name or self.name
+
+    @property
+    def sql_path(self) -> str:
+        return quoted(glob.escape(str(self.path.absolute())))
+
+    @cached_property
+    def is_gzipped(self) -> bool:
+        # Not by name: browsers unpack a download and leave it called .gz.
+        with self.path.open("rb") as file:
+            return file.read(2) == b"\x1f\x8b"
+
+    @cached_property
+    def is_workbook(self) -> bool:
+        if not self.head.startswith(b"PK\x03\x04"):
+            return False
+        with self.open() as file, zipfile.ZipFile(file) as archive:
+            return "xl/workbook.xml" in archive.namelist()
+
+    @cached_property
+    def head(self) -> bytes:
+        with self.open() as file:
+            return file.read(4096)
+
+    @property
+    def start(self) -> str:
+        """Return the first bytes as text, by which formats are told apart."""
+        return self.head.decode(json.detect_encoding(self.head), "ignore")
+
+    @contextmanager
+    def open(self, work: Workspace | None = None, step: str = "") -> Iterator[io.BufferedIOBase]:
+        """Open the unzipped bytes. With a workspace, its progress bar follows the reading."""
+        try:
+            with self.path.open("rb") as file:
+                if work:
+                    size = self.path.stat().st_size or 1
+                    work.begin(f"{step} {self.short_name}", lambda: file.tell() / size)
+                yield gzip.GzipFile(fileobj=file) if self.is_gzipped else file
+        except _DAMAGE as error:
+            raise self.damaged(error) from None
+        except (PermissionError, FileNotFoundError) as error:
+            raise RecpromptError(f"{self}: {error.strerror}.") from None
+
+    @contextmanager
+    def open_text(self, work: Workspace, encoding: str) -> Iterator[io.TextIOWrapper]:
+        try:
+            with self.open(work, "Decoding") as file:
+                yield io.TextIOWrapper(file, encoding)  # type: ignore[arg-type]
+        except UnicodeError:
+            raise RecpromptError(
+                f"{self}{self._bad_line(encoding)}: this is not {encoding.removesuffix('-sig')} "
+                "text. Save the whole file as UTF-8, or give the right --encoding."
+            ) from None
+
+    def _bad_line(self, encoding: str) -> str:
+        """Return a colon and the number of the first line that is not in this encoding, if any."""
+        with self.open() as file, suppress(UnicodeError):
+            text = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[type-var]
+            for number, line in enumerate(text, 1):
+                if re.search("[\udc80-\udcff]", line):
+                    return f":{number}"
+        return ""
+
+    def find_encoding(self, work: Workspace) -> str:
+        """Return the user's --encoding, or the one that a sample of the file suggests."""
+        if not (found := work.encoding):
+            with self.open(work, "Checking") as file:
+                blocks = iter(lambda: file.read(2**20) + file.readline(MAX_LINE), b"")
+                sample = [next(blocks, b""), *islice((b for b in blocks if not b.isascii()), 3)]
+            found = guess_encoding(b"".join(sample), self, "If that is wrong, give --encoding.")
+        return "utf-8-sig" if found == "utf-8" else found
+
+    def check_is_data(self) -> None:
+        for start, cause in _NOT_DATA.items():
+            if re.match(start, self.head):
+                raise RecpromptError(f"{self}: {cause}")
+
+    def check_growth(self, unpacked: int) -> None:
+        """Refuse a file that has unpacked to far more than its size, as a zip bomb does."""
+        if unpacked > max(_ALWAYS_ALLOWED, _MAX_GROWTH * self.path.stat().st_size):
+            raise RecpromptError(
+                f"{self}: it unpacks to over {_MAX_GROWTH} times its size, which is the limit."
+            )
+
+    def damaged(self, error: object) -> RecpromptError:
+        return RecpromptError(f"{self}: it is cut short or damaged ({error}). {_DOWNLOAD_AGAIN}")
 
 
 @dataclass
@@ -33,16 +169,75 @@ class RawTable:
     """Takes DuckDB's error, and returns another query to try, if there is one."""
     trim: bool = True
     """Whether to strip spaces from cells. It takes time, and a program's output has none."""
+    steps: list[str] = field(default_factory=list)
+    """Lists of SQL columns. Each selects from the rows that the one before it gave."""
 
     def find(self, column: Column) -> str:
         """Return the column in SQL, or a null if it is optional and absent."""
-        place = column.find(self.names, self.file)
+        place = self.places([column]).get(column.role)
         return "NULL::VARCHAR" if place is None else f"c{place}"
 
     def places(self, columns: Iterable[Column]) -> dict[str, int]:
         """Return the place of each of these columns that the table has, by its role."""
-        found = {column.role: column.find(self.names, self.file) for column in columns}
+        try:
+            found = {column.role: column.find(self.names, self.file) for column in columns}
+        except RecpromptError as error:
+            raise RecpromptError(f"{error}{self.describe_nested_fields()}") from None
         return {role: place for role, place in found.items() if place is not None}
+
+    def add_nested_field(self, name: str) -> None:
+        """Add a column for a name such as item.id, if some row has that field.
+
+        The field of a list of objects is the list of their values.
+        """
+        keys = name.split(".")
+        prefixes = (
+            named(".".join(keys[:size])).matches(self.names) for size in range(len(keys), 0, -1)
+        )
+        depth, parents = next(((n, found) for n, found in enumerate(prefixes) if found), (0, []))
+        if not depth:
+            return
+        parent, cell, before = f"c{parents[0]}", f"c{len(self.names)}", len(self.steps)
+        not_json = f"{quoted(f'a cell of {name!r} is not valid JSON: ')} || {parent}[:60]"
+        self.steps.append(f"""*, CASE
+            WHEN NOT (prefix({parent}, '{{') OR prefix({parent}, '[')) THEN NULL
+            WHEN {parent} IS NULL OR json_valid({parent}) THEN {parent}
+            ELSE coalesce(nullif(literal_as_json({parent}), ''), {refusal(not_json)})
+            END AS {cell}""")
+        for key in keys[-depth:]:
+            path = quoted("/" + key.replace("~", "~0").replace("/", "~1"))
+            self.steps.append(f"""* REPLACE (CASE
+                WHEN prefix({cell}, '{{') THEN json_extract_string({cell}, {path})
+                WHEN prefix({cell}, '[') THEN to_json([json_extract(element, {path})
+                    FOR element IN json_extract({cell}, '$[*]')])::VARCHAR END AS {cell})""")
+        if self.sample(len(self.names), rf"NOT regexp_full_match({cell}, '\[(null,?)*\]')", 1):
+            self.names = [*self.names, name]
+        else:
+            del self.steps[before:]
+
+    def describe_nested_fields(self) -> str:
+        """Return a sentence with the dotted names of the first rows' nested fields, if any."""
+        names: dict[str, None] = {}
+        for place, name in enumerate(self.names[:100]):
+            for cell in self.sample(place, rows=100, or_nothing=True):
+                with suppress(ValueError, RecursionError):
+                    value = parse_literal(cell) if cell.startswith(("{", "[")) else None
+                    names |= dict.fromkeys(_dotted_names(name, value))
+        nested = [name for name in names if name not in self.names]
+        return f" An option can name a nested field: {listed(nested)}." if nested else ""
+
+    def sample(
+        self, place: int, where: str = "true", rows: int = 1000, or_nothing: bool = False
+    ) -> list[str]:
+        """Return the cells of a column in some of the rows for which the SQL `where` holds.
+
+        With `or_nothing`, a column that cannot be read has no cells.
+        """
+        query = f"CREATE OR REPLACE TABLE sample AS FROM raw WHERE {where} LIMIT {rows}"
+        with suppress(*[RecpromptError] if or_nothing else []):
+            self.scan({f"c{place}": f"c{place}"}, query)
+            return [cell for (cell,) in self.work.rows("FROM sample") if cell]
+        return []
 
     def matching(self, pattern: str) -> list[int]:
         """Return the places of the columns whose plain names match a pattern."""
@@ -63,12 +258,16 @@ class RawTable:
         while True:
             try:
                 rows = _trimmed(self.query) if self.trim else self.query
+                for step in self.steps:
+                    rows = f"SELECT {step} FROM ({rows})"
                 view = f"CREATE OR REPLACE VIEW raw AS SELECT {picked} FROM ({rows})"
                 self.work.db.execute(f"{view}; {query}")
                 return
             except _UNREADABLE as error:
                 if "could not write" in str(error).lower():
                     raise
+                if refused := re.search(r"<refused>(.*?)</refused>", str(error), re.S):
+                    raise RecpromptError(f"{self.file}: {refused[1]}") from None
                 complaint = complaint or str(error)
                 if not (other := self.other_query(str(error))):
                     raise unreadable(self.file, self.file_format, complaint) from None
@@ -94,6 +293,21 @@ class ChosenColumns:
                 cell = rf"regexp_replace({cell}, '^(-?\d+)\.000$', '\1')"
             columns[name] = f"id_text({cell})"
         self.table.scan(columns, query)
+
+
+def refusal(cause: str) -> str:
+    """Return SQL that stops a scan with an error for the user. `cause` is SQL for its text."""
+    return f"error('<refused>' || {cause} || '</refused>')"
+
+
+def _dotted_names(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _dotted_names(f"{name}.{key}", inner)
+    elif isinstance(value, list) and value:
+        yield from _dotted_names(name, value[0])
+    else:
+        yield name
 
 
 def _trimmed(reading: str) -> str:

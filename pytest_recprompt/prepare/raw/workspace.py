@@ -1,6 +1,8 @@
 """A workspace is the database and the scratch folder in which one dataset is prepared."""
 
+import ast
 import itertools
+import json
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+from duckdb.sqltypes import VARCHAR
 
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 
@@ -74,6 +77,7 @@ class Workspace:
     # The user's options of these names say how the files are written. None means not given.
     encoding: str | None = None
     separator: str | None = None
+    list_separator: str | None = None
     date_order: str | None = None
     time_format: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -133,7 +137,28 @@ def _connect(folder: str) -> duckdb.DuckDBPyConnection:
         SET enable_progress_bar_print = false
     """)
     db.execute(_CELL_MACROS)
+    db.create_function("literal_as_json", _literal_as_json, [VARCHAR], VARCHAR)
     return db
+
+
+def parse_literal(text: str) -> Any:
+    """Return the value of JSON or a Python literal, or raise ValueError. Nothing is run."""
+    try:
+        try:
+            return json.loads(text)
+        except ValueError:
+            with warnings.catch_warnings(action="ignore"):  # Python warns of unknown escapes
+                return ast.literal_eval(text.strip())
+    except (SyntaxError, TypeError, MemoryError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
+def _literal_as_json(text: str) -> str:
+    """Return a Python literal as JSON, or nothing if the text is no such literal."""
+    try:
+        return json.dumps(parse_literal(text))
+    except (ValueError, TypeError):
+        return ""
 
 
 def warn(message: str) -> None:

@@ -1,10 +1,12 @@
-"""Read an impression log, which has a row for each item shown and says what the user did."""
+"""Read an impression log, which says what each request showed and what the user did."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.catalogue import Field
 from pytest_recprompt.prepare.columns import (
     ANSWER_NAMES,
     CLICK_TIME_NAMES,
@@ -20,17 +22,18 @@ from pytest_recprompt.prepare.columns import (
     SHOWN_TIME,
     SHUFFLED,
     TIME,
+    TITLE,
     USER,
     Column,
     named,
     plain,
 )
 from pytest_recprompt.prepare.impressions.requests import label_from_flags
-from pytest_recprompt.prepare.logs import Field, ImpressionLog, text_list
-from pytest_recprompt.prepare.raw.file import RawFile
+from pytest_recprompt.prepare.logs import ImpressionLog, text_list
 from pytest_recprompt.prepare.raw.formats import open_table
-from pytest_recprompt.prepare.raw.table import ChosenColumns, RawTable
+from pytest_recprompt.prepare.raw.table import ChosenColumns, RawFile, RawTable
 from pytest_recprompt.prepare.raw.workspace import Workspace
+from pytest_recprompt.prepare.readers.lists import has_lists, list_advice, spread_lists
 from pytest_recprompt.prepare.readers.public import is_mind_behaviors, read_mind_impressions
 from pytest_recprompt.prepare.readers.table import (
     ITEMS_FILE_WORDS,
@@ -63,10 +66,16 @@ def read_impressions(
         return replace(read_mind_impressions(work, log, items), grades=choices.grades)
     usual = [REQUEST, USER, ITEM, SHOWN_TIME, POSITION, ORDER, SHUFFLED, LABEL]
     *columns, label = map(choices.choose, usual)
-    table = open_table(work, log, [*columns, label])
-    roles = find_roles(table, columns, choices, has_titles=items is None)
-    flags = _flags(table, choices)
-    roles |= {} if flags else table.places([label])
+    table = open_table(work, log, [*columns, label], choices.names())
+    try:
+        roles = find_roles(table, columns, choices, has_titles=items is None)
+        flags = _flags(table, choices)
+        roles |= {} if flags else table.places([label])
+    except RecpromptError as error:
+        is_named = "item" in choices.roles and ("label" in choices.roles or choices.grades)
+        raise RecpromptError(f"{error}{'' if is_named else list_advice(table)}") from None
+    is_listed = has_lists(table, roles["item"])
+    of_requests = _spread(table, roles, flags, choices, items is None) if is_listed else set()
     if "time" not in roles and (events or "request" not in roles):
         need = "--events" if events else "--request-column ''"
         raise RecpromptError(f"{log}: {need} needs the requests' times. Give --time-column.")
@@ -78,16 +87,21 @@ def read_impressions(
 
     answers = {*flags.values(), *table.matching(ANSWER_NAMES)}
     answers |= {roles[role] for role in ("label", "position", "order") if role in roles}
+    for place in list(answers):  # the object that holds a nested answer is one too
+        answers |= {
+            n for n, name in enumerate(table.names) if table.names[place].startswith(f"{name}.")
+        }
     _refuse_answers(table, answers, "--context", choices.context)
     flag_roles = {f"grade {choices.grades[name]}": place for name, place in flags.items()}
+    hidden = answers if choices.show else answers | of_requests
     in_log = [name for name in choices.show if name and named(name).matches(table.names)]
-    catalogue, fields = read_catalogue(table, flag_roles | roles, items, choices, answers, in_log)
+    catalogue, fields = read_catalogue(table, flag_roles | roles, items, choices, hidden, in_log)
     item_columns = catalogue.table.names if items else ()
     only_in_log = [name for name in in_log if not named(name).matches(item_columns)]
     _refuse_answers(table, answers, "--show", only_in_log)
     request_fields = fields = _tidy_spaces(fields)
     if items:
-        request_fields = _request_fields(table, {*roles.values(), *answers}, choices, fields)
+        request_fields = _request_fields(table, {*roles.values(), *hidden}, choices, fields)
     _note_choices(table, roles, choices)
 
     cells = sql_columns(roles)
@@ -110,10 +124,42 @@ def read_impressions(
         events=_read_events(work, events, choices) if events else None,
         grades=choices.grades,
         has_flags=bool(flags),
+        list_advice=str if is_listed else partial(list_advice, table),
         has_positions="position" in roles or choices.roles.get("position") == "",
         segments=tuple(segments),
         context=tuple(context),
     )
+
+
+def _spread(
+    table: RawTable,
+    roles: dict[str, int],
+    flags: dict[str, int],
+    choices: ColumnChoices,
+    has_titles: bool,
+) -> set[int]:
+    """Give a log of lists a row for each item, and set the position among the `roles`.
+
+    Return the columns that have one value for a whole request, though their names suit an item.
+    """
+    needed = {role: roles[role] for role in ("position", "order") if choices.roles.get(role)}
+    needed |= table.places([choices.choose(TITLE)]) if has_titles else {}
+    others = {*needed.values(), *table.matching("|".join([*DESCRIPTIVE_NAMES, CLICK_TIME_NAMES]))}
+    others |= {place for name in choices.show if name for place in named(name).matches(table.names)}
+    others |= {roles["position"]} if "position" in roles else set()
+    for name in (*choices.segments, *choices.context):
+        others -= {*named(name).matches(table.names)}
+    spread = spread_lists(table, roles["item"], [*flags.values()] or [roles["label"]], others)
+    for role, place in needed.items():
+        if place not in spread:
+            raise RecpromptError(
+                f"{table.file}: each row is a request, but {table.names[place]!r} does not list "
+                f"the {role} of each of its items."
+                + (" Give the items file after the log." if role == "title" else "")
+            )
+    if roles.get("position") not in spread:
+        roles["position"] = len(table.names) - 1
+    return others - spread
 
 
 def _request_fields(
@@ -158,7 +204,9 @@ def _flags(table: RawTable, choices: ColumnChoices) -> dict[str, int]:
 def _refuse_answers(table: RawTable, answers: set[int], flag: str, asked: Sequence[str]) -> None:
     """Refuse to show a model the `answers`: the columns of outcomes, positions and scores."""
     for name in filter(None, asked):
-        if answers.intersection(named(name).matches(table.names)):
+        places = named(name).matches(table.names)
+        field = plain(name.rpartition(".")[2])
+        if answers.intersection(places) or (places and re.fullmatch(ANSWER_NAMES, field)):
             raise RecpromptError(
                 f"{flag} {name}: that column tells what the user did or how the log ranked the "
                 "items, so a model may not see it."
@@ -209,7 +257,7 @@ def _read_events(work: Workspace, file: RawFile, choices: ColumnChoices) -> Chos
     time = replace(TIME, patterns=[*TIME.patterns, *SHOWN_TIME.patterns])
     columns = [*map(either, [USER, ITEM, time])]
     columns += map(choices.choose, [rating, REVIEW])
-    table = open_table(work, file, columns)
+    table = open_table(work, file, columns, choices.roles.values())
     roles = find_roles(table, columns, choices, has_titles=False)
     if len(labels := either(LABEL).matches(table.names)) == 1:
         roles["label"] = labels[0]

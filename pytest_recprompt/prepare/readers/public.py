@@ -4,13 +4,12 @@ import re
 from functools import lru_cache
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prepare.cleaning import clean, flatten, value_of
+from pytest_recprompt.prepare.catalogue import Field, clean, flatten, value_of
 from pytest_recprompt.prepare.columns import named
-from pytest_recprompt.prepare.logs import Field, ImpressionLog, RawLog, text_list
+from pytest_recprompt.prepare.logs import ImpressionLog, RawLog, text_list
 from pytest_recprompt.prepare.raw.downloads import ExpectedFile
-from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.formats import open_headerless, open_records, open_table
-from pytest_recprompt.prepare.raw.table import ChosenColumns, RawTable
+from pytest_recprompt.prepare.raw.table import ChosenColumns, RawFile, RawTable
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.text import count
 

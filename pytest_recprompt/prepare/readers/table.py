@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.catalogue import Field
 from pytest_recprompt.prepare.columns import (
     CLICKED,
     DESCRIPTIVE_NAMES,
@@ -25,11 +26,10 @@ from pytest_recprompt.prepare.columns import (
     plain,
     untyped,
 )
-from pytest_recprompt.prepare.logs import Field, RawLog
+from pytest_recprompt.prepare.logs import RawLog
 from pytest_recprompt.prepare.raw.downloads import TABLE_ENDING, ExpectedFile
-from pytest_recprompt.prepare.raw.file import RawFile
 from pytest_recprompt.prepare.raw.formats import open_table
-from pytest_recprompt.prepare.raw.table import ChosenColumns, RawTable
+from pytest_recprompt.prepare.raw.table import ChosenColumns, RawFile, RawTable
 from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.settings import ColumnChoices
 from pytest_recprompt.text import listed
@@ -56,7 +56,9 @@ def read_table(
 ) -> RawLog:
     """Read a log in which each row is an item that its user chose, such as an order."""
     columns = [*map(choices.choose, (USER, ITEM, TIME, RATING, REVIEW))]
-    table = open_table(work, log, columns if items else [*columns, choices.choose(TITLE)])
+    table = open_table(
+        work, log, columns if items else [*columns, choices.choose(TITLE)], choices.names()
+    )
     if choices.roles.get("label") != "":
         _refuse_impressions(table, items)
     roles = find_roles(table, columns, choices, has_titles=items is None)
@@ -88,6 +90,7 @@ def find_roles(
             raise RecpromptError(
                 f"{log.file}: there is no title column, so a model would see nothing of an item. "
                 f"It has {listed(log.names)}. Give the items file after it, or use --title-column."
+                + log.describe_nested_fields()
             )
         if not item.matches(log.names) and not item.asked and title.matches(log.names):
             by_role["item"] = replace(item, patterns=title.patterns)
@@ -124,7 +127,7 @@ def read_catalogue(
     else:
         same_name = re.escape(plain(log.names[roles["item"]]))
         key = choices.choose(replace(ITEM_KEY, patterns=[same_name, *ITEM_KEY.patterns]))
-        catalogue, hidden = open_table(log.work, items, [key, title]), ()
+        catalogue, hidden = open_table(log.work, items, [key, title], choices.names()), ()
         taken = id_and_title = catalogue.places([key, title])
         note_roles(log, roles)
     note_roles(catalogue, taken)

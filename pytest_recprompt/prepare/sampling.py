@@ -1,20 +1,35 @@
-"""Sample users from a log by the paper's protocol, and make a problem of each one's latest item."""
+"""Make a problem of each sampled user's latest item, by the paper's protocol (section 3.1)."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
+from duckdb.sqltypes import VARCHAR
+
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import write_whole
 from pytest_recprompt.prepare.catalogue import describe_items, load_items, with_feedback
-from pytest_recprompt.prepare.logs import RawLog
-from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.sampling.interactions import (
-    InteractionSummary,
-    load_interactions,
-    load_reviews,
+from pytest_recprompt.prepare.logs import (
+    RawLog,
+    blank_anonymous_users,
+    refuse_rounded_id,
+    untitled_cause,
 )
-from pytest_recprompt.prepare.sampling.negatives import Negatives, find_offers
+from pytest_recprompt.prepare.negatives import Negatives, find_offers
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
 from pytest_recprompt.prepare.settings import LIKED, USER_TYPES, SampleSettings
+from pytest_recprompt.prepare.times import Period, define_times, find_period, split_time
+from pytest_recprompt.text import count
+
+
+@dataclass(frozen=True)
+class InteractionSummary:
+    rows: int
+    dropped: dict[str, int]
+    """The number of dropped rows, by cause."""
+    ratings: dict[float, int]
+    """How many rows have each rating."""
 
 
 @dataclass(frozen=True)
@@ -41,19 +56,19 @@ class _Draw:
 
 def sample_users(work: Workspace, log: RawLog, settings: SampleSettings) -> UserSample:
     settings.define_draws(work.db)
-    load_items(work, log)
-    summary = load_interactions(work, log)
+    load_items(work, log.catalogue, log.has_items_file)
+    summary, (start, end) = _load_interactions(work, log, settings)
     settings = replace(settings, min_rating=_min_rating(work, log, summary, settings.min_rating))
     _find_positives(work)
     _count_popularity(work, settings)
-    excluded = _find_eligible(work, settings) | find_offers(work, log, settings)
+    excluded = _find_eligible(work, settings, start) | find_offers(work, log, settings)
     eligible = _choose_by_type(work, settings)
     draws = _draw_problems(work, log, settings)
-    problems = _as_problems(work, log, settings, draws) if draws else []
-    header = asdict(settings)
-    del header["position_bias"], header["examination"]
-    if not settings.no_future:  # so that the default sample's header keeps its bytes
-        del header["no_future"]
+    problems = _as_problems(work, log, settings, draws, end) if draws else []
+    left_out = ["position_bias", "examination", *([] if settings.no_future else ["no_future"])]
+    header = settings.recorded(
+        field.name for field in fields(settings) if field.name not in left_out
+    )
     return UserSample(header, summary, excluded, eligible, problems)
 
 
@@ -116,11 +131,14 @@ def _count_popularity(work: Workspace, settings: SampleSettings) -> None:
     work.db.execute(f"CREATE TABLE popularity(item, since, users) AS {counts}")
 
 
-def _find_eligible(work: Workspace, settings: SampleSettings) -> dict[str, int]:
+def _find_eligible(work: Workspace, settings: SampleSettings, start: str) -> dict[str, int]:
     """Make the table `eligible` of the users who have a type, and count the others by cause."""
     (fewest, most), (heavy, heaviest) = settings.light, settings.heavy
     between = f"have {most + 1} to {heavy - 1} items, between light and heavy"
-    filters = {f"have fewer than {fewest} items (--light)": f"size < {fewest}"}
+    filters = {
+        "have no item from --since on": f"time < {start}",
+        f"have fewer than {fewest} items (--light)": f"size < {fewest}",
+    }
     if not settings.cut_light:
         filters[f"{between} (--cut-light makes them light)"] = f"size > {most} AND size < {heavy}"
     if heaviest:
@@ -190,13 +208,13 @@ def _popularity(work: Workspace, draws: list[_Draw]) -> dict[tuple[str, int], in
 
 
 def _as_problems(
-    work: Workspace, log: RawLog, settings: SampleSettings, draws: list[_Draw]
+    work: Workspace, log: RawLog, settings: SampleSettings, draws: list[_Draw], end: str
 ) -> list[dict[str, Any]]:
     """Return the drawn problems with their items' text, as the lines of a dataset."""
     drawn = {item for draw in draws for item in (*dict(draw.history), *draw.candidates)}
-    items = describe_items(work, log, drawn, settings.max_chars)
+    items = describe_items(work, log.catalogue, log.fields, drawn, settings.max_chars)
     popularity = _popularity(work, draws)
-    reviews = load_reviews(work, log) if "review" in log.rows.columns else {}
+    reviews = _load_reviews(work, log, end) if "review" in log.rows.columns else {}
 
     def problem(draw: _Draw) -> dict[str, Any]:
         order = {n: settings.draw("order", draw.user, items[n]["id"]) for n in draw.candidates}
@@ -217,3 +235,127 @@ def _as_problems(
         }
 
     return [problem(draw) for draw in draws]
+
+
+def _load_interactions(
+    work: Workspace, log: RawLog, settings: SampleSettings
+) -> tuple[InteractionSummary, Period]:
+    """Make the table `interactions(user, item, time, rating)` from the log's usable rows.
+
+    Also make `user_items(user, item, time)`, with only a user's latest time for each item.
+    """
+    log.rows.scan(f"""
+        CREATE TABLE log AS
+        SELECT user, item, if(item IS NULL, id, NULL) AS unknown, seconds, spelt, rating
+        FROM ({_rows(work)}) LEFT JOIN items USING (id)
+    """)
+    work.begin("Reading times and ratings")
+    blank_anonymous_users(work, log.file, "count(*)")
+    work.db.execute("""
+        CREATE VIEW timed AS FROM log
+        WHERE user IS NOT NULL AND (item IS NOT NULL OR unknown IS NOT NULL)
+            AND (seconds IS NOT NULL OR spelt IS NOT NULL)
+    """)
+    rows, dropped = _count_rows(work, log)
+    ratings = _load_ratings(work, log)
+    define_times(work, log.file)
+    work.db.execute("""
+        CREATE TABLE interactions AS
+        SELECT user, item, to_time(seconds, spelt) AS time, ratings.rating
+        FROM timed LEFT JOIN ratings ON timed.rating = cell WHERE item IS NOT NULL;
+        DROP VIEW timed; DROP TABLE log
+    """)
+    period = find_period(work, log.file, "interactions", settings.since, settings.until)
+    if later := work.row(f"DELETE FROM interactions WHERE time >= {period.end}")[0]:
+        dropped["are from --until on"] = later
+    work.begin("Finding repeats")
+    work.db.execute("""
+        CREATE TABLE user_items AS
+        SELECT user, item, max(time) AS time FROM interactions GROUP BY ALL
+    """)
+    if repeats := rows - sum(dropped.values()) - work.row("SELECT count(*) FROM user_items")[0]:
+        dropped["repeat a user and an item (the latest is kept)"] = repeats
+    return InteractionSummary(rows, dropped, ratings), period
+
+
+def _rows(work: Workspace) -> str:
+    return f"SELECT user, item AS id, {split_time(work)}, rating, review FROM raw"
+
+
+def _load_reviews(work: Workspace, log: RawLog, end: str) -> dict[tuple[str, int], str]:
+    """Read the log again for the sampled users' reviews, since all would not fit in memory."""
+    log.rows.scan(f"""
+        CREATE TABLE reviews AS SELECT user, item,
+            max((to_time(seconds, spelt), coalesce(to_number(rating), '-inf'),
+                coalesce(review, '')))[3]
+        FROM ({_rows(work)} WHERE user IN (SELECT user FROM chosen)) JOIN drawn USING (id)
+        WHERE to_time(seconds, spelt) < {end} GROUP BY user, item
+    """)
+    return {(user, item): text for user, item, text in work.rows("FROM reviews")}
+
+
+def _count_rows(work: Workspace, log: RawLog) -> tuple[int, dict[str, int]]:
+    file = log.file
+    rows, no_user, no_item, no_time, unknown = work.row("""
+        SELECT count(*), count_if(lacks = 'user'), count_if(lacks = 'item'),
+            count_if(lacks = 'time'), count_if(lacks = 'title')
+        FROM (SELECT *, CASE
+            WHEN user IS NULL THEN 'user' WHEN item IS NULL AND unknown IS NULL THEN 'item'
+            WHEN seconds IS NULL AND spelt IS NULL THEN 'time'
+            WHEN item IS NULL THEN 'title' END AS lacks FROM log)
+    """)
+    if not rows:
+        raise RecpromptError(f"{file}: there are no rows.")
+    refuse_rounded_id(work, file, "log", "user", "unknown")
+    dropped = {"have no user": no_user, "have no item": no_item, "have no time": no_time}
+    for cause, lacking in dropped.items():
+        if lacking == rows:
+            raise RecpromptError(
+                f"{file}: its rows {cause}. Is this the interactions file, which comes first?"
+            )
+    if unknown:
+        dropped[untitled_cause(work, log, "timed")] = unknown
+    dropped = {cause: lacking for cause, lacking in dropped.items() if lacking}
+    for cause, lacking in dropped.items():
+        if lacking > rows / 2:
+            warn(f"{file}: {lacking:,} of {count(rows, 'row')} were dropped. They {cause}.")
+    return rows, dropped
+
+
+def _load_ratings(work: Workspace, log: RawLog) -> dict[float, int]:
+    work.db.execute("""
+        CREATE TABLE ratings AS SELECT cell, to_number(cell) AS rating, rows
+        FROM (SELECT rating AS cell, count(*) AS rows FROM timed GROUP BY cell)
+        WHERE NOT is_blank(cell)
+    """)
+    scale = "rating BETWEEN 0 AND 5" if log.five_stars else "true"
+    [misfit] = work.row(f"SELECT min(cell) FROM ratings WHERE rating IS NULL OR NOT {scale}")
+    if misfit is not None:
+        remedy = " from 0 to 5." if log.five_stars else ". To use none, give --rating-column ''."
+        raise RecpromptError(f"{log.file}: the rating {misfit[:60]!r} is no plain number{remedy}")
+    return dict(work.rows("SELECT rating, sum(rows) FROM ratings GROUP BY ALL"))
+
+
+def write_train(work: Workspace, path: Path, rename: Callable[[str], str] | None) -> int:
+    """Write the log without each user's latest item or its repeats. Return the number of rows.
+
+    `rename` gives the id under which a user is written.
+    """
+    work.begin("Writing the training rows")
+    if rename:
+        work.db.create_function("renamed", rename, [VARCHAR], VARCHAR)
+    names = f"SELECT user, {'renamed(user)' if rename else 'user'} AS name FROM latest"
+    scratch = work.scratch_file()
+    [rows] = work.row(f"""
+        COPY (
+            SELECT name AS user, id AS item, regexp_replace(moment::VARCHAR, '[.]0$', '') AS time
+            FROM (
+                SELECT DISTINCT user, item, time AS moment
+                FROM interactions ANTI JOIN latest USING (user, item)
+            ) JOIN items USING (item) JOIN ({names}) USING (user)
+            ORDER BY name, moment, tie_break(name, id)
+        ) TO {quoted(str(scratch))} (FORMAT csv, HEADER, PRESERVE_ORDER)
+    """)
+    with scratch.open("rb") as lines:
+        write_whole(path, lines)
+    return int(rows)
