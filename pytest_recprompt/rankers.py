@@ -149,7 +149,7 @@ class _Neighbours:
         # The last column is empty, and stands for every unknown item.
         shape = len(self._users), len(self._items) + 1
         self._first_met = sparse.csc_array((pairs["min"].to_numpy(), tuple(index.codes)), shape)
-        self._last_met = sparse.csr_array((pairs["max"].to_numpy(), tuple(index.codes)), shape)
+        self._last_met = sparse.csr_array((pairs["max"].to_numpy(int), tuple(index.codes)), shape)
 
     def scores(self, problem: Problem, *, no_future: bool) -> list[float]:
         """Return each candidate's sum of cosines with the items of the history."""

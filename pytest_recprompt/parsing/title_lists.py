@@ -51,13 +51,13 @@ def count_unknown_titles(
         if (named := titles.in_entries(entries)) is None:
             continue
         listed = {number for numbers in named for number in numbers}
-        unknown = {
+        others = {
             _NOT_A_WORD.sub("", entry).casefold()
             for entry, numbers in zip(entries, named, strict=True)
             if not numbers and (_is_a_name(entry) or not any(titles.mentioned(entry)))
         }
         if listed or 2 * sum(map(_is_a_name, entries)) >= len(entries) > 1:
-            lists.append((listed, len(unknown - {""})))
+            lists.append((listed, len(others - {""})))
     if not ranking:
         return max((unknown for listed, unknown in lists if not listed), default=0)
     left, total = set(ranking), 0

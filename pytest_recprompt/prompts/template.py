@@ -186,7 +186,7 @@ class _YamlFile:
         return turns
 
     def _read_settings(self, node: yaml.Node | None) -> dict[str, Any]:
-        settings = node and yaml.SafeLoader("").construct_document(node)  # type: ignore[no-untyped-call]
+        settings = node and yaml.SafeLoader("").construct_document(node)
         if node and settings and not isinstance(settings, dict):
             advice = "Write each on a line of its own, as in `temperature: 0`."
             raise self._error(node, "`settings` are not names with values", advice)
