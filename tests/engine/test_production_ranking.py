@@ -67,7 +67,7 @@ def test_a_new_metric_needs_no_new_call_and_only_it_sees_the_answer(lab):
     result = lab.run(lab.study(blind, problems=LOG, metrics=[top_grade, "map"]))
     assert [row.scores["top_grade"] for row in rows(result)] == [3, 0, 0, 0]
     # At random, u1 gets (4/4 + 1/4) / 2, u2 gets 1/4, and u3 nothing.
-    assert f"top_grade {(5 / 8 + 1 / 4) / 3:.3f}" in str(result)
+    assert f"(chance) {(5 / 8 + 1 / 4) / 3:.3f}" in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize(

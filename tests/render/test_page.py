@@ -328,6 +328,23 @@ def test_a_problem_with_1000_candidates(show, relevant, marked):
     assert not re.search("null|undefined|NaN", page.locator("#problems").inner_text())
 
 
+def test_what_was_not_ranked_is_named_as_a_miss(show):
+    whole = graded([3, 1, 2], {1: 2, 0: 1}, user="u", problem="digest")
+    short = {"grades": ((None, 1), (None, 2)), "rank": None, "unranked_relevant": ((1, 2),)}
+    for ranking, says in ([3], "It ranked 1 of 3 candidates."), ([], "Nothing was ranked."):
+        row = replace(
+            whole, ranking=ranking, ranked=len(ranking), unranked=3 - len(ranking), **short
+        )
+        page = show(html([row], titles={"d": Titles.of({"digest": FILMS[:3]})}), "#problem=u")
+        [side] = texts(page, ".side")
+        assert "were not candidates: 1. Relevant candidates that were not ranked" in side
+        assert f"count as misses: #1 Film A. {says}" in side
+        assert (texts(page, ".side li"), "fallback" in side) == (
+            ["#3 Film C"][: len(ranking)],
+            False,
+        )
+
+
 def against_accepted(relation, rows, accepted):
     own = CellId(rows[0].prompt, rows[0].model, rows[0].dataset)
     claim = Claim(relation=relation, pairs=[(own, own)], accepted=True, margin=0.05)

@@ -104,8 +104,11 @@ def picking(right_below, fallback):
 def test_a_fallback_earns_no_pass_against_a_reference_that_has_none(lab):
     before, options = picking(60, "none"), {"problems": 200, "metrics": ["hit@10"]}
     filled = picking(60, "random").named("filled")
-    study = lab.study(before, filled, **options)
-    judged = lab.run(study).judge(study.expect(filled).beats(before))
+    better = picking(120, "random").named("better")
+    study = lab.study(before, filled, better, **options)
+    result = lab.run(study)
+    assert result.judge(study.expect(better).beats(before)).verdict == "pass"
+    judged = result.judge(study.expect(filled).beats(before))
     assert judged.verdict != "pass"
     assert "as a miss on both sides" in judged.message
 

@@ -132,7 +132,7 @@ for (const section of all("#problems")) {
       ranked === 0 && (filled ? "Nothing was ranked, so the order is the fallback's." : "Nothing was ranked."),
       ranked && ranked < size && (filled ? `After place ${ranked} the order is the fallback's.` : `It ranked ${ranked} of ${size} candidates.`),
       top && top < (filled ? size : ranked) && `Of ${size} candidates, the top ${top} and the relevant ones are listed.`,
-      !top && ranked !== 0 && (sides[side].accepted ? "These scores were accepted in an older format, which kept no ranking." : "Its ranking is not known."),
+      !top && (filled || ranked !== 0) && (sides[side].accepted ? "These scores were accepted in an older format, which kept no ranking." : "Its ranking is not known."),
       edited && "It ranked another version of this problem, whose titles are not shown.",
       top && !Object.keys(problem.titles).length && "The titles are not in these results: a replay with pytest adds them.",
       ending,

@@ -108,7 +108,8 @@ def _problem(problem: Compared, shared: _Shared) -> dict[str, object]:
         is_edited = bool(row.problem != first.problem and row.problem and first.problem)
         whole = row if is_edited or not candidate_count(first) else first
         ranking, ending = row.ranking or [], _ENDINGS.get(row.finish_reason or "", "")
-        numbers, is_filled = ranking[:_TOP], len(ranking) > (row.ranked or 0)
+        places = len(ranking), *(place or 0 for place, _ in row.grades)
+        numbers, is_filled = ranking[:_TOP], max(places) > (row.ranked or 0)
         # The relevant items that have no place are either no candidates, or were not ranked.
         outside = sum(not place for place, _ in whole.grades) - len(whole.unranked_relevant)
         sizes = row.ranked, candidate_count(whole), len(numbers), outside
