@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from pytest_recprompt.analysis.comparisons import WilcoxonRow
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, mean
 from pytest_recprompt.analysis.table import OPTION, USER_TYPE, ScoreTable, candidates, is_partial
-from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import OptionId, Result
 
 
@@ -81,67 +82,70 @@ class MeanGain(msgspec.Struct, frozen=True):
     """The significant gains less the losses, over models and metrics."""
 
 
-def score_rows(scored: ScoredRun) -> Iterator[ScoreRow]:
+def score_rows(scored: ScoredRun) -> list[ScoreRow]:
     parts: dict[tuple[str | None, str | None], ScoreTable] = {}
     for dataset, table in [(None, scored.table), *scored.datasets.items()]:
         parts[dataset, None] = table
         for user_type, part in table.split(USER_TYPE).items():
             parts.setdefault((dataset, user_type), part)
-    split = {names: part.split(OPTION) for names, part in parts.items()}
-    for option in scored.options:
-        for names, part in parts.items():
-            if rows := split[names].get(option):
-                yield _score_row(scored, option, *names, rows, part)
+    found = [_option_rows(scored, *names, part) for names, part in parts.items()]
+    return [rows[option] for option in scored.options for rows in found if option in rows]
 
 
-def _score_row(
-    scored: ScoredRun,
-    option: OptionId,
-    dataset: str | None,
-    user_type: str | None,
-    rows: ScoreTable,
-    all_options: ScoreTable,
-) -> ScoreRow:
-    pairs = [pair for pair in scored.pairs.get(option[0], ()) if pair[0] == option]
-    pooled = _difference(scored, all_options.paired(pairs, scored.lead))
-    by_model = {
-        model: change
-        for pair in (pairs if option[1] is None else ())
-        if (model := pair[1][1])
-        and (change := _difference(scored, all_options.paired([pair], scored.lead)))
+def _option_rows(
+    scored: ScoredRun, dataset: str | None, user_type: str | None, table: ScoreTable
+) -> dict[OptionId, ScoreRow]:
+    """Sum up each option of one slice. Rates and tokens are computed for all options at once."""
+    ranked, incomplete = table.column("ranked"), is_partial(table, math.inf)
+    sizes = table.totals(np.ones(len(table))) + 0 * table.totals(ranked)  # NaN if it is unknown
+
+    def rates(counted: Mask) -> list[float | None]:
+        shares = (table.totals(counted) / sizes).tolist()
+        return [None if math.isnan(share) else share for share in shares]
+
+    tokens = table.column("input_tokens")
+    figures: dict[str, Sequence[Any]] = {
+        "failure_rate": rates(ranked == 0),
+        "partial_rate": rates(is_partial(table, scored.depth or math.inf)),
+        "short_rate": rates(is_partial(table, scored.run.k + 1)),
+        "half_rate": rates(incomplete & (2 * ranked <= table.column(candidates))),
+        "incomplete_rate": rates(incomplete),
+        "input_tokens": _spreads(table, tokens),
+        "first_attempt_tokens": _spreads(table, tokens - table.column(_retry_tokens)),
+        "output_tokens": _spreads(table, table.column("output_tokens")),
     }
-    ranked, incomplete, cost = rows.column("ranked"), is_partial(rows, math.inf), rows.total_cost
-    is_known = not np.isnan(ranked).any()
-
-    def rate(counted: Mask) -> float | None:
-        return int(np.count_nonzero(counted)) / len(rows) if is_known else None
-
-    return ScoreRow(
-        prompt=option[0],
-        model=option[1],
-        dataset=dataset,
-        user_type=user_type,
-        users=len(rows.members),
-        problems=rows.problems,
-        ndcg=rows.mean("ndcg"),
-        hit=rows.mean("hit"),
-        scores={metric: rows.mean(metric) for metric in scored.run.metrics},
-        difference=pooled.difference if pooled else None,
-        low=pooled.low if pooled else None,
-        high=pooled.high if pooled else None,
-        by_model=by_model,
-        cost=cost,
-        cost_per_1000=None if cost is None else 1000 * cost / len(rows),
-        failure_rate=rows.failure_rate,
-        partial_rate=rate(incomplete & (ranked < (scored.depth or math.inf))),
-        short_rate=rate(incomplete & (ranked <= scored.run.k)),
-        unknown_rate=rows.unknown_rate,
-        half_rate=rate(incomplete & (2 * ranked <= rows.column(candidates))),
-        incomplete_rate=rate(incomplete),
-        input_tokens=_spread(rows.column("input_tokens")),
-        first_attempt_tokens=_spread(rows.column("input_tokens") - rows.column(_retry_tokens)),
-        output_tokens=_spread(rows.column("output_tokens")),
-    )
+    scores = {name: table.member_scores(name) for name in (*PAPER_METRICS, *scored.run.metrics)}
+    found = {}
+    for place, (option, rows) in enumerate(table.split(OPTION).items()):
+        pairs = [pair for pair in scored.pairs.get(option[0], ()) if pair[0] == option]
+        pooled = _difference(scored, table.paired(pairs, scored.lead))
+        present, cost = ~np.isnan(scores[scored.lead][option]), rows.total_cost
+        means = {name: mean(by_option[option][present]) for name, by_option in scores.items()}
+        found[option] = ScoreRow(
+            prompt=option[0],
+            model=option[1],
+            dataset=dataset,
+            user_type=user_type,
+            users=int(np.count_nonzero(present)),
+            problems=rows.problems,
+            ndcg=means["ndcg"],
+            hit=means["hit"],
+            scores={metric: means[metric] for metric in scored.run.metrics},
+            difference=pooled.difference if pooled else None,
+            low=pooled.low if pooled else None,
+            high=pooled.high if pooled else None,
+            by_model={
+                model: change
+                for pair in (pairs if option[1] is None else ())
+                if (model := pair[1][1])
+                and (change := _difference(scored, table.paired([pair], scored.lead)))
+            },
+            unknown_rate=rows.unknown_rate,
+            cost=cost,
+            cost_per_1000=None if cost is None else 1000 * cost / len(rows),
+            **{name: values[place] for name, values in figures.items()},
+        )
+    return found
 
 
 def _difference(scored: ScoredRun, paired: PairedScores) -> Difference | None:
@@ -180,8 +184,17 @@ def mean_gains(gains: Sequence[GainRow], tests: Sequence[WilcoxonRow]) -> list[M
     return sorted(rows, key=lambda row: (-row.net, -(row.gain or 0)))
 
 
-def _spread(tokens: Floats) -> Spread | None:
-    if np.isnan(tokens).any():
-        return None
-    std = round(float(tokens.std(ddof=1)), 6) if len(tokens) > 1 else None
-    return Spread(int(tokens.max()), int(tokens.min()), mean(tokens), std)
+def _spreads(table: ScoreTable, tokens: Floats) -> list[Spread | None]:
+    """Return each option's spread, or None if any of its rows has no count."""
+    extremes = (table.totals(tokens, extreme) for extreme in (np.maximum, np.minimum))
+    sums = (table.totals(power) for power in (np.ones(len(table)), tokens, tokens**2))
+    spreads: list[Spread | None] = []
+    for figures in zip(*extremes, *sums, strict=True):
+        if math.isnan(figures[0]):
+            spreads.append(None)
+            continue
+        most, least, size, total, squares = map(int, figures)  # whole numbers lose no digits
+        variance = max(0, size * squares - total**2) / size / max(1, size - 1)
+        std = round(math.sqrt(variance), 6) if size > 1 else None
+        spreads.append(Spread(most, least, total / size, std))
+    return spreads

@@ -145,7 +145,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         answer=find_answer(scored) if cells else None,
         warnings=find_warnings(scored) if cells else [],
         cells=cells,
-        scores=list(breakdown.score_rows(scored)),
+        scores=breakdown.score_rows(scored),
         segments=segments,
         repeats=repeats,
         gains=gains,
@@ -216,7 +216,8 @@ def _shared_users(scored: ScoredRun) -> Iterator[str]:
     if (counted := len(scored.table.members)) > (distinct := scored.table.users):
         yield (
             f"The datasets share users, so there are {count(distinct, 'different user')}, and "
-            f"{counted:,} when each dataset's are added up. Intervals count each user once."
+            f"{counted:,} when each dataset's are added up. Intervals and Wilcoxon's marks count "
+            "each user once."
         )
 
 

@@ -1,11 +1,13 @@
 """`ScoreTable`: rows of results as numpy columns, from which every statistic is computed."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -54,22 +56,30 @@ class _Store:
         self._labels: dict[Hashable, tuple[list[Any], Places]] = {}
         dataset, user, id = (self.labels(label)[1] for label in (DATASET, _USER, _ID))
         self.member = np.unique(dataset * len(rows) + user, return_inverse=True)[1]
-        self.problem = dataset * len(rows) + id
+        self.problem = np.unique(dataset * len(rows) + id, return_inverse=True)[1]
         self.user_of_member = np.zeros(len(rows), dtype=int)
         self.user_of_member[self.member] = user
+        self.shares_users = bool(len(rows) and self.member.max() > user.max())
 
     def labels(self, label: Callable[[Result], _Label]) -> tuple[list[_Label], Places]:
         """Return the different labels in sorted order, and the place of each row's among them."""
         if label not in self._labels:
-            values = list(map(label, self.rows.tolist()))
-            names = sorted(set(values), key=_sort_key)
-            places = {name: place for place, name in enumerate(names)}
-            self._labels[label] = names, np.fromiter(map(places.get, values), int, len(values))
+            seen: defaultdict[_Label, int] = defaultdict(count().__next__)
+            numbers = np.fromiter(map(seen.__getitem__, map(label, self.rows)), int, len(self.rows))
+            names = sorted(seen, key=_sort_key)
+            self._labels[label] = names, np.argsort([seen[name] for name in names])[numbers]
         return self._labels[label]
 
 
 def _sort_key(label: Any) -> Any:
     return in_order(label) if isinstance(label, tuple) else label or ""
+
+
+def _renumbered(numbers: Places) -> tuple[Places, Places]:
+    """Return the different numbers, and each number's place among them, without sorting."""
+    lowest = numbers.min() if len(numbers) else 0
+    is_used = np.bincount(numbers := numbers - lowest) > 0
+    return is_used.nonzero()[0] + lowest, is_used.cumsum()[numbers] - 1
 
 
 class ScoreTable:
@@ -102,7 +112,7 @@ class ScoreTable:
 
     @property
     def rows(self) -> list[Result]:
-        return list(self._store.rows[self._index])
+        return cast(list[Result], self._store.rows[self._index].tolist())
 
     def where(self, kept: Mask | Places) -> "ScoreTable":
         """Return the rows that a mask keeps, or those at the given places."""
@@ -145,18 +155,22 @@ class ScoreTable:
 
     @cached_property
     def _members(self) -> tuple[Places, Places]:
-        return np.unique(self._store.member[self._index], return_inverse=True)
+        return _renumbered(self._store.member[self._index])
 
     @cached_property
-    def _problems(self) -> tuple[Places, Places, Places]:
-        problems = self._store.problem[self._index]
-        return np.unique(problems, return_index=True, return_inverse=True)
+    def _problems(self) -> tuple[Places, Places]:
+        return _renumbered(self._store.problem[self._index])
 
     @cached_property
     def _options(self) -> tuple[list[OptionId], Places]:
         names, numbers = self._store.labels(OPTION)
-        counts = np.bincount(numbers := numbers[self._index])
-        return [names[n] for n in counts.nonzero()[0]], ((counts > 0).cumsum() - 1)[numbers]
+        used, places = _renumbered(numbers[self._index])
+        return [names[number] for number in used], places
+
+    @cached_property
+    def _option_runs(self) -> tuple[Places, Places]:
+        sizes = np.bincount(option := self._options[1])
+        return np.argsort(option, kind="stable"), sizes.cumsum() - sizes
 
     @property
     def options(self) -> list[OptionId]:
@@ -197,11 +211,11 @@ class ScoreTable:
 
     def first_rows(self) -> "ScoreTable":
         """Return the first row of each problem, in the order of `by_problem`."""
-        return self.where(self._problems[1])
+        return self.where(np.unique(self._problems[1], return_index=True)[1])
 
     def by_problem(self, values: Floats) -> Floats:
         """Average values, of which each row has one, over each problem's repeats."""
-        return group_means(self._problems[2], values)
+        return group_means(self._problems[1], values)
 
     def by_member(self, values: Floats) -> Floats:
         """Average the rows' values over each member's rows, whatever their options."""
@@ -221,10 +235,12 @@ class ScoreTable:
 
     def over_users(self, means: Floats, *, per_dataset: bool = False) -> Floats:
         """Average one or more lines of members' means into a value for each user who has any."""
-        means = np.atleast_2d(means)
+        means, joins = np.atleast_2d(means), self._store.shares_users and not per_dataset
         known = ~np.isnan(means)
+        if len(means) == 1 and not joins:  # nothing to average
+            return means[known]
         counts, totals = known.sum(axis=0), np.where(known, means, 0).sum(axis=0)
-        if not per_dataset:
+        if joins:
             users = self._store.user_of_member[self.members]
             counts, totals = np.bincount(users, counts), np.bincount(users, totals)
         return np.asarray(totals[counts > 0] / counts[counts > 0], dtype=float)
@@ -241,6 +257,11 @@ class ScoreTable:
         [scores] = self.member_scores(metric).values()
         return mean(scores)
 
+    def totals(self, values: Floats | Mask, combine: np.ufunc = np.add) -> Floats:
+        """Return the sum of each option's values, or what another operation makes of them."""
+        order, starts = self._option_runs
+        return np.asarray(combine.reduceat(values[order].astype(float), starts))
+
     def paired(
         self,
         pairs: Sequence[tuple[OptionId, OptionId]],
@@ -255,8 +276,8 @@ class ScoreTable:
         scores = self.member_scores(metric)
         found = [[scores[new], scores[old]] for new, old in pairs if {new, old} <= scores.keys()]
         sides = np.array(found, dtype=float).reshape(len(found), 2, len(self.members))
-        sides = np.where(np.isnan(sides).any(axis=1, keepdims=True), np.nan, sides)
-        new, old = (self.over_users(sides[:, side], per_dataset=per_dataset) for side in (0, 1))
+        lacking = 0 * (sides[:, 0] + sides[:, 1])  # NaN wherever either side is
+        new, old = (self.over_users(sides[:, n] + lacking, per_dataset=per_dataset) for n in (0, 1))
         return PairedScores(new, old, self.widest_change(metric))
 
     def widest_change(self, metric: Metric | Measure) -> float:

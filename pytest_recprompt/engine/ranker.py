@@ -11,7 +11,7 @@ from pytest_recprompt.engine.solver import Outcome, Solve, Solver, Task
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Price, is_price
-from pytest_recprompt.prompts.prompt import Fallback, check_fallback
+from pytest_recprompt.prompts.prompt import Fallback, PromptOn, check_fallback, given_name
 
 Ranking = Iterable[ItemId] | Awaitable[Iterable[ItemId]]
 Rank = Callable[[Problem], Ranking]
@@ -47,6 +47,13 @@ class Ranker:
 
     def named(self, name: str) -> Self:
         return dataclasses.replace(self, name=name)
+
+    def on(self, *, dataset: str) -> PromptOn:
+        """Return this ranker on another dataset of the same problems, as the reference of a gate.
+
+        For example, `study.expect(knn, dataset="h50").beats(knn.on(dataset="h5"))`.
+        """
+        return PromptOn(self, None, given_name(dataset))
 
 
 class BuiltInRanker(Ranker):

@@ -87,20 +87,29 @@ class Prompt:
         """Return this prompt under another name, and so with other cassettes: `p.named("v2")`."""
         return dataclasses.replace(self, name=name)
 
-    def on(self, model: str | Named) -> "PromptOnModel":
-        """Return this prompt on one model, as the reference of a gate that compares models.
+    def on(self, model: str | Named | None = None, *, dataset: str | None = None) -> "PromptOn":
+        """Return this prompt on one model or dataset, as the reference of a gate.
 
-        For example, `study.expect(prod, model="new").no_worse_than(prod.on("old"), margin=0.05)`.
+        This compares two models, and then two datasets of the same problems:
+
+            study.expect(prod, model="new").no_worse_than(prod.on("old"), margin=0.05)
+            study.expect(prod, dataset="h50").beats(prod.on(dataset="h5"))
         """
-        return PromptOnModel(self, model if isinstance(model, str) else model.name)
+        return PromptOn(self, given_name(model), given_name(dataset))
 
 
 @dataclass(frozen=True)
-class PromptOnModel:
-    """A prompt on the model of this name, as `Prompt.on` returns it."""
+class PromptOn:
+    """A prompt or a ranker on the model and the dataset of these names, as `on` returns it."""
 
-    prompt: Prompt
-    model: str
+    prompt: Named
+    model: str | None
+    dataset: str | None = None
+
+
+def given_name(named: str | Named | None) -> str | None:
+    """Return the name of a model or a dataset, which may be given as itself or by its name."""
+    return named if named is None else getattr(named, "name", str(named))
 
 
 class _PromptDecorator:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar, get_args
 
-from pytest_recprompt.analysis.run import CellRun, Run, WarningKind
+from pytest_recprompt.analysis.run import CellRun, Run, WarningKind, share_of
 from pytest_recprompt.data.dataset import Dataset, DatasetFile
 from pytest_recprompt.engine.job import Job, Settings, solver_for
 from pytest_recprompt.engine.ranker import Ranker
@@ -79,7 +79,7 @@ class Design:
         silence: Iterable[str],
         repeats: int,
         shuffle: bool,
-        margin: float | None,
+        margin: float | str | None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A study's name must be some text, not {name!r}.")
@@ -91,8 +91,9 @@ class Design:
                 raise self.error(f"{option}= must be a whole number from 1, not {value!r}")
         if type(shuffle) is not bool or (shuffle and repeats == 1):
             raise self.error("shuffle= is True or False, and True needs repeats=2 or more")
-        if margin is not None and not (type(margin) in (int, float) and 0 < margin < math.inf):
-            raise self.error(f"margin= is a number above 0, such as 0.02, not {margin!r}")
+        is_size = isinstance(margin, int | float) and margin is not True and 0 < margin < math.inf
+        if not (margin is None or is_size or 0 < (share_of(margin) or 0) < 1):
+            raise self.error(f'margin= is a number above 0, such as 0.02, or "2%", not {margin!r}')
         self._margin = margin
 
         prompts = self._listed("prompts", prompts)
@@ -171,11 +172,13 @@ class Design:
             self.check_known("metric", name)
         return name
 
-    def counterparts(self, cell: CellId, prompt: str, model: str | None = None) -> list[CellId]:
+    def counterparts(
+        self, cell: CellId, prompt: str, model: str | None = None, dataset: str | None = None
+    ) -> list[CellId]:
         """Return the prompt's cells that a cell is compared with. A ranker meets every model."""
         chosen = model or cell.model
         models = [chosen] if chosen else self._names["model"]
-        found = (CellId(prompt, name, cell.dataset) for name in (*models, None))
+        found = (CellId(prompt, name, dataset or cell.dataset) for name in (*models, None))
         return [other for other in found if other in self.cells and other != cell]
 
     def new_run(self) -> Run:

@@ -1,15 +1,15 @@
 """Declaring a gate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.run import Claim, Relation, Test
+from pytest_recprompt.analysis.run import Claim, Relation, Test, share_of
 from pytest_recprompt.engine.ranker import Ranker
-from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOnModel
+from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOn, given_name
 from pytest_recprompt.scores.results import CellId
 from pytest_recprompt.study.declarations import Gate, declare
 from pytest_recprompt.study.design import Design
@@ -20,18 +20,24 @@ class Accepted:
     """As a gate's reference: the same cells' scores, as `--recprompt-accept` last stored them."""
 
     model: str | None = None
+    dataset: str | None = None
 
-    def on(self, model: str | Named) -> "Accepted":
-        """The scores accepted on another model, which need no longer be in the study."""
-        return Accepted(model if isinstance(model, str) else model.name)
+    def on(self, model: str | Named | None = None, *, dataset: str | None = None) -> "Accepted":
+        """Return the scores accepted on another model or dataset, which the study may have lost.
+
+        For example, `study.expect(prod).no_worse_than(ACCEPTED.on("large"), margin=0.05)`.
+        """
+        return Accepted(given_name(model) or self.model, given_name(dataset) or self.dataset)
 
     def __repr__(self) -> str:
-        return "ACCEPTED" + (f".on({self.model!r})" if self.model else "")
+        arguments = [repr(self.model)] if self.model else []
+        arguments += [f"dataset={self.dataset!r}"] if self.dataset else []
+        return f"ACCEPTED.on({', '.join(arguments)})" if arguments else "ACCEPTED"
 
 
 ACCEPTED = Accepted()
 
-Reference = Prompt | Ranker | PromptOnModel | Accepted
+Reference = Prompt | Ranker | PromptOn | Accepted
 
 
 class Expectation:
@@ -60,37 +66,47 @@ class Expectation:
         return self._superiority("loses_to", reference, alpha, test)
 
     def no_worse_than(
-        self, reference: Reference, margin: float, *, allow_inconclusive: bool = False
+        self, reference: Reference, margin: float | str, *, allow_inconclusive: bool = False
     ) -> Gate:
         """Pass if the prompt is unchanged, or is shown to score less than `margin` lower.
 
-        When the users are too few to tell, the gate fails unless `allow_inconclusive` is set.
-        """
-        limit = math.inf if self._design.settings.metrics.get(self._scope.metric) else 1
-        self._check_margin(margin, limit, "a difference in score, such as 0.05")
-        claim = self._claim("no_worse_than", reference)
-        return self._gate(
-            replace(claim, margin=float(margin), allow_inconclusive=bool(allow_inconclusive))
-        )
+        The margin is a difference in score, or a percentage of the reference's mean. When the users
+        are too few to tell, the gate fails unless `allow_inconclusive` is set.
 
-    def costs_no_more_than(self, reference: Reference, margin: float = 0.0) -> Gate:
-        """Pass if the recorded cost is at most `margin` higher: 0.2 allows a fifth more.
+            test_holds = study.expect(prod).no_worse_than(ACCEPTED, margin="5%")
+        """
+        relative = share_of(margin) is not None
+        is_open_ended = self._design.settings.metrics.get(self._scope.metric) and not relative
+        allowed = self._margin(
+            margin,
+            lambda size: 0 <= size < (math.inf if is_open_ended else 1),
+            'a difference in score, such as 0.05, or a share of the reference\'s, such as "5%"',
+        )
+        claim = replace(self._claim("no_worse_than", reference), margin=allowed, relative=relative)
+        return self._gate(replace(claim, allow_inconclusive=bool(allow_inconclusive)))
+
+    def costs_no_more_than(self, reference: Reference, margin: float | str = 0.0) -> Gate:
+        """Pass if the recorded cost is at most `margin` higher: 0.2 or "20%" allows a fifth more.
 
         A negative margin asks for a saving: -0.8 allows a fifth of the reference's cost.
         """
-        if not _is_number(margin) or not -1 < margin < math.inf:
-            raise self._design.error(
-                "margin= is a share of the cost above -1, such as 0.2 for a fifth more or -0.8 "
-                f"for a fifth as much, not {margin!r}"
-            )
-        claim = self._claim("costs_no_more_than", reference)
-        return self._gate(replace(claim, margin=float(margin)))
+        allowed = self._margin(
+            margin,
+            lambda share: -1 < share < math.inf,
+            "a share of the cost above -1, such as 0.2 for a fifth more "
+            "or -0.8 for a fifth as much",
+        )
+        return self._gate(replace(self._claim("costs_no_more_than", reference), margin=allowed))
 
     def fails_no_more_than(self, reference: Reference, margin: float = 0.0) -> Gate:
         """Pass if the failure rate is at most `margin` higher: 0.02 allows two more in 100."""
-        self._check_margin(margin, 1, "a share of the problems, such as 0.02")
-        claim = self._claim("fails_no_more_than", reference)
-        return self._gate(replace(claim, margin=float(margin)))
+        # "2%" is refused, as it could mean 2% of the problems or of the reference's failures.
+        allowed = self._margin(
+            margin,
+            lambda share: _is_number(margin) and 0 <= share < 1,
+            "a share of the problems, such as 0.02",
+        )
+        return self._gate(replace(self._claim("fails_no_more_than", reference), margin=allowed))
 
     def takes_no_longer_than(self, seconds: float, *, percentile: float = 95) -> Gate:
         """Pass if that percentile of the problems' recorded latency is at most `seconds`."""
@@ -104,9 +120,12 @@ class Expectation:
         limit = {"seconds": float(seconds), "percentile": float(percentile)}
         return self._gate(replace(claim, relation="takes_no_longer_than", **limit))
 
-    def _check_margin(self, margin: float, limit: float, meaning: str) -> None:
-        if not _is_number(margin) or not 0 <= margin < limit:
+    def _margin(self, margin: float | str, fits: Callable[[float], bool], meaning: str) -> float:
+        """Return a margin as a number, and a percentage as its share."""
+        size = float(margin) if _is_number(margin) else share_of(margin)
+        if size is None or not fits(size):
             raise self._design.error(f"margin= is {meaning}, not {margin!r}")
+        return size
 
     def _superiority(
         self, relation: Relation, reference: Reference, alpha: float, test: Test | None
@@ -119,13 +138,18 @@ class Expectation:
         claim = self._claim(relation, reference)
         if test == "lmem" and not all(a.model and a.model == b.model for a, b in claim.pairs):
             raise design.error(
-                'test="lmem" compares prompts on the same models, so not with .on() or a ranker'
+                'test="lmem" compares prompts on the same models, '
+                "so not with .on(model) or a ranker"
             )
         return self._gate(replace(claim, alpha=alpha, test=test))
 
     def _claim(self, relation: Relation, reference: Reference) -> Claim:
         if isinstance(reference, Accepted):
-            pairs = [(one, one._replace(model=reference.model or one.model)) for one in self._cells]
+            model, dataset = reference.model, reference.dataset
+            pairs = [
+                (cell, CellId(cell.prompt, model or cell.model, dataset or cell.dataset))
+                for cell in self._cells
+            ]
         else:
             pairs = self._pairs(reference)
         if not pairs:
@@ -133,16 +157,19 @@ class Expectation:
         accepted = isinstance(reference, Accepted)
         return replace(self._scope, relation=relation, pairs=pairs, accepted=accepted)
 
-    def _pairs(self, reference: Prompt | Ranker | PromptOnModel) -> list[tuple[CellId, CellId]]:
-        design, model = self._design, self._model
-        if isinstance(reference, PromptOnModel):
-            model, reference = reference.model, reference.prompt
-            design.check_known("model", model)
-        design.check_known("prompt", design.name_of(reference))
+    def _pairs(self, reference: Prompt | Ranker | PromptOn) -> list[tuple[CellId, CellId]]:
+        design = self._design
+        if not isinstance(reference, PromptOn):
+            design.name_of(reference)  # refuses anything but a prompt or a ranker
+            reference = PromptOn(reference, None)
+        name, dataset = reference.prompt.name, reference.dataset
+        for what, given in {"model": reference.model, "dataset": dataset, "prompt": name}.items():
+            if given is not None:
+                design.check_known(what, given)
         return [
             (cell, other)
             for cell in self._cells
-            for other in design.counterparts(cell, reference.name, model)
+            for other in design.counterparts(cell, name, reference.model or self._model, dataset)
         ]
 
 

@@ -51,7 +51,7 @@ class Study:
         repeats: int = 1,
         shuffle: bool = False,
         baseline: Prompt | Ranker | None = None,
-        margin: float | None = None,
+        margin: float | str | None = None,
         exclude: Callable[[Cell], object] | None = None,
         silence: Iterable[str] = (),
     ) -> None:

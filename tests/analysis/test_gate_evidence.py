@@ -179,13 +179,16 @@ def test_nothing_accepted_is_never_excused(accepted):
     assert "--recprompt-accept" in judged.message
 
 
-def test_a_passing_gate_does_not_import_statsmodels():
+def test_reports_and_gates_import_neither_statsmodels_nor_scipy_stats():
     script = """if True:
         import sys
+        from simulated_grid import cell, report
         from simulated_scores import gate, row
-        rows = [row(n, 1 + 8 * (p == "old"), p) for n in range(30) for p in ("new", "old")]
+        rows = [row(n, 1 + 8 * (p == "old"), p) for n in range(3) for p in ("new", "old")]
         for relation in ("beats", "no_worse_than"):
-            assert gate(rows, relation, by="dataset").verdict == "pass"
-        assert "statsmodels" not in sys.modules
+            assert "it needs about" in gate(rows, relation, by="dataset").message
+        found = report(cell("baseline", users=20), cell("other", users=20))
+        assert found.lmem and "users" in [warning.kind for warning in found.warnings]
+        assert not {"statsmodels", "scipy.stats", "pandas"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)

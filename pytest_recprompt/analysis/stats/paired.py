@@ -65,8 +65,10 @@ class PairedScores:
 
     def share(self, change: float) -> float | None:
         """Return a change as a share of the reference's mean, or None if that mean is 0."""
-        # A rise is a gain on a metric whose scores are negative, too.
-        return change / abs(before) if (before := mean(self.old)) else None
+        if not (before := mean(self.old)):
+            return None
+        # A rise is a gain where scores are negative, too. Where none is, no loss passes 100%.
+        return max(change / abs(before), -1 if self.new.min() >= 0 else -math.inf)
 
 
 def mean(values: Floats | Mask) -> float:
@@ -111,9 +113,9 @@ def paired_test(
 ) -> PairedTest:
     """Return the t test on one or more differences, with its interval cut to what is possible."""
     users, centre = len(differences), mean(differences)
-    wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
+    wins, losses = (int(np.count_nonzero(side)) for side in (differences > 0, differences < 0))
     interval = tails = None
-    if np.ptp(differences) > 1e-11:
+    if differences.max() - differences.min() > 1e-11:
         error = float(differences.std(ddof=1)) / math.sqrt(users)
         reach, t = float(special.stdtrit(users - 1, 0.975)) * error, centre / error
         interval = max(possible[0], centre - reach), min(possible[1], centre + reach)
