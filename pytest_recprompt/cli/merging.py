@@ -35,7 +35,10 @@ def load_studies(
         _merge_run(runs.setdefault(run.study, run), run, path)
         files.append((path, run.study))
     if len(runs) > 1 and (loose := [path for path, study in files if study is None]):
-        raise RecpromptError(f"{loose[0]}: there are several studies that it could belong to.")
+        raise RecpromptError(
+            f"{loose[0]}: it has no {RUN} to say which of the studies it belongs to. Give it "
+            "together with that study alone."
+        )
     for run in runs.values():
         if run.race and len({path.resolve() for path, s in files if s in (None, run.study)}) > 1:
             raise RecpromptError(
@@ -106,7 +109,7 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
     cells = {cell.id: cell for cell in merged.cells}
     for cell in run.cells:
         both = cells.get(cell.id, cell), cell
-        cells[cell.id] = min(both, key=lambda one: (_PRECEDENCE.index(one.status), -_problems(one)))
+        cells[cell.id] = min(both, key=lambda c: (_PRECEDENCE.index(c.status), -_problems(c)))
     merged.cells = list(cells.values())
     merged.gates = sorted(gates.values(), key=lambda gate: (gate.location, gate.id))
     merged.stopped |= run.stopped
@@ -125,15 +128,15 @@ def _problems(cell: CellRun) -> int:
     return cell.problems or cell.users  # format 1 counts only the users
 
 
-def _merge_shards(one: Shards | None, other: Shards | None, path: Path) -> Shards | None:
-    if not (one and other):
-        return one or other
-    if (one.count, one.selection) != (other.count, other.selection):
+def _merge_shards(first: Shards | None, second: Shards | None, path: Path) -> Shards | None:
+    if not (first and second):
+        return first or second
+    if (first.count, first.selection) != (second.count, second.selection):
         raise RecpromptError(
             f"{path}: this is a shard of another run, with other cells or another number of "
             "shards. Give every shard the same tests and the same N."
         )
-    return replace(one, numbers=sorted({*one.numbers, *other.numbers}))
+    return replace(first, numbers=sorted({*first.numbers, *second.numbers}))
 
 
 def _merge_rows(paths: Sequence[Path], run: Run) -> list[Result]:
@@ -161,8 +164,8 @@ def _merge_rows(paths: Sequence[Path], run: Run) -> list[Result]:
     names = Counter(["all", *{dataset for dataset, _ in types}, *set(types.values())])
     if clashes := [name for name, uses in names.items() if uses > 1]:
         raise RecpromptError(
-            f"{paths[0]}: {clashes[0]!r} names two slices. Datasets, user types and "
-            '"all" must differ.'
+            f"{paths[0]}: {clashes[0]!r} is the name of two things. Give each dataset and each "
+            'user type a name of its own, other than "all".'
         )
     return list(rows.values())
 
@@ -196,8 +199,8 @@ def _fit_cells(run: Run, rows: Sequence[Result]) -> None:
     for row in rows:
         found[CellId(row.prompt, row.model, row.dataset)].append(row)
     for cell in run.cells:
-        own = found.pop(cell.id, [])
-        if len(own) < _problems(cell) * max([run.repeats, *(row.repeat for row in own)]):
+        kept = found.pop(cell.id, [])
+        if len(kept) < _problems(cell) * max([run.repeats, *(row.repeat for row in kept)]):
             cell.status = "lost"
     for new in sorted(found, key=in_order):
         result = CellResult(found[new])

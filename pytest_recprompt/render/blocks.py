@@ -10,13 +10,7 @@ from typing import NamedTuple
 
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
-from pytest_recprompt.render.changes import (
-    change_table,
-    comparisons,
-    detail_tables,
-    findings,
-    rows_of,
-)
+from pytest_recprompt.render.changes import change_table, detail_tables, findings, gate_groups
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.overview import leaders_table, legend, model_table, race_table
 from pytest_recprompt.render.tables.slices import slice_change_table
@@ -65,7 +59,7 @@ class Block(NamedTuple):
 def report_blocks(grid: Grid) -> list[Block]:
     """Return all that the short outputs can say of a report, in reading order."""
     report = grid.report
-    has_changed = any(compared.is_news for compared in comparisons(report.gates))
+    has_changed = any(group.has_changed for group in gate_groups(report.gates))
     # Someone who has just changed a prompt wants the change, and not the whole study again.
     study = (
         block._replace(priority=Priority.DETAIL) if has_changed else block
@@ -128,11 +122,11 @@ def _ever_shorter(block: Block, room: int) -> Iterator[Block]:
 
 def _change_blocks(report: Report) -> Iterator[Block]:
     """Yield one table of what changed, and then the edits and the problems behind it."""
-    compared = comparisons(report.gates)
-    changed = [comparison for comparison in compared if comparison.is_news]
+    groups = gate_groups(report.gates)
+    changed = [group for group in groups if group.has_changed]
     # A change from ACCEPTED and a difference between two prompts need different headings.
-    for place, accepted in enumerate(dict.fromkeys(c.change.accepted for c in changed)):
-        table = change_table(rows_of([c for c in changed if c.change.accepted == accepted]))
+    for place, accepted in enumerate(dict.fromkeys(g.change.accepted for g in changed)):
+        table = change_table([group for group in changed if group.change.accepted == accepted])
         yield Block(CHANGES, Priority.DETAIL if place else Priority.CHANGE, table=table)
     yield from (Block(CHANGES, Priority.NOTE, text) for text in findings(report.gates))
     counts = (
@@ -142,14 +136,14 @@ def _change_blocks(report: Report) -> Iterator[Block]:
     )
     for place, text in enumerate(dict.fromkeys(counts)):
         yield Block(NOTES, Priority.ALERT if place < _FEW else Priority.DETAIL, text)
-    for comparison in changed[:_FEW]:
+    for group in changed[:_FEW]:
         if changed[1:]:
-            yield Block(CHANGES, Priority.DETAIL, label=comparison.title)
-        if comparison.change.edit:
-            yield Block(CHANGES, Priority.DETAIL, label="The edit", diff=comparison.change.edit)
-        for table in detail_tables(comparison.change):
+            yield Block(CHANGES, Priority.DETAIL, label=group.title)
+        if group.change.edit:
+            yield Block(CHANGES, Priority.DETAIL, label="The edit", diff=group.change.edit)
+        for table in detail_tables(group.change):
             yield Block(CHANGES, Priority.DETAIL, table=table)
-    yield from (Block(UNCHANGED, Priority.DETAIL, c.title) for c in compared if not c.is_news)
+    yield from (Block(UNCHANGED, Priority.DETAIL, g.title) for g in groups if not g.has_changed)
 
 
 def _gate_blocks(report: Report) -> Iterator[Block]:

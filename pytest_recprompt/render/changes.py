@@ -13,27 +13,27 @@ from pytest_recprompt.text import count, percent, signed, usd, without_middle
 _SAME = "none"
 
 
-class Compared(NamedTuple):
-    """One comparison, with its gates, the worst first."""
+class GateGroup(NamedTuple):
+    """The gates that compare the same two things, the worst first."""
 
     change: Change
     gates: list[GateVerdict]
 
     @property
     def title(self) -> str:
-        one = self.change
-        return without_middle(f"{one.name} against {one.reference} {one.scope}", 200)
+        change = self.change
+        return without_middle(f"{change.name} against {change.reference} {change.scope}", 200)
 
     @property
-    def is_news(self) -> bool:
-        """A new price changes the cost of the same calls."""
-        costs = (one for one in self.change.figures if one.kind == "cost")
-        is_same = self.change.unchanged and all(_difference(one) in (_SAME, "") for one in costs)
+    def has_changed(self) -> bool:
+        """Whether there is anything to show. A new price changes the cost of the same calls."""
+        costs = (_difference(figure) for figure in self.change.figures if figure.kind == "cost")
+        is_same = self.change.unchanged and {*costs} <= {_SAME, ""}
         return not is_same or any(gate.verdict != "pass" for gate in self.gates)
 
 
-class Row(NamedTuple):
-    compared: Compared
+class _Row(NamedTuple):
+    group: GateGroup
     figure: Figure
     gates: list[GateVerdict]
 
@@ -42,112 +42,106 @@ class Row(NamedTuple):
         """How much the row matters, where not all fit."""
         if any(gate.verdict != "pass" for gate in self.gates):
             return 3
-        if self.figure.label == self.compared.change.figures[0].label:
+        if self.figure.label == self.group.change.figures[0].label:
             return 2
         return int(bool(self.gates) or self.figure.kind != "score")
 
 
-def comparisons(gates: Sequence[GateVerdict]) -> list[Compared]:
-    """Return those against ACCEPTED, and others in which a gate failed.
+def gate_groups(gates: Sequence[GateVerdict]) -> list[GateGroup]:
+    """Return the groups that compare with ACCEPTED, and any other in which a gate failed.
 
     The failed come first, and among equals those against ACCEPTED, which show the user's own edit.
     """
-    groups: dict[tuple[str, str, str | None, int], list[GateVerdict]] = defaultdict(list)
+    by_sides: dict[tuple[str, str, str | None, int], list[GateVerdict]] = defaultdict(list)
     for gate in sentences.worst_first(gates):
-        if one := gate.change:
-            groups[one.name, one.scope, one.reference, one.level].append(gate)
-    found = []
-    for (name, scope, reference, level), own in groups.items():
-        change = own[0].change
-        if change and reference and (change.accepted or own[0].outcome == "failed"):
-            limits = groups.get((name, scope, None, level), [])
-            found.append(Compared(change, sentences.worst_first([*own, *limits])))
-    return sorted(
-        found, key=lambda one: (one.gates[0].outcome != "failed", not one.change.accepted)
-    )
+        if change := gate.change:
+            by_sides[change.name, change.scope, change.reference, change.level].append(gate)
+    groups = []
+    for (name, scope, reference, level), alike in by_sides.items():
+        change = alike[0].change
+        if change and reference and (change.accepted or alike[0].outcome == "failed"):
+            limits = by_sides.get((name, scope, None, level), [])
+            groups.append(GateGroup(change, sentences.worst_first([*alike, *limits])))
+    return sorted(groups, key=lambda g: (g.gates[0].outcome != "failed", not g.change.accepted))
 
 
 def findings(gates: Sequence[GateVerdict]) -> Iterator[str]:
     """Yield the segment in which the worst change moved most, or that there is no change."""
-    compared = comparisons(gates)
-    if changed := [one.change for one in compared if one.is_news]:
-        for one in changed[0].segments[:1]:
-            if (interval := one.figure.interval) is None or min(interval) > 0 or max(interval) < 0:
+    groups = gate_groups(gates)
+    if change := next((group.change for group in groups if group.has_changed), None):
+        for segment in change.segments[:1]:
+            figure = segment.figure
+            if not figure.interval or min(figure.interval) > 0 or max(figure.interval) < 0:
                 yield (
-                    f"{changed[0].name} moved most in {without_middle(one.name, 80)}: "
-                    f"{one.figure.label} {_difference(one.figure)} on {count(one.users, 'user')}."
+                    f"{change.name} moved most in {without_middle(segment.name, 80)}: "
+                    f"{figure.label} {_difference(figure)} on {count(segment.users, 'user')}."
                 )
-    elif compared and all(gate.outcome != "failed" for gate in gates):
-        yield "What the gates compare with ACCEPTED is unchanged."
+    elif groups and all(gate.outcome != "failed" for gate in gates):
+        yield "The gates found no change since the scores were accepted."
 
 
-def rows_of(compared: Sequence[Compared]) -> list[Row]:
-    rows = []
-    for one in compared:
-        figures = {figure.label: figure for figure in one.change.figures}
-        gates = defaultdict(list)
-        for gate in one.gates:
-            if change := gate.change:
-                figures |= {f.label: f for f in change.figures if f.label not in figures}
-                gates[change.judged].append(gate)
-        rows += [
-            Row(one, figure, gates[label])
-            for label, figure in figures.items()
-            if gates[label] or figure.before is not None or figure.now is not None
-        ]
-    return rows
+def _rows(group: GateGroup) -> Iterator[_Row]:
+    figures = {figure.label: figure for figure in group.change.figures}
+    gates = defaultdict(list)
+    for gate in group.gates:
+        if change := gate.change:
+            figures |= {f.label: f for f in change.figures if f.label not in figures}
+            gates[change.judged].append(gate)
+    for label, figure in figures.items():
+        if gates[label] or figure.before is not None or figure.now is not None:
+            yield _Row(group, figure, gates[label])
 
 
-def change_table(rows: Sequence[Row]) -> Table:
-    compared = list({row.compared.title: row.compared for row in rows}.values())
-    changes = [one.change for one in compared]
-    levels = {f"{one.level}% " for one in changes}
-    before = "accepted" if all(one.accepted for one in changes) else "reference"
-    change = f"change ({levels.pop() if len(levels) == 1 else ''}interval)"
-    header = ["metric", before, "now", change, "verdict"]
+def change_table(groups: Sequence[GateGroup]) -> Table:
+    """Return each measure before and now, with its change and the verdicts of its gates."""
+    changes = [group.change for group in groups]
+    levels = {f"{change.level}% " for change in changes}
+    before = "accepted" if all(change.accepted for change in changes) else "reference"
+    interval = f"{levels.pop() if len(levels) == 1 else ''}interval"
+    header = ["metric", before, "now", f"change ({interval})", "verdict"]
+    rows = [row for group in groups for row in _rows(group)]
     entries = [[Entry(row.figure.label), *_entries(row.figure), _verdict(row)] for row in rows]
     weights = [row.weight for row in rows]
-    if len(compared) == 1:
-        title = f"{compared[0].title}, {count(changes[0].users, 'user')}"
-        return Table("changed", title, "", header, entries, weights=weights)
-    has_own_names = before == "accepted" and len({one.name for one in changes}) == len(changes)
+    if len({group.title for group in groups}) == 1:
+        title = f"{groups[0].title}, {count(changes[0].users, 'user')}"
+        return Table("changed", title, "", header, entries, weights=weights, leading=(3, 4))
+    names_differ = before == "accepted" and len({c.name for c in changes}) == len(changes)
     for row, line in zip(rows, entries, strict=True):
-        line.insert(0, Entry(row.compared.change.name if has_own_names else row.compared.title))
+        line.insert(0, Entry(row.group.change.name if names_differ else row.group.title))
     return Table("changed", "What changed", "", ["prompt", *header], entries, 2, weights=weights)
 
 
 def detail_tables(change: Change) -> Iterator[Table]:
     """Yield the segments that moved most, and the problems that lost most."""
     before = "accepted" if change.accepted else "reference"
-    label = next(
-        (one.label for one in change.figures if (one.kind, one.label) == ("score", change.judged)),
-        change.figures[0].label,
-    )
+    scores = [figure.label for figure in change.figures if figure.kind == "score"]
+    label = change.judged if change.judged in scores else scores[0]
     if change.segments:
         yield Table(
             "moved",
-            f"The segments that moved most, in {label}",
-            "They are picked after the fact, and their intervals do not allow for that.",
+            f"The segments that moved most against {change.reference}, in {label}",
+            "These were picked for having moved most, so their changes may be overstated.",
             ["segment", "users", before, "now", "change (95% interval)"],
             [
-                [_name(one.name), Entry(f"{one.users:,}"), *_entries(one.figure)]
-                for one in change.segments
+                [_name(segment.name), Entry(f"{segment.users:,}"), *_entries(segment.figure)]
+                for segment in change.segments
             ],
+            leading=(4,),
         )
     if change.losses:
-        cells = len({one.cell for one in change.losses}) > 1
+        has_many_cells = len({loss.cell for loss in change.losses}) > 1
         yield Table(
             "lost",
             f"The problems that lost most, in {label}",
             "Look one up in report.html, or print its conversation with --recprompt-show.",
-            ["problem", before, "now", "first relevant item's place"],
+            ["problem", before, "now", "place of the first relevant item"],
             [
                 [
-                    _name(one.problem + f" ({one.cell})" * cells),
-                    *(Entry(f"{score:.3f}") for score in (one.before, one.now)),
-                    Entry(" to ".join(str(rank or "none") for rank in one.ranks)),
+                    _name(f"{loss.problem} ({loss.cell})" if has_many_cells else loss.problem),
+                    *(Entry(f"{score:.3f}") for score in (loss.before, loss.now)),
+                    Entry(" to ".join(str(rank or "none") for rank in loss.ranks)),
                 ]
-                for one in change.losses
+                for loss in change.losses
             ],
         )
 
@@ -160,7 +154,7 @@ def _entries(figure: Figure) -> list[Entry]:
     change = _difference(figure)
     if figure.interval:
         change += " ({} to {})".format(*map(signed, figure.interval))
-    return [*(Entry(_value(figure, one)) for one in (figure.before, figure.now)), Entry(change)]
+    return [*(Entry(_value(figure, side)) for side in (figure.before, figure.now)), Entry(change)]
 
 
 def _value(figure: Figure, value: float | None) -> str:
@@ -184,7 +178,7 @@ def _difference(figure: Figure) -> str:
     return signed(change)
 
 
-def _verdict(row: Row) -> Entry:
+def _verdict(row: _Row) -> Entry:
     words = (
         sentences.gate_verdict(gate)
         + (f" by {by}" if (by := gate.change and gate.change.by) else "")

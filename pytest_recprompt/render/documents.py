@@ -1,5 +1,6 @@
 """The files that are for people: the page, the summary, the tables and the figures."""
 
+import gc
 import hashlib
 import json
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ def all_tables(grid: Grid) -> list[Table]:
         overview.model_table,
         published.published_tables,
         accuracy.score_tables,
+        accuracy.metrics_tables,
         slices.slice_change_table,
         accuracy.repeat_table,
         accuracy.gain_table,
@@ -43,7 +45,7 @@ def all_tables(grid: Grid) -> list[Table]:
 
 
 def documents(report: Report) -> Iterator[tuple[str, bytes]]:
-    """Yield all but the figures."""
+    """Yield the path and the content of every file but the figures."""
     grid = Grid(report)
     tables = all_tables(grid)
     yield "report.html", page(grid, tables).encode()
@@ -54,6 +56,7 @@ def documents(report: Report) -> Iterator[tuple[str, bytes]]:
 
 
 def write_documents(folder: Path, report: Report) -> None:
+    """Write the files that have changed, and remove the tables and figures that are now gone."""
     files, sources = dict(documents(report)), {}
     earlier, drawn_from = _written(folder, "files"), _written(folder, "figures")
     figures: dict[str, dict[str, bytes]] = {}  # by their source: two may show the same points
@@ -65,9 +68,7 @@ def write_documents(folder: Path, report: Report) -> None:
         if is_whole and drawn_from.get(name) == source:
             figures[source] = found
         elif source not in figures:
-            from pytest_recprompt.render.figures import figure_files  # slow to import
-
-            figures[source] = figure_files(plot)
+            figures[source] = _draw(plot)
         files |= {path: figures[source][suffix] for suffix, path in paths.items()}
     digests = {name: _digest(content) for name, content in files.items()}
     for path in (*folder.glob("tables/*"), *folder.glob("figures/*")):
@@ -81,6 +82,23 @@ def write_documents(folder: Path, report: Report) -> None:
     for name, content in {_WRITTEN: listing, **files}.items():
         if _content(folder / name) != content:  # a write waits for the disk, and most runs replay
             write_whole(folder / name, [content])
+
+
+def _draw(plot: Plot) -> dict[str, bytes]:
+    """Return a figure's files by suffix.
+
+    The garbage collector is paused, or matplotlib's many objects would set off sweeps over every
+    row of the study.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        from pytest_recprompt.render.figures import figure_files  # slow to import
+
+        return figure_files(plot)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _source_digest(plot: Plot) -> str:

@@ -131,10 +131,10 @@ def _draw_differences(plot: DifferencePlot) -> Axes:
 
     axes.axvline(0, color=GREY, linewidth=0.5)
     for number, mark in models.items():
-        own = [
+        places = [
             (r.by_model[number], y + 5 / step) for y, r in enumerate(rows) if number in r.by_model
         ]
-        axes.plot(*zip(*own, strict=True), **mark)
+        axes.plot(*zip(*places, strict=True), **mark)
     for kind, (_, mark) in _MEANS.items():
         chosen = {y: row for y, row in enumerate(rows) if row.is_significant == kind}
         if bars := [(y, *row.interval) for y, row in chosen.items() if row.interval]:
@@ -165,7 +165,9 @@ def _draw_costs(plot: CostPlot) -> Axes:
     """Draw accuracy against cost, as in the paper's Figures 1 and 3."""
     points, edge = plot.points, [plot.points[place] for place in plot.frontier]
     few = points if len(points) <= _FEW else []
-    scores = [one.score for one in points] + [end for one in few for end in one.interval or ()]
+    scores = [point.score for point in points] + [
+        end for point in few for end in point.interval or ()
+    ]
     # Far below every score, the line of chance would only squeeze the points together.
     chance = plot.chance if plot.chance and 2 * min(scores) - max(scores) < plot.chance else None
     scores += [chance] if chance else []
@@ -175,8 +177,8 @@ def _draw_costs(plot: CostPlot) -> Axes:
         y for y in MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high) if low <= y <= high
     ]
 
-    keys = [(plot.models[n], model_mark(n)) for n in sorted({one.model for one in points})]
-    if any(one.prompt == plot.baseline for one in points):
+    keys = [(plot.models[n], model_mark(n)) for n in sorted({point.model for point in points})]
+    if any(point.prompt == plot.baseline for point in points):
         keys.append((f"hollow: {plot.baseline}", model_mark(0) | _HOLLOW | {"color": GREY}))
     keys.append(("best for its cost", _STEPS | {"drawstyle": "default"}))
     keys += [("chance", _CHANCE)] if chance else []
@@ -184,30 +186,38 @@ def _draw_costs(plot: CostPlot) -> Axes:
         keys.append((f"{plot.unpriced:,} of unknown cost not shown", {"linestyle": "none"}))
     axes = new_axes(_HEIGHT, 22 + max(width_of(f"{y:.10g}") for y in ticks), 6, keys)
     axes.set(ylim=(low, high), yticks=ticks)
-    axes.set_ylabel(fitted(plot.metric, 80) + ", with 95% interval" * any(p.interval for p in few))
+    has_bars = any(point.interval for point in few)
+    axes.set_ylabel(fitted(plot.metric, 80) + (", with 95% interval" if has_bars else ""))
     axes.set_xlabel(f"{plot.unit} (log scale)")
     axes.grid()
-    across = _cost_axis(axes, [one.cost for one in points])
+    across = _cost_axis(axes, [point.cost for point in points])
 
     if chance:
         axes.axhline(chance, **_CHANCE)
-    steps = [*(across(one.cost) for one in edge), axes.get_xlim()[1]]
-    axes.plot(steps, [one.score for one in (*edge, edge[-1])], **_STEPS)
+    steps = [*(across(point.cost) for point in edge), axes.get_xlim()[1]]
+    axes.plot(steps, [point.score for point in (*edge, edge[-1])], **_STEPS)
     size: Mark = {"markersize": 4 if len(points) <= 3 * _FEW else 3}
-    for hollow, model in sorted({(one.prompt == plot.baseline, one.model) for one in points}):
-        own = [p for p in points if (p.prompt == plot.baseline, p.model) == (hollow, model)]
+    for hollow, model in sorted({(point.prompt == plot.baseline, point.model) for point in points}):
+        alike = [p for p in points if (p.prompt == plot.baseline, p.model) == (hollow, model)]
         mark = model_mark(model) | size | (_HOLLOW if hollow else {})
-        axes.plot([across(one.cost) for one in own], [one.score for one in own], **mark, zorder=3)
+        axes.plot(
+            [across(point.cost) for point in alike],
+            [point.score for point in alike],
+            **mark,
+            zorder=3,
+        )
     bars = [(across(p.cost), *p.interval, model_mark(p.model)["color"]) for p in few if p.interval]
     if bars:
         axes.vlines(*zip(*bars, strict=True), linewidth=0.5, alpha=0.6)
 
     place = axes.transData.transform
-    taken = [Bbox(place([(across(one.cost), one.score)] * 2)).padded(2.5) for one in points]
+    taken = [Bbox(place([(across(point.cost), point.score)] * 2)).padded(2.5) for point in points]
     lines = [Bbox(place([(x, start), (x, end)])) for x, start, end, _ in bars]
-    for one in dict.fromkeys([*reversed(edge), *few]):
-        if one.prompt != plot.baseline:  # the legend names it
-            _add_label(axes, fitted(one.prompt, 100), (across(one.cost), one.score), taken, lines)
+    for point in dict.fromkeys([*reversed(edge), *few]):
+        if point.prompt != plot.baseline:  # the legend names it
+            _add_label(
+                axes, fitted(point.prompt, 100), (across(point.cost), point.score), taken, lines
+            )
     return axes
 
 

@@ -1,7 +1,5 @@
 """Looking things up in a report, for the outputs that lay it out as prompts by models."""
 
-from collections.abc import Sequence
-
 from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.scores.metrics import Metric
@@ -22,7 +20,10 @@ class Grid:
         self.prompts = sorted(
             dict.fromkeys(cell.prompt for cell in cells), key=lambda name: name != report.baseline
         )
-        self.models = sorted(dict.fromkeys(cell.model for cell in cells), key=lambda one: not one)
+        self.rankers = {cell.prompt for cell in cells if cell.model is None}
+        self.heading = " or ".join(sorted({"prompt" if cell.model else "ranker" for cell in cells}))
+        """The heading of a column that lists `prompts`, among which are the rankers."""
+        self.models = sorted(dict.fromkeys(cell.model for cell in cells), key=lambda name: not name)
         """None, for rankers, comes last."""
         self.hosts: list[str | None] = [model for model in self.models if model] or [None]
         """The models, for tables in which a ranker stands beside each model's prompts."""
@@ -46,11 +47,6 @@ class Grid:
         """The datasets, the user types and "all", less any other that holds everyone."""
         parts = [names for names in (self.datasets, self.user_types) if len(names) > 1]
         return [*(name for names in parts for name in names), "all"]
-
-    @staticmethod
-    def key(name: str | None, names: Sequence[str | None]) -> str:
-        """Return what stands for a name in the page's filters."""
-        return "" if name is None else str(names.index(name))
 
     def row(self, prompt: str, model: str | None, slice: str = "all") -> ScoreRow | None:
         dataset = slice if slice in self.datasets else None

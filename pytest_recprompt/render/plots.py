@@ -54,14 +54,18 @@ def plots(grid: Grid) -> Iterator[tuple[str, Plot]]:
         yield "differences", DifferencePlot(metric, report.baseline, models, rows)
     if not answer or not (priced := [o for o in answer.options if o.cost_per_1000 is not None]):
         return
-    best = {one.model: one for one in reversed(priced)}
-    kept = [one for one in priced if one is best[one.model] or one.prompt == report.baseline]
+    best = {option.model: option for option in reversed(priced)}
+    kept = [
+        option
+        for option in priced
+        if option is best[option.model] or option.prompt == report.baseline
+    ]
     for name, options in {"accuracy-and-cost": priced, "best-prompts": kept}.items():
         points = [
             Point(o.prompt, grid.models.index(o.model), o.cost_per_1000 or 0, o.score, o.interval)
             for o in options
         ]
-        edge = [options.index(one) for one in frontier(options)]
+        edge = [options.index(option) for option in frontier(options)]
         labels = metric, cost_unit(report), report.baseline, models
         yield (
             name,
@@ -72,10 +76,10 @@ def plots(grid: Grid) -> Iterator[tuple[str, Plot]]:
 def _differences(grid: Grid) -> Iterator[Difference]:
     for prompt, row in grid.paired.items():
         by_model = {
-            number: own.difference
+            number: scores.difference
             for number, model in enumerate(grid.models)
-            if len(grid.hosts) > 1 and model and (own := grid.row(prompt, model))
-            if own.difference is not None
+            if len(grid.hosts) > 1 and model and (scores := grid.row(prompt, model))
+            if scores.difference is not None
         }
         interval = None if row.low is None or row.high is None else (row.low, row.high)
         yield Difference(prompt, row.difference, interval, bool(row.sign), by_model)

@@ -75,7 +75,7 @@ def segment_findings(report: Report) -> Iterator[str]:
     """Return the segments in which a prompt differs from the baseline, the losses first."""
     slices = {value.slice for segment in report.segments for value in segment.values}
     tests = [row for row in report.paired if row.slice in slices and row.metric == report.lead]
-    scope = f"{report.label(report.lead)}, after Holm's correction"
+    scope = f"{report.label(report.lead)}, allowing for the number of segments"
     for sign, word in ((-1, "Worse"), (1, "Better")):
         found = sorted((t for t in tests if t.sign == sign), key=lambda t: -abs(t.difference))
         named = [
@@ -88,8 +88,8 @@ def segment_findings(report: Report) -> Iterator[str]:
     if tests and not any(test.sign for test in tests):
         segments = count(len(slices), "segment")
         yield f"No difference from {report.baseline} is shown in {segments} ({scope})."
-    if unlisted := [one.name for one in report.segments if not one.values]:
-        yield f"Not broken down, as every value has just one user: {joined(unlisted)}."
+    if unlisted := [segment.name for segment in report.segments if not segment.values]:
+        yield f"There is no table by {joined(unlisted)}, as every value has just one user."
 
 
 def _sizes(report: Report) -> tuple[int, int]:
@@ -101,15 +101,18 @@ def _sizes(report: Report) -> tuple[int, int]:
 
 
 def extent(grid: Grid) -> str:
+    """Return the study's size and cost, as in "2 prompts, 1 model, 1 dataset, 100 users. ..."."""
     report = grid.report
     users, problems = _sizes(report)
-    sizes = [
-        count(len(grid.prompts), "prompt"),
-        count(sum(map(bool, grid.models)), "model"),
-        count(len(grid.datasets), "dataset"),
-        count(users, "user"),
-        *([count(problems, "problem")] if problems > users else []),
-    ]
+    numbers = {
+        "prompt": len(grid.prompts) - len(grid.rankers),
+        "ranker": len(grid.rankers),
+        "model": sum(map(bool, grid.models)),
+        "dataset": len(grid.datasets),
+        "user": users,
+        "problem": problems if problems > users else 0,
+    }
+    sizes = [count(number, noun) for noun, number in numbers.items() if number]
     cost = (
         "The total cost is unknown."
         if report.cost is None
@@ -121,7 +124,7 @@ def extent(grid: Grid) -> str:
 def means_over_users(report: Report) -> Iterator[str]:
     users, problems = _sizes(report)
     if problems > users:
-        yield f"Scores are means over users, whose {problems:,} problems are averaged first."
+        yield f"The {problems:,} problems are averaged for each user, and then over the users."
 
 
 def failed_cells(report: Report) -> Iterator[str]:
@@ -139,7 +142,7 @@ def gate_name(gate: GateVerdict) -> str:
 
 
 def gate_sentences(gate: GateVerdict) -> list[str]:
-    """Return what every output says of a gate, even of one that passed."""
+    """Return a gate's verdict in a sentence, and how its problems have changed, if they have."""
     return [gate.lines[0], *([str(gate.problems)] if gate.problems else [])]
 
 
@@ -185,16 +188,19 @@ def model_identity(model: ModelIdentity) -> str:
 
 def marks_legend(report: Report) -> str:
     return (
-        f"{BETTER} better, {WORSE} worse than {report.baseline} on that model "
-        f"(one-sided Wilcoxon, p < {ALPHA}, uncorrected)."
+        f"{BETTER} marks a better score than {report.baseline} has on that model, and {WORSE} a "
+        f"worse one (one-sided Wilcoxon test, p < {ALPHA}, uncorrected)."
     )
 
 
-def ranker_marks(report: Report) -> Iterator[str]:
-    """For a table in which a ranker has one score, and not one beside each model's."""
-    rankers = {cell.prompt for cell in report.cells if cell.model is None}
-    if len({test.model for test in report.wilcoxon if test.prompt in rankers}) > 1:
-        yield "A ranker is marked where that holds on every model."
+def changes_legend(grid: Grid) -> Iterator[str]:
+    report = grid.report
+    lead = report.label(report.lead)
+    yield f"The change is in {lead}, from {report.baseline} on the same model and users."
+    if grid.rankers and grid.hosts[1:]:
+        yield f"A ranker is compared with the mean of {report.baseline} over the models."
+    if not report.race:
+        yield "Each interval stands alone: it is not widened for the number of rows."
 
 
 def uneven_coverage(report: Report) -> Iterator[str]:
@@ -202,7 +208,7 @@ def uneven_coverage(report: Report) -> Iterator[str]:
     for cell in report.cells:
         coverage[cell.prompt, cell.model].add((cell.dataset, cell.users))
     if len(set(map(frozenset, coverage.values()))) > 1:
-        yield "The means cover different users. Comparisons use only those that both sides have."
+        yield "Some scores are over different users. A comparison uses only those that both have."
 
 
 def chance_scores(report: Report) -> Iterator[str]:
@@ -213,16 +219,17 @@ def chance_scores(report: Report) -> Iterator[str]:
 
 def shared_costs(report: Report, figure: str) -> Iterator[str]:
     for prompt in dict.fromkeys(cell.prompt for cell in report.cells if cell.shared_cost != 0):
-        own = [cell for cell in report.cells if cell.prompt == prompt]
-        shared = total_cost(cell.shared_cost for cell in own)
+        cells = [cell for cell in report.cells if cell.prompt == prompt]
+        shared = total_cost(cell.shared_cost for cell in cells)
         amount = "an unknown amount" if shared is None else f"{usd(shared)} USD"
         yield (
-            f"{figure} leaves out {amount} for {prompt}'s calls that all users share, "
-            f"in {count(len(own), 'cell')}."
+            f"{figure} leaves out {amount} that {prompt} spends on calls that all users share, "
+            f"in {count(len(cells), 'cell')}."
         )
 
 
 def metric_meanings(report: Report) -> Iterator[str]:
+    """Yield a sentence that explains each of the built-in metrics that the study has."""
     known = {name: found for name in report.metrics if (found := built_in(name, report.k))}
     labels = {found.kind: report.label(name).partition("@")[0] for name, found in known.items()}
     yield from (f"{label} {_MEANINGS[kind]}." for kind, label in labels.items())

@@ -14,7 +14,7 @@ from pytest_recprompt.render.blocks import (
     hidden_warnings,
     report_blocks,
 )
-from pytest_recprompt.render.changes import comparisons
+from pytest_recprompt.render.changes import gate_groups
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.tables.table import markdown, markdown_text
 from pytest_recprompt.text import printable, without_middle
@@ -31,7 +31,7 @@ def summary(grid: Grid) -> str:
     # The heading and the list of folded warnings take their words first.
     room = _MOST_WORDS - len(heading.split()) - (len(report.warnings) + 3 if report.warnings else 0)
     # A reviewer of a change has no use for the whole study, even when nothing has changed.
-    lowest = Priority.NOTE if comparisons(report.gates) else Priority.EXTRA
+    lowest = Priority.NOTE if gate_groups(report.gates) else Priority.EXTRA
     shown, left_out = fit(report_blocks(grid), room, lambda b: len(_markdown(b).split()), lowest)
     parts = [heading, *map(_markdown, shown)]
     if kinds := hidden_warnings(left_out):

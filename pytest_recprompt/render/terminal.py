@@ -51,7 +51,8 @@ def _what_is_left_out(shown: Sequence[Block], left_out: Sequence[Block]) -> list
     if kinds := hidden_warnings(left_out):
         rest.append(f"{count(len(kinds), 'more warning')} ({', '.join(kinds)})")
     if any(block.section == CHANGES and block.table for block in shown):
-        rest += ["the edit", "the problems that lost most", "the scores of the whole study"]
+        rest += ["the edit"] if any(block.diff for block in left_out) else []
+        rest += ["the problems that lost most", "the scores of the whole study"]
     elif any(block.table for block in shown):
         rest += ["a legend", "the tests' details"]
     return rest

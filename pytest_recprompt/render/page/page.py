@@ -14,7 +14,7 @@ from pytest_recprompt.analysis.answer import Pick
 from pytest_recprompt.analysis.breakdown import Difference, ScoreRow
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.render import sentences
-from pytest_recprompt.render.changes import change_table, comparisons, rows_of
+from pytest_recprompt.render.changes import change_table, detail_tables, findings, gate_groups
 from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import plots
 from pytest_recprompt.render.page.problems import pack
@@ -31,19 +31,19 @@ _SCRIPTS = ("state.js", "tables.js", "plot.js", "problems.js")
 def page(grid: Grid, tables: Sequence[Table]) -> str:
     report = grid.report
     script = "".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    changed = [one for one in comparisons(report.gates) if one.is_news][:_MOST_CHANGES]
+    changed = [group for group in gate_groups(report.gates) if group.has_changed][:_MOST_CHANGES]
     render = partial(
         _template().render,
         report=report,
         grid=grid,
-        header=score_header(report),
-        changed=[(change_table(rows_of([one])), one.change.edit) for one in changed],
+        header=_score_header(grid),
+        changed=changed,
         race=[table for table in tables if table.name == "race"],
         style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    lines = list(score_lines(grid))
+    lines = list(_score_lines(grid))
     by_slice = [table for table in tables if table.segment is not None or table.name == "changes"]
     html = render(
         lines=lines,
@@ -51,7 +51,7 @@ def page(grid: Grid, tables: Sequence[Table]) -> str:
         tables=[table for table in tables if table not in by_slice and table.name != "race"],
     )
     if len(html.encode()) > _MOST_BYTES * 0.6:
-        overall = [one for one in lines if one.row.dataset is None and one.row.user_type is None]
+        overall = [line for line in lines if not (line.row.dataset or line.row.user_type)]
         html = render(lines=overall, slices=[], tables=[])
     return html.replace(_PLACE, pack(report.lookup, _MOST_BYTES - len(html.encode())))
 
@@ -68,16 +68,25 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.globals |= {"say": sentences, "plots": plots, "changes": slices}
-    environment.globals |= {"count": count, "usd": usd, "interval": interval, "width": _width}
-    environment.globals |= {"warnings_about": _warnings_about}
+    helpers = count, usd, interval, change_table, detail_tables, findings
+    for helper in (*helpers, _width, _leading_first, _warnings_about):
+        environment.globals[helper.__name__.lstrip("_")] = helper
     return environment.get_template("page.html")
+
+
+def _leading_first(table: Table) -> Table:
+    """Return the table with its leading columns right after its labels."""
+    order = list(dict.fromkeys([*range(table.labels), *table.leading, *range(len(table.header))]))
+    header = table.full_header
+    rows = [[row[place] for place in order] for row in table.rows]
+    return table._replace(header=[header[place] for place in order], rows=rows)
 
 
 def _width(header: Sequence[str], rows: Sequence[Sequence[Entry]]) -> int:
     """Return about how many characters wide a table is, by which print chooses its type's size."""
     width = 0
     for name, column in zip(header, zip(*rows, strict=True), strict=False):
-        texts = {one.text + one.after for one in column}
+        texts = {entry.text + entry.after for entry in column}
         words = " ".join([name, *texts]).split()
         width += 3 + max([min(24, max(map(len, texts))), *map(len, words)])
     return width
@@ -90,20 +99,21 @@ def _shows_a_loss(table: Table) -> bool:
 def _warnings_about(report: Report, pick: Pick) -> int:
     """Return how many kinds of warning are about what was picked."""
     option = pick.option and pick.option.id
-    return sum(any((c.prompt, c.model) == option for c in one.cases) for one in report.warnings)
+    return sum(any((c.prompt, c.model) == option for c in kind.cases) for kind in report.warnings)
 
 
-class Line(NamedTuple):
+class _ScoreLine(NamedTuple):
+    """A row of the table of scores, and the choice of model under which it shows."""
+
     row: ScoreRow
     model: str | None
-    """It shows when this model is chosen."""
     for_all: bool
-    """It shows when none is."""
+    """Whether it also shows when no model is chosen."""
     entries: list[Entry]
 
 
-def score_lines(grid: Grid) -> Iterator[Line]:
-    """A ranker has a line for each model, as it meets another baseline on each."""
+def _score_lines(grid: Grid) -> Iterator[_ScoreLine]:
+    """Yield the lines, best first. A ranker has one for each model, against its baseline."""
     report = grid.report
     # A score on a few early users must not stand above those of the options that stayed in.
     stopped = {stop.option for stop in report.race.stops} if report.race else set()
@@ -112,27 +122,28 @@ def score_lines(grid: Grid) -> Iterator[Line]:
         key=lambda row: ((row.prompt, row.model) in stopped, -row.scores[report.lead]),
     ):
         pooled = None if row.difference is None else Difference(row.difference, row.low, row.high)
-        yield Line(row, row.model, True, _entries(report, row, pooled))
+        yield _ScoreLine(row, row.model, True, _entries(grid, row, pooled))
         for model in grid.hosts if row.model is None and grid.hosts[1:] else ():
             # A baseline that is itself a ranker is the same beside every model.
             change = row.by_model.get(model or "") if row.by_model else pooled
-            yield Line(row, model, False, _entries(report, row, change))
+            yield _ScoreLine(row, model, False, _entries(grid, row, change))
 
 
-def score_header(report: Report) -> list[str]:
+def _score_header(grid: Grid) -> list[str]:
+    report = grid.report
     changes = ["change"] if report.race else ["change", "95% interval"]
     rest = ["USD per 1,000", "failed", "partial", "users"]
-    return ["prompt", "model", *map(report.label, report.metrics), *changes, *rest]
+    return [grid.heading, "model", *changes, *map(report.label, report.metrics), *rest]
 
 
-def _entries(report: Report, row: ScoreRow, change: Difference | None) -> list[Entry]:
+def _entries(grid: Grid, row: ScoreRow, change: Difference | None) -> list[Entry]:
     bounds = Entry(interval(change.low, change.high), change.low) if change else MISSING
     return [
         Entry(row.prompt),
         Entry(row.model or "-"),
-        *(Entry(f"{score:.3f}", score) for score in row.scores.values()),
         Entry(signed(change.difference), change.difference) if change else MISSING,
-        *([] if report.race else [bounds]),
+        *([] if grid.report.race else [bounds]),
+        *(Entry(f"{score:.3f}", score) for score in row.scores.values()),
         Entry(usd(row.cost_per_1000), row.cost_per_1000),
         *(Entry(percent(rate), rate) for rate in (row.failure_rate, row.partial_rate)),
         Entry(f"{row.users:,}", row.users),

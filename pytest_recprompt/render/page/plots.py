@@ -41,22 +41,22 @@ def change_axis(rows: Sequence[PairedRow]) -> Axis:
     return Axis.over([0, *ends])
 
 
-class CostPlot:
-    """Each option's score against its cost. It needs one whose cost is known."""
+class CostLayout:
+    """Where each option stands in the plot of score against cost. Some cost must be known."""
 
     def __init__(self, answer: Answer) -> None:
-        priced = [one for one in answer.options if one.cost_per_1000 is not None]
-        self.options = sorted(priced, key=lambda one: (one.cost_per_1000, -one.score))
+        priced = [option for option in answer.options if option.cost_per_1000 is not None]
+        self.options = sorted(priced, key=lambda option: (option.cost_per_1000, -option.score))
         self.unpriced = len(answer.options) - len(priced)
         self.frontier = frontier(priced)
-        scores = [one.score for one in priced]
+        scores = [option.score for option in priced]
         # Far below every score, the line of chance would only squeeze the points together.
         near = answer.chance is not None and 2 * min(scores) - max(scores) < answer.chance
         self.chance = answer.chance if near else None
-        ends = [*scores, *(end for one in priced for end in one.interval or ())]
+        ends = [*scores, *(end for option in priced for end in option.interval or ())]
         ends += [] if self.chance is None else [self.chance]
         self.up = Axis.over(ends, max(0.02, 2 * answer.margin))
-        self._logs = [math.log10(one.cost_per_1000) for one in priced if one.cost_per_1000]
+        self._logs = [math.log10(option.cost_per_1000) for option in priced if option.cost_per_1000]
         self._has_free = len(self._logs) < len(priced)
         self._across = Axis.over(self._logs or [0], 0.75, _FIRST_PAID if self._has_free else _FREE)
 
@@ -66,7 +66,9 @@ class CostPlot:
 
     def steps(self) -> str:
         """Return an SVG path along the highest score at each cost."""
-        first, *rest = [(self.x(one), 100 - self.up.at(one.score)) for one in self.frontier]
+        first, *rest = [
+            (self.x(option), 100 - self.up.at(option.score)) for option in self.frontier
+        ]
         return f"M{first[0]} {first[1]:.2f}" + "".join(f"H{x}V{y:.2f}" for x, y in rest) + "H100"
 
     def cost_ticks(self) -> list[tuple[float, str]]:

@@ -41,11 +41,13 @@ class _Shared(dict[Hashable, int]):
 
 
 def pack(lookup: Lookup, room: int) -> str:
+    """Return as many problems and conversations as fit in `room` bytes, and what was left out."""
     run, sides = lookup.run, lookup.sides()
     head: dict[str, object] = {
         "sides": [
             {
-                "name": printable(option_name(side[:2])) + ", as accepted" * side.accepted,
+                "name": printable(option_name(side[:2]))
+                + (", as accepted" if side.accepted else ""),
                 "model": printable(side.model or ""),
                 "accepted": side.accepted,
                 "references": references,
@@ -54,16 +56,16 @@ def pack(lookup: Lookup, room: int) -> str:
         ],
     }
     room -= len(_json(head)) + 200  # for the keys and counts that are added below
-    texts = {text for one in run.conversations for _, text in one.turns}
+    texts = {text for chat in run.conversations for _, text in chat.turns}
     wanted = sum(len(to_bytes(text)) for text in texts)
     wanted += 200 * len(run.conversations)
-    shared = _Shared(lambda value: printable(value) if isinstance(value, str) else value)
+    shared = _Shared(_all_printable)
     kept, problems = _fill(lookup.problems(), _problem, shared, room - min(room // 3, wanted))
 
     said = [
-        (place, side, one)
+        (place, side, chat)
         for place, problem in enumerate(kept)
-        for side, one in sorted(problem.conversations.items())
+        for side, chat in sorted(problem.conversations.items())
     ]
     said.sort(key=lambda entry: entry[2].why == "all")
     for length in _LENGTHS:
@@ -71,7 +73,7 @@ def pack(lookup: Lookup, room: int) -> str:
         held, conversations = _fill(said, _conversation, shared, room - len(problems))
         if len(held) == len(said):
             break
-    all_said = {(one.prompt, one.model, one.dataset, one.id) for one in run.conversations}
+    all_said = {(chat.prompt, chat.model, chat.dataset, chat.id) for chat in run.conversations}
     head["leftOut"] = {
         "problems": lookup.size() - len(kept),
         "conversations": len(all_said) - len(held),
@@ -87,11 +89,11 @@ def _fill(
     """Return the first items, as many as fit, and their JSON with the values that they share."""
     kept, encoded, used = [], [], 0
     for item in items:
-        own = _json(show(item, shared))
-        if (room := room - len(own) - 1) < shared.size:
+        as_json = _json(show(item, shared))
+        if (room := room - len(as_json) - 1) < shared.size:
             break
         kept.append(item)
-        encoded.append(own)
+        encoded.append(as_json)
         used = len(shared)
     parts = b",".join(shared.encoded[:used]), b",".join(encoded)
     return kept, b'{"shared":[%b],"items":[%b]}' % parts
@@ -124,7 +126,7 @@ def _problem(problem: Compared, shared: _Shared) -> dict[str, object]:
     return {
         "dataset": shared[first.dataset],
         "type": shared[first.user_type or ""],
-        "segments": shared[", ".join(f"{a}={b}" for a, b in sorted(first.segments.items()))],
+        "segments": shared[tuple(sorted(first.segments.items()))],
         "user": printable(first.user),
         "id": printable(first.id),
         "titles": {number: shared[title] for number, title in numbered},
@@ -149,6 +151,12 @@ def _relevant_below(row: Result, top: int, whole: Result) -> Iterator[int]:
 def _conversation(entry: tuple[int, int, Conversation], shared: _Shared) -> object:
     problem, side, conversation = entry
     return problem, side, [(shared[role], shared[text]) for role, text in conversation.turns]
+
+
+def _all_printable(value: object) -> object:
+    if isinstance(value, tuple):
+        return list(map(_all_printable, value))
+    return printable(value) if isinstance(value, str) else value
 
 
 def _shortened(length: int, text: str) -> str:

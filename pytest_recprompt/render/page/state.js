@@ -18,16 +18,17 @@ function addressWith(changes) {
   return `#${next}`;
 }
 
-function choose(changes, { replace = false } = {}) {
-  const address = addressWith(changes);
-  if (address !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", address);
+// `at` names the part of the page that was used, to which a link then scrolls.
+function choose(changes, at, { replace = false } = {}) {
+  const address = addressWith({ ...changes, at: at.closest("[id]").id });
+  if (address !== location.hash) history[replace ? "replaceState" : "pushState"]({}, "", address);
   draw();
 }
 
 // A filter's value, or "" if the URL asks for one that this report does not have.
 function chosen(key) {
   const value = state().get(key);
-  return all(`select[data-key=${key}] option`).some((one) => one.value === value) ? value : "";
+  return all(`select[data-key=${key}] option`).some((option) => option.value === value) ? value : "";
 }
 
 function draw() {
@@ -35,12 +36,12 @@ function draw() {
   const section = focused.closest("section");
   for (const select of all(".bar select")) select.value = chosen(select.dataset.key);
   for (const view of views) view();
-  if (section && !focused.checkVisibility()) section.querySelector("h2").focus({ preventScroll: true });
+  if (section && !focused.checkVisibility()) section.querySelector("h2")?.focus({ preventScroll: true });
 }
 
 function goTo(part) {
-  part.querySelector("h2").focus({ preventScroll: true });
-  part.scrollIntoView();
+  part?.querySelector("h2, summary")?.focus({ preventScroll: true });
+  part?.scrollIntoView();
 }
 
 function onPlainClick(link, act) {
@@ -52,13 +53,35 @@ function onPlainClick(link, act) {
 }
 
 // Following such a link would replace the choices in the URL.
-for (const link of all("a[href^='#']")) onPlainClick(link, () => goTo(document.querySelector(link.hash)));
-for (const select of all(".bar select")) {
-  select.addEventListener("change", () => choose({ [select.dataset.key]: select.value, problem: "", in: "" }));
+for (const link of all("a[href^='#']")) {
+  const part = document.querySelector(link.hash);
+  onPlainClick(link, () => {
+    choose({}, part);
+    goTo(part);
+  });
 }
-addEventListener("popstate", draw);
-addEventListener("DOMContentLoaded", () => {
+for (const select of all(".bar select")) {
+  select.addEventListener("change", () => choose({ [select.dataset.key]: select.value, problem: "", in: "" }, select));
+}
+
+const folds = all("details[id]").map((fold) => [fold, `open.${fold.id}`, fold.open]);
+for (const [fold, key] of folds) {
+  onPlainClick(fold.firstElementChild, () => choose({ [key]: fold.open ? "no" : "yes" }, fold, { replace: true }));
+}
+function drawFolds() {
+  for (const [fold, key, atFirst] of folds) fold.open = state().has(key) ? state().get(key) === "yes" : atFirst;
+}
+views.push(drawFolds);
+// Not every browser lets a style sheet show what is folded.
+addEventListener("beforeprint", () => folds.forEach(([fold]) => (fold.open = true)));
+addEventListener("afterprint", drawFolds);
+
+// An address that this page has not seen came from a link. Otherwise the browser restores the scroll.
+function arrive() {
   draw();
-  const isLink = performance.getEntriesByType("navigation")[0]?.type === "navigate";
-  if (isLink && state().has("problem") && document.getElementById("problem")) goTo(document.getElementById("problem"));
-});
+  if (history.state) return;
+  history.replaceState({}, "");
+  goTo(document.getElementById(state().get("at") ?? (state().has("problem") ? "problem" : "")));
+}
+addEventListener("popstate", arrive);
+addEventListener("DOMContentLoaded", arrive);

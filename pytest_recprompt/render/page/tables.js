@@ -23,7 +23,7 @@ for (const table of all("table[data-name]")) {
   headers.forEach((header, place) =>
     header.addEventListener("click", () => {
       const first = header.classList.contains("words") ? place + 1 : -place - 1;
-      choose({ [key]: order === first ? -first : first });
+      choose({ [key]: order === first ? -first : first }, table);
     }),
   );
   views.push(() => {
@@ -34,16 +34,24 @@ for (const table of all("table[data-name]")) {
     for (const other of headers) other.removeAttribute("aria-sort");
     header?.setAttribute("aria-sort", order > 0 ? "ascending" : "descending");
     for (const row of header ? sorted(rows, header, Math.sign(order)) : rows) table.tBodies[0].append(row);
-    table.closest("details")?.setAttribute("open", "");
   });
+  // Each column of labels stays in view beside the last, as far as that leaves room for the numbers.
+  new ResizeObserver(() => {
+    let left = 0;
+    all("th.words", table).forEach((header, place) => {
+      const stays = left + header.offsetWidth < 0.7 * table.parentNode.clientWidth;
+      if (place) table.style.setProperty(`--left${place + 1}`, stays ? `${left}px` : "auto");
+      left += header.offsetWidth;
+    });
+  }).observe(table);
 }
 
 views.push(() => {
   const [model, dataset, type] = ["model", "dataset", "type"].map(chosen);
   const rows = all("#scores tbody tr");
   for (const row of rows) {
-    const own = row.dataset;
-    row.hidden = !((model ? own.model === model : "all" in own) && own.dataset === dataset && own.type === type);
+    const keys = row.dataset;
+    row.hidden = !((model ? keys.model === model : "all" in keys) && keys.dataset === dataset && keys.type === type);
   }
   for (const note of all("#scores .empty")) note.hidden = rows.some((row) => !row.hidden);
 });

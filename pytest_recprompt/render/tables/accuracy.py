@@ -22,7 +22,35 @@ def score_tables(grid: Grid) -> Iterator[Table]:
         title = f"{grid.report.label(metric)} by model"
         rows = by_rows(grid.prompts, columns)
         caption = score_caption(grid, columns)
-        yield Table(_file_name(metric), title, caption, ["prompt", *names], rows)
+        yield Table(_file_name(metric), title, caption, [grid.heading, *names], rows)
+
+
+def metrics_tables(grid: Grid) -> Iterator[Table]:
+    """Yield the metrics side by side: under each model, and for each model under each dataset."""
+    report = grid.report
+    if len(report.metrics) == 1:
+        return
+    layouts = [("metrics", "model", {model or RANKERS: (model, "all") for model in grid.hosts})]
+    for model in grid.hosts if grid.datasets[1:] else ():
+        groups = {dataset: (model, dataset) for dataset in grid.datasets}
+        layouts.append((f"metrics{_file_suffix(model)}", f"dataset: {model or RANKERS}", groups))
+    for name, by, groups in layouts:
+        columns = [
+            score_column(grid, model, metric, slice)
+            for model, slice in groups.values()
+            for metric in report.metrics
+        ]
+        header = [grid.heading, *map(report.label, report.metrics * len(groups))]
+        title, caption = f"All metrics by {by}", score_caption(grid, columns)
+        yield Table(name, title, caption, header, _filled_rows(grid, columns), groups=list(groups))
+
+
+def _filled_rows(grid: Grid, columns: list[list[Entry]]) -> list[list[Entry]]:
+    return [row for row in by_rows(grid.prompts, columns) if set(row[1:]) != {MISSING}]
+
+
+def _file_suffix(model: str | None) -> str:
+    return f"-on-{path_name(model)}" if model else "-of-rankers"
 
 
 def _file_name(metric: Metric) -> str:
@@ -37,11 +65,11 @@ def slice_tables(grid: Grid) -> Iterator[Table]:
         for model in grid.hosts:
             columns = [score_column(grid, model, metric, name) for name in grid.slices]
             yield Table(
-                _file_name(metric) + (f"-on-{path_name(model)}" if model else "-of-rankers"),
+                _file_name(metric) + _file_suffix(model),
                 f"{grid.report.label(metric)} by dataset and user type: {model or RANKERS}",
                 score_caption(grid, columns),
-                ["prompt", *grid.slices],
-                [row for row in by_rows(grid.prompts, columns) if set(row[1:]) != {MISSING}],
+                [grid.heading, *grid.slices],
+                _filled_rows(grid, columns),
             )
 
 
@@ -74,7 +102,7 @@ def score_caption(grid: Grid, columns: list[list[Entry]]) -> str:
     if grid.report.wilcoxon:
         parts.append(sentences.marks_legend(grid.report))
     if any(OTHER_USERS in entry.mark for column in columns for entry in column):
-        parts.append(f"{OTHER_USERS} covers other users than the rest of its column.")
+        parts.append(f"{OTHER_USERS} marks a mean over other users than the rest of its column.")
     parts += sentences.uneven_coverage(grid.report)
     return " ".join(parts)
 
@@ -92,16 +120,16 @@ def gain_table(grid: Grid) -> Iterator[Table]:
         net = Entry(f"{overall.net:+}" if overall.net else "0", overall.net)
         rows.append([Entry(overall.prompt), *entries, _gain(overall.gain, {""}), net])
     labels = sentences.joined([f"in {report.label(metric)}" for metric in report.metrics])
-    needed = {1: "the gain", 2: "both metrics"}.get(len(report.metrics), "all the metrics")
+    needed = {1: "it", 2: "both metrics"}.get(len(report.metrics), "all the metrics")
     if rows:
         yield Table(
             "gains",
             f"Relative gain over {report.baseline}, in percent",
             f"The {'mean of the gains' if report.metrics[1:] else 'gain'} {labels}, on the users "
-            f"that both prompts have. {BETTER} better and {WORSE} worse need {needed} to be "
-            "significant by Wilcoxon's test. Net counts the significant gains less the losses, "
-            "over models and metrics.",
-            ["prompt", *(model or RANKERS for model in models), "mean", "net"],
+            f"that both have. A gain is marked {BETTER}, and a loss {WORSE}, where Wilcoxon's test "
+            f"is significant for {needed}. Net is the number of significant gains minus that of "
+            "significant losses, over all models and metrics.",
+            [grid.heading, *(model or RANKERS for model in models), "mean", "net"],
             rows,
         )
 
@@ -138,7 +166,7 @@ def repeat_table(grid: Grid) -> Iterator[Table]:
     report, rows = grid.report, []
     thirds = THIRDS if any(cell.positions for cell in report.repeats) else ()
     for cell in report.repeats:
-        scores, positions = cell.scores[report.lead], {one.third: one for one in cell.positions}
+        scores, positions = cell.scores[report.lead], {part.third: part for part in cell.positions}
         figures = min(scores), max(scores), cell.sd[report.lead]
         rows.append(
             [
@@ -154,13 +182,13 @@ def repeat_table(grid: Grid) -> Iterator[Table]:
             "put the relevant item."
         )
     if rows:
-        header = ["prompt", "model", "dataset", "lowest", "highest", "SD"]
+        header = [grid.heading, "model", "dataset", "lowest", "highest", "SD"]
         header += [f"{third} third" for third in thirds]
         title = f"{report.label(report.lead)} from run to run"
         yield Table("repeats", title, caption, header, rows, labels=3)
 
 
-def _position(one: Position | None) -> Entry:
-    if one is None:
+def _position(position: Position | None) -> Entry:
+    if position is None:
         return MISSING
-    return Entry(f"{one.score:.3f}", one.score, after=one.error)
+    return Entry(f"{position.score:.3f}", position.score, after=position.error)

@@ -34,7 +34,7 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
         "accuracy-and-cost",
         f"{report.label(report.lead)} / {sentences.cost_unit(report)}",
         " ".join([score_caption(grid, columns), *shared]),
-        ["prompt", *(model or RANKERS for model in grid.hosts)],
+        [grid.heading, *(model or RANKERS for model in grid.hosts)],
         by_rows(grid.prompts, columns),
     )
 
@@ -43,12 +43,12 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
     sizes = sorted({row.problems for column in rows for row in column if row})
     size = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
     counted = "attempt and repeat" if report.repeats else "attempt"
-    caption = f"{report.unit.capitalize()}s in each entry: {size}. Every {counted} is included."
+    caption = f"Each entry is the cost of {size} {report.unit}s, with every {counted}."
     yield Table(
         "cost",
         "Cost of the study, in USD",
         " ".join([caption, *shared]),
-        ["prompt", *(model or RANKERS for model in grid.models)],
+        [grid.heading, *(model or RANKERS for model in grid.models)],
         by_rows(
             grid.prompts,
             [[Entry(usd(row.cost), row.cost) if row else MISSING for row in c] for c in rows],
@@ -58,21 +58,22 @@ def cost_tables(grid: Grid) -> Iterator[Table]:
 
 
 def token_tables(grid: Grid) -> Iterator[Table]:
-    """Return every prompt's means, and more on the paper's two. report.json has that for all."""
+    """Yield every prompt's mean tokens, and their spread for the two that the paper details."""
     scores, unit = grid.scores, grid.report.unit
     with_tokens = {row.prompt for row in scores.values() if row.model and row.input_tokens}
     if not (counted := [prompt for prompt in grid.prompts if prompt in with_tokens]):
         return
     models = [model for model in grid.models if model]
     caption = (
-        f"As the provider counted them, summed over a {unit}'s calls. Retries, which ask again "
-        "after an unreadable answer, are counted apart, as their mean over all."
+        f"Tokens are as the provider counted them, summed over a {unit}'s calls. A retry asks "
+        "again after an unreadable answer. Its tokens are counted apart, and averaged over all "
+        f"{unit}s."
     )
     yield Table(
         "tokens",
-        f"Mean input tokens for each {unit} + those of retries",
+        f"Mean input tokens for each {unit}: first attempts + retries",
         caption,
-        ["prompt", *models],
+        [grid.heading, *models],
         by_rows(counted, [[_mean_tokens(grid.row(p, m)) for p in counted] for m in models]),
     )
     # The columns for everyone hold the datasets that have no user types.
@@ -143,9 +144,9 @@ def failure_tables(grid: Grid) -> Iterator[Table]:
             name,
             title,
             f"In percent of {report.unit}s, and bold where either is {MANY:.0%} or more. A failure "
-            "ranks nothing, and does not count as a partial answer. Unless it is none, the "
-            "fallback completes both, by default in a random order.",
-            ["prompt", *(model or RANKERS for model in grid.models)],
+            "is an answer that ranks nothing, and is not counted as a partial one. Whatever the "
+            "model did not rank is left to the fallback, which is a random order by default.",
+            [grid.heading, *(model or RANKERS for model in grid.models)],
             by_rows(grid.prompts, columns),
         )
     if any(cell.unknown_rate for cell in report.cells):
@@ -155,7 +156,7 @@ def failure_tables(grid: Grid) -> Iterator[Table]:
             "Entries that name no candidate",
             f"In percent of the answers' entries, and bold from {MANY:.0%}. They are made-up ids "
             "or titles, or items of the history, and were dropped.",
-            ["prompt", *(model or RANKERS for model in grid.models)],
+            [grid.heading, *(model or RANKERS for model in grid.models)],
             by_rows(grid.prompts, columns),
         )
 

@@ -17,16 +17,15 @@ _MOST_DATASETS = 4
 _CHANCE, _BLANK = "(chance)", Entry("")
 _WHY_STOPPED: dict[StopReason, str] = {
     "behind": "",
-    "margin": ": outside the margin",
-    "no_cheaper": ", and no cheaper",
+    "margin": ", which is outside the margin",
+    "no_cheaper": ", and is no cheaper",
     "dearer": ", and a cheaper option is within the margin",
 }
-_DEFAULT_TEMPERATURE = (
-    "A temperature that is marked as the default was not sent to a model that refuses one."
-)
+_DEFAULT_TEMPERATURE = "A default temperature is not sent to a model that refuses one."
 
 
 def leaders_table(grid: Grid) -> Table:
+    """Return the one table of the short outputs: every option, the highest score first."""
     report = grid.report
     rows = [row for row in report.scores if row.dataset is None and row.user_type is None]
     rows.sort(key=lambda row: -row.scores[report.lead])
@@ -74,12 +73,11 @@ def legend(grid: Grid) -> Iterator[str]:
     """Yield the sentences that explain the table of scores."""
     report = grid.report
     if report.wilcoxon:
-        yield " ".join([sentences.marks_legend(report), *sentences.ranker_marks(report)])
+        yield sentences.marks_legend(report)
+    if len({test.model for test in report.wilcoxon if test.prompt in grid.rankers}) > 1:
+        yield "A ranker is marked only where the difference holds on every model."
     if grid.paired:
-        yield (
-            f"A prompt's change is from {report.baseline} on the same model, and a ranker's from "
-            "its mean over the models. The intervals are not corrected for the number of rows."
-        )
+        yield from sentences.changes_legend(grid)
     if 1 < len(grid.datasets) <= _MOST_DATASETS and not report.race:
         yield f"The columns named after datasets show {report.label(report.lead)}."
     yield from sentences.means_over_users(report)

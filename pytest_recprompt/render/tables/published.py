@@ -49,7 +49,7 @@ def published_tables(grid: Grid) -> Iterator[Table]:
             ]
             if any(entry.after for column in columns for entry in column):
                 entries = by_rows(grid.prompts, columns)
-                yield Table(name, title, _CREDIT, ["prompt", *places], entries)
+                yield Table(name, title, _CREDIT, [grid.heading, *places], entries)
 
 
 def _is_the_papers(model: ModelIdentity) -> bool:

@@ -29,17 +29,17 @@ def slice_change_table(grid: Grid) -> Iterator[Table]:
     if rows:
         yield Table(
             "changes",
-            f"Change in {report.label(report.lead)}, by dataset and user type",
+            f"{report.label(report.lead)} by dataset and user type, against {report.baseline}",
             f"{change_caption(grid, 'the prompts of a slice')} Wins, ties and losses count users."
-            + " One id in several datasets is one user." * (len(grid.datasets) > 1),
-            ["slice", "prompt", *change_header(grid), "users", "wins", "ties", "losses"],
+            + (" A user who is in several datasets counts once." if grid.datasets[1:] else ""),
+            ["slice", grid.heading, *change_header(grid), "users", "wins", "ties", "losses"],
             rows,
             labels=2,
         )
 
 
 def is_tested(grid: Grid) -> bool:
-    """With one user, no comparison has a p."""
+    """Return whether any comparison has a p-value. With one user, none has."""
     return any(row.p_holm is not None for row in grid.paired.values())
 
 
@@ -48,7 +48,7 @@ def change_header(grid: Grid) -> list[str]:
 
 
 def change_entry(test: PairedRow) -> Entry:
-    """The paired test speaks in words, as the marks are Wilcoxon's."""
+    """Return the change, with the paired test's result as a word, since marks are Wilcoxon's."""
     word = {1: "better", 0: "", -1: "worse"}[test.sign]
     return Entry(signed(test.difference), test.difference, after=word and f" {word}", tone=word)
 
@@ -73,8 +73,9 @@ def change_caption(grid: Grid, family: str) -> str:
 def segment_tables(grid: Grid) -> Iterator[Table]:
     report = grid.report
     lead = report.label(report.lead)
-    header = ["prompt", "users", "problems"]
+    header = [grid.heading, "users", "problems"]
     header += [f"{lead} on {model}" if len(grid.hosts) > 1 else lead for model in grid.hosts]
+    first_change = 1 + len(header)
     if grid.paired:
         header += change_header(grid)
         header += [f"{report.label(metric)} change" for metric in report.metrics[1:]]
@@ -82,28 +83,29 @@ def segment_tables(grid: Grid) -> Iterator[Table]:
         if segment.values:
             yield Table(
                 f"by-{path_name(segment.name)}",
-                f"By {segment.name}",
+                f"By {segment.name}" + (f", against {report.baseline}" if grid.paired else ""),
                 _segment_caption(grid, segment),
                 [segment.name, *header],
                 list(_segment_rows(grid, segment)),
                 labels=2,
                 segment=segment.name,
+                leading=range(first_change, first_change + 2) if grid.paired else (),
             )
 
 
 def _segment_rows(grid: Grid, segment: Segment) -> Iterator[list[Entry]]:
     report = grid.report
     for value in segment.values:
-        scores = {(one.prompt, one.model): one.scores[report.lead] for one in value.scores}
+        scores = {(row.prompt, row.model): row.scores[report.lead] for row in value.scores}
         for prompt in grid.prompts:
-            own = [scores.get((prompt, m), scores.get((prompt, None))) for m in grid.hosts]
-            if set(own) == {None}:
+            by_model = [scores.get((prompt, m), scores.get((prompt, None))) for m in grid.hosts]
+            if set(by_model) == {None}:
                 continue
             yield [
                 Entry(without_middle(value.value, 80)),
                 Entry(prompt),
                 *(Entry(f"{size:,}", size) for size in (value.users, value.problems)),
-                *(MISSING if score is None else Entry(f"{score:.3f}", score) for score in own),
+                *(MISSING if score is None else Entry(f"{score:.3f}", score) for score in by_model),
                 *(_segment_changes(grid, prompt, value.slice) if grid.paired else ()),
             ]
 
@@ -115,7 +117,7 @@ def _segment_changes(grid: Grid, prompt: str, slice: str) -> list[Entry]:
 
 
 def _segment_caption(grid: Grid, segment: Segment) -> str:
-    parts = ["A user counts under every value for which they have a problem."]
+    parts = [f"A user with problems of more than one {segment.name} counts in each."]
     if grid.paired:
         parts.append(change_caption(grid, "the segments and prompts of a metric"))
     if segment.left_out:

@@ -56,7 +56,7 @@ class Entry(NamedTuple):
     high: bool = False
     """In bold."""
     tone: str = ""
-    """The paired test's "better" or "worse", which alone is coloured."""
+    """Either "better" or "worse", by the paired test. The page colours no other entry."""
 
 
 MISSING = Entry("-")
@@ -64,7 +64,7 @@ MISSING = Entry("-")
 
 class Table(NamedTuple):
     name: str
-    """Of its files."""
+    """The name of its files, without a suffix."""
     title: str
     caption: str
     header: Sequence[str]
@@ -73,11 +73,28 @@ class Table(NamedTuple):
     """How many columns, from the left, hold words and not numbers."""
     footer: Sequence[Entry] = ()
     segment: str | None = None
-    """For a table that is about one."""
+    """The name of the segment that it is about, if any."""
     weights: Sequence[float] = ()
     """How much each row matters, where not all fit. By default the first rows are kept."""
     optional: Sequence[int] = ()
     """The places of the columns that a narrow terminal may leave out, in that order."""
+    leading: Sequence[int] = ()
+    """The places of the columns that the page moves to the front, as a phone shows only a few."""
+    groups: Sequence[str] = ()
+    """Headings that each span an equal share of the columns of numbers."""
+
+    @property
+    def full_header(self) -> list[str]:
+        """The columns' names, each after its group's, for formats that have one row of headings."""
+        names = list(self.header)
+        for place in range(self.labels, len(names)) if self.groups else ():
+            names[place] = f"{self.groups[(place - self.labels) // self.span]}: {names[place]}"
+        return names
+
+    @property
+    def span(self) -> int:
+        """How many columns each group has."""
+        return (len(self.header) - self.labels) // len(self.groups)
 
 
 def interval(low: float | None, high: float | None) -> str:
@@ -100,7 +117,7 @@ def markdown(table: Table) -> str:
 
 
 def _markdown_rows(table: Table) -> Iterator[str]:
-    yield _markdown_row([markdown_text(name) for name in table.header])
+    yield _markdown_row([markdown_text(name) for name in table.full_header])
     yield _markdown_row([":--" if n < table.labels else "--:" for n in range(len(table.header))])
     for row in filter(None, (*table.rows, table.footer)):
         yield _markdown_row([_markdown_entry(entry) for entry in row])
@@ -122,6 +139,7 @@ def latex_text(text: str) -> str:
 
 
 def latex(table: Table, study: str) -> str:
+    """Return the table for any LaTeX engine. It needs booktabs and graphicx, and nothing else."""
     label = f"{path_name(study)}:{table.name}".replace("~", "-")
     numbers = len(table.header) - table.labels
     prose = f"p{{{0.8 / max(1, table.labels - 1):.2f}\\linewidth}}" * (table.labels - 1)
@@ -136,6 +154,7 @@ def latex(table: Table, study: str) -> str:
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
+        *_latex_groups(table),
         _latex_row([Entry(name) for name in table.header]),
         r"\midrule",
         *map(_latex_row, table.rows),
@@ -146,6 +165,15 @@ def latex(table: Table, study: str) -> str:
         "",
     ]
     return "\n".join(lines)
+
+
+def _latex_groups(table: Table) -> Iterator[str]:
+    if table.groups:
+        span = table.span
+        names = (rf"\multicolumn{{{span}}}{{c}}{{{latex_text(name)}}}" for name in table.groups)
+        yield " & ".join([*[""] * table.labels, *names]) + r" \\"
+        starts = range(table.labels + 1, len(table.header) + 1, span)
+        yield " ".join(rf"\cmidrule(lr){{{start}-{start + span - 1}}}" for start in starts)
 
 
 def _latex_row(entries: Sequence[Entry]) -> str:
