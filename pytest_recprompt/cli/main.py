@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from pytest_recprompt.cli.history import history
 from pytest_recprompt.cli.init import init
 from pytest_recprompt.cli.prepare import prepare
 from pytest_recprompt.cli.race import race
@@ -20,7 +21,7 @@ class _BadInput(click.ClickException):
 
 def _show_warning(message: object, *_: object, **__: object) -> None:
     # rich redirects sys.stderr while it shows a bar, and prints this above it.
-    print(f"Warning: {printable(message)}", file=sys.stderr)
+    print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
 
 
 class _Commands(click.Group):
@@ -33,7 +34,7 @@ class _Commands(click.Group):
             raise _BadInput(printable_lines(error)) from None
 
 
-@click.group(cls=_Commands, commands=[init, prepare, race, report])
+@click.group(cls=_Commands, commands=[history, init, prepare, race, report])
 @click.version_option(package_name="pytest-recprompt")
 def main() -> None:
     """Start a pytest-recprompt project, prepare its datasets, race its options, and report."""

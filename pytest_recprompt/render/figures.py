@@ -21,7 +21,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import Bbox
 
 from pytest_recprompt.analysis.stats.paired import ALPHA
-from pytest_recprompt.render.plots import CostPlot, DifferencePlot, Plot
+from pytest_recprompt.render.plots import CostPlot, DifferencePlot, HistoryPlot, Plot
 from pytest_recprompt.text import printable, signed
 
 WIDTH = 240  # a column of a two-column paper
@@ -270,6 +270,32 @@ def _add_label(
         axes.plot([at[0], end[0]], [at[1], end[1]], color=GREY, linewidth=0.3)
 
 
+def _draw_history(plot: HistoryPlot) -> Axes:
+    """Draw a panel for each measure, by commit. A line breaks where its values stop comparing."""
+    size = 2 * WIDTH / 72, 1.7 * len(plot.panels)
+    column = Figure(size, dpi=72, layout="constrained").subplots(len(plot.panels), squeeze=False)
+    axes: Axes
+    for axes, panel in zip(column[:, 0], plot.panels, strict=True):
+        keys = []
+        for number, (name, points) in enumerate(panel.lines.items()):
+            line: list[tuple[float, float]] = []
+            for place, value, breaks in points:
+                line += [(place, math.nan)] if breaks else []
+                line.append((place, math.nan if value is None else value))
+            mark = model_mark(number) | {"linestyle": "-"}
+            keys.append((*axes.plot(*zip(*line, strict=True), **mark), fitted(name, 150)))
+        places = {place for points in panel.lines.values() for place, _, cut in points if cut}
+        if rules := [axes.axvline(place - 0.5, **_CHANCE) for place in sorted(places)]:
+            keys.append((rules[0], "the dataset or a metric changed"))
+        ticks = range(0, len(panel.commits), math.ceil(len(panel.commits) / 7))
+        axes.set_xticks(ticks, [panel.commits[place][:7] for place in ticks])
+        axes.set_title(fitted(panel.title, WIDTH), loc="left", size=FONT_SIZE)
+        axes.set_ylabel(fitted(panel.measure, 80))
+        axes.legend(*zip(*keys, strict=True), loc=(1.02, 0), frameon=False, labelspacing=0)
+        axes.grid(axis="y")
+    return axes
+
+
 def figure_files(plot: Plot) -> dict[str, bytes]:
     """Return a figure's files by suffix. The user's own settings neither apply nor change."""
     files = {}
@@ -284,4 +310,6 @@ def figure_files(plot: Plot) -> dict[str, bytes]:
 
 
 def draw(plot: Plot) -> Axes:
+    if isinstance(plot, HistoryPlot):
+        return _draw_history(plot)
     return _draw_costs(plot) if isinstance(plot, CostPlot) else _draw_differences(plot)

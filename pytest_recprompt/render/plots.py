@@ -43,7 +43,19 @@ class CostPlot(NamedTuple):
     unpriced: int
 
 
-Plot = DifferencePlot | CostPlot
+class HistoryPanel(NamedTuple):
+    title: str
+    measure: str
+    commits: list[str]
+    lines: dict[str, list[tuple[int, float | None, bool]]]
+    """By cell: a place in `commits`, the value there, and whether the line breaks before it."""
+
+
+class HistoryPlot(NamedTuple):
+    panels: list[HistoryPanel]
+
+
+Plot = DifferencePlot | CostPlot | HistoryPlot
 
 
 def plots(grid: Grid) -> Iterator[tuple[str, Plot]]:

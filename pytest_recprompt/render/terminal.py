@@ -60,11 +60,7 @@ def _what_is_left_out(shown: Sequence[Block], left_out: Sequence[Block]) -> list
 
 def _block_lines(block: Block, width: int, verbose: bool) -> Iterator[str]:
     if table := block.table:
-        yield ""
-        yield from _wrapped(f"{table.title}:", width)
-        yield from _table_lines(table, width, verbose)
-        yield from _wrapped(table.caption, width)
-        yield ""
+        yield from ("", *table_lines(table, width, verbose=verbose), "")
     elif block.section == GATES:
         yield f"{block.label}: {printable(block.subject)}"
         for text in (block.text, *block.evidence):
@@ -79,8 +75,8 @@ def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
     return TextWrapper(width, indent, "  ", break_on_hyphens=False).wrap(printable(text))
 
 
-def _table_lines(table: Table, width: int, verbose: bool) -> Iterator[str]:
-    """Leave out the optional columns that do not fit. With `verbose` they follow below."""
+def table_lines(table: Table, width: int, *, verbose: bool) -> Iterator[str]:
+    """Yield a table, without the optional columns that do not fit. With `verbose` they follow."""
     from rich.cells import cell_len  # rich is slow to import, and workers print no table
 
     columns = []
@@ -97,10 +93,12 @@ def _table_lines(table: Table, width: int, verbose: bool) -> Iterator[str]:
     # Words may be wrapped to fit, but a number is never wrapped or cut short.
     numbers = sum(size + _GAP for place, size in widths.items() if place >= table.labels)
     room = max(width, numbers + 12 * table.labels)
+    yield from _wrapped(f"{table.title}:", width)
     yield from _drawn([columns[place] for place in widths], table.labels, room)
     if verbose and dropped:
         rest = [*columns[: table.labels], *(columns[place] for place in sorted(dropped))]
         yield from ("", *_drawn(rest, table.labels, 10**5))
+    yield from _wrapped(table.caption, width)
 
 
 def _drawn(columns: Sequence[Sequence[str]], labels: int, width: int) -> Iterator[str]:

@@ -197,9 +197,10 @@ class AcceptedFile(msgspec.Struct):
 
 
 def read_accepted(path: Path) -> dict[CellId, AcceptedCell]:
-    if not path.exists():
-        return {}
-    text = read_text(path)
+    return parse_accepted(read_text(path), path) if path.exists() else {}
+
+
+def parse_accepted(text: str, path: Path) -> dict[CellId, AcceptedCell]:
     if marker := _CONFLICT_MARKER.search(text):
         line = text.count("\n", 0, marker.start()) + 1
         raise RecpromptError(

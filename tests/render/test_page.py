@@ -201,7 +201,7 @@ def test_a_ranker_meets_the_baseline_of_the_chosen_model(show, small):
     choose(page, "a", "popular")
     for label, models in [("all", ["cheap", "dear"]), ("cheap", ["cheap"]), ("dear", ["dear"])]:
         choose(page, "model", label)
-        [row] = [row for row in table(page, "scores") if row["prompt"] == "popular"]
+        [row] = [row for row in table(page, "scores") if row["prompt or ranker"] == "popular"]
         change = score("popular", None) - fmean(score("baseline", model) for model in models)
         assert row["change"] == f"{change:+.3f}"
         page.fill("[data-key=find]", "u0007")
@@ -223,9 +223,9 @@ def test_any_two_cells_are_compared_on_any_problem_by_title(show, small):
         for model in ("dear", "cheap")
         for row in [CELLS["good", model, "films"][42]]
     }
-    assert texts(page, ".side code.command") == ["pytest --recprompt-show=u0042"] * 2
+    assert texts(page, ".conversation code.command") == ["pytest --recprompt-show=u0042"] * 2
     page.fill("[data-key=find]", "no one")
-    assert texts(page, "#problem h2") == ["No one is not in this page"]
+    assert texts(page, "#problem h2") == ["no one is not in this page"]
 
 
 def test_the_largest_losses_and_wins_come_first(show):
@@ -261,13 +261,63 @@ def test_a_link_a_reload_and_back_restore_the_view(show, small):
     page.get_by_role("link", name="See the largest").click()
     page.reload()
     assert view() == views[-1]
-    for earlier in reversed(views[:-1]):
+    for earlier in reversed(views):
         page.go_back()
         assert view() == earlier
     show(small, fragment)
     assert (view(), focused(page)[0]) == (views[-1], "H2")
     show(small, "#model=gone&a=gone&sort.scores=99&type=%")
     assert view() == views[0]
+
+
+def is_in_view(page, selector):
+    return 0 <= page.locator(selector).bounding_box()["y"] < page.viewport_size["height"] / 2
+
+
+def test_back_after_a_link_to_a_section_returns_to_where_the_reader_was(show, small):
+    page = show(small)
+    address = page.url
+    page.locator("nav").get_by_role("link", name="Slices").click()
+    assert is_in_view(page, "#segments")
+    page.go_back()
+    assert page.url == address
+    page.locator("h1").evaluate("() => new Promise(requestAnimationFrame)")
+    assert is_in_view(page, "h1")
+
+
+def test_a_link_opens_the_table_that_its_sender_sorted_and_scrolls_to_it(show, small):
+    page = show(small)
+    page.locator("#table-hit summary").click()
+    page.locator("#table-hit").get_by_role("button", name="dear").click()
+    rows = table(page, "hit")
+    show(small, page.evaluate("location.hash"))
+    assert table(page, "hit") == rows
+    assert is_in_view(page, "#table-hit table")
+
+
+def test_a_click_holds_a_point_until_the_next(show, small):
+    page = show(small)
+    first, last = page.locator(".point").first, page.locator(".point").last
+    last.click(force=True)
+    first.hover(force=True)
+    assert texts(page, ".readout b") == [last.get_attribute("aria-label")]
+    show(small, page.evaluate("location.hash"))
+    assert texts(page, ".readout b") == [last.get_attribute("aria-label")]
+    last.click(force=True)
+    first.hover(force=True)
+    assert texts(page, ".readout b") == [first.get_attribute("aria-label")]
+
+
+def test_an_exact_id_wins_whatever_the_filters_and_keeps_its_case(show):
+    names = ["hu110", "hu11", "HU11", "lu7"]  # light, heavy, light and heavy
+    page = show(html(cell("baseline", users=4, edit=lambda r, p, user: {"user": names[user]})))
+    choose(page, "type", "light")
+    for typed, opened in {"hu11": "hu11", "HU11": "HU11", "LU7": "lu7"}.items():
+        page.fill("[data-key=find]", typed)
+        assert texts(page, "#problem h2") == [f"User {opened}"]
+    assert texts(page, "#lists h3") == ["Found 0", "Found outside the filters 1"]
+    page.fill("[data-key=find]", "hu1")
+    assert (len(texts(page, "#lists a")), page.locator("#problem").is_visible()) == (3, False)
 
 
 def test_focus_is_never_lost(show, small):
@@ -289,7 +339,7 @@ def test_focus_is_never_lost(show, small):
 
 def test_each_slice_has_its_pooled_change_which_alone_is_coloured(show, small):
     page = show(small)
-    shown = {(row["slice"], row["prompt"]): row for row in table(page, "changes")}
+    shown = {(row["slice"], row["prompt or ranker"]): row for row in table(page, "changes")}
     assert {name for name, _ in shown} == {"all", "books", "films", "light", "heavy"}
     change = fmean(
         new.ndcg - old.ndcg
@@ -306,7 +356,8 @@ def test_each_slice_has_its_pooled_change_which_alone_is_coloured(show, small):
 def test_a_logged_study_shows_its_metrics_segments_and_grades(show):
     cells = logged("baseline"), logged("new", skill=lambda of: -1 if of["country"] == "JP" else 1)
     page = show(html(*cells), "#problem=r7")
-    assert texts(page, "#scores th")[2:7] == ["nDCG@10", "MRR", "Recall@5", "MAP@10", "revenue"]
+    assert texts(page, "#scores th")[4:9] == ["nDCG@10", "MRR", "Recall@5", "MAP@10", "revenue"]
+    assert list(table(page, "by-country")[0])[:4] == ["country", "prompt", "change", "95% interval"]
     assert [r["country"] for r in table(page, "by-country") if "worse" in r["change"]] == ["JP"]
     side, row = page.locator(".side").first, cells[1][7]
     assert [
@@ -378,6 +429,69 @@ def test_a_cell_is_compared_with_its_accepted_self(show):
     assert "is in place 12. These scores were accepted in an older format" in side
 
 
+@pytest.fixture(scope="module")
+def regression():
+    """The change loses in Japan, where the baseline is better still."""
+
+    def skill(segments):
+        return -1 if segments["country"] == "JP" else 1
+
+    now, then = logged("new", skill=skill, problem="x"), logged("new", problem="x")
+    gates = [against_accepted(name, now, then) for name in ("no_worse_than", "costs_no_more_than")]
+    cells = logged("baseline", skill=3), now, logged("popular", None)
+    options = {"gates": gates, "each": {"edit": ["  [user]", "- Be right.", "+ Be brief."]}}
+    return html(*cells, **options), report(*cells, **options), now
+
+
+def test_a_regression_opens_on_what_changed_against_the_accepted_scores(show, regression):
+    text, made, _ = regression
+    page = show(text)
+    assert texts(page, "header p")[0].startswith("2 prompts, 1 ranker, 1 model")
+    assert is_in_view(page, "#verdict")
+    assert is_in_view(page, "#changed-1")
+    assert not page.locator("#answer pre").count()
+    assert list(table(page, "changed-1")[0])[1:3] == ["change (90% interval)", "verdict"]
+    worst, shown = made.gates[0].change.segments[0], table(page, "moved-1")[0]
+    assert (shown["segment"], shown["accepted"]) == ("country=JP", f"{worst.figure.before:.3f}")
+    assert not page.locator("#segments table:visible").count()  # which are against the baseline
+    assert [line.strip() for line in texts(page, ".edit :is(del, ins):visible")] == [
+        "- Be right.",
+        "+ Be brief.",
+    ]
+    assert {"problem", "gate", "margin", "ACCEPTED", "interval"} <= set(texts(page, "dfn"))
+
+
+def test_problems_narrow_to_a_segment(show, regression):
+    text, _, rows = regression
+    page = show(text)
+    choose(page, "segment", "device=app")
+    inside = {row.id for row in rows if row.segments["device"] == "app"}
+    listed = {link.split()[1] for link in texts(page, "#lists a")}
+    assert len(listed) >= 5
+    assert listed <= inside
+    assert "A grade says" in texts(page, "#problem > p")[0]
+
+
+def test_on_a_phone_the_two_rankings_stand_side_by_side(show, regression):
+    page = show(regression[0], size=PHONE)
+    left, right = (ranking.bounding_box() for ranking in page.locator(".side ol").all())
+    assert left["y"] == right["y"]
+    assert left["x"] + left["width"] <= right["x"] < right["x"] + right["width"] <= 390
+
+
+def test_print_opens_what_is_folded_and_needs_no_colour(show, regression):
+    page = show(regression[0], media="print")
+    folded = page.locator("details:not([open])")
+    before = folded.count()
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert folded.count() == 0 < before
+    assert texts(page, "#gates .badge") == ["✗ fail", "✓ pass"]
+    total = page.locator("tfoot").evaluate("foot => getComputedStyle(foot).display")
+    assert total == "table-row-group"  # a footer group would be repeated on every page
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert folded.count() == before
+
+
 def test_no_gate_opens_on_an_empty_box(show):
     rows = cell("baseline", users=30, problem="digest")
     gates = [against_accepted(name, rows, rows) for name in ("costs_no_more_than", "no_worse_than")]
@@ -424,7 +538,7 @@ def test_every_point_is_identified(show, crowded, by):
             const readout = document.querySelector(".readout");
             addEventListener(event, () => named.push(readout.innerText));
         }""",
-        {"keyboard": "keyup", "mouse": "pointermove", "touch": "pointerup"}[by],
+        {"keyboard": "keyup", "mouse": "pointermove", "touch": "click"}[by],
     )
     for _, x, y in [*points[1:], points[0]]:
         if by == "keyboard":
@@ -444,16 +558,14 @@ def test_marks_in_one_place_are_named_together(show):
     assert re.findall(r"(\w+) on m", texts(page, ".readout")[0]) == ["baseline", "twin"]
 
 
-def test_on_a_phone_the_first_column_stays_and_plots_are_legible(show, crowded):
+def test_on_a_phone_the_labels_stay_and_plots_are_legible(show, crowded):
     page = show(crowded, size=PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    first, last = (
-        page.locator(f"#scores td:{end}-child:visible").first for end in ("first", "last")
-    )
-    before = first.bounding_box()["x"]
+    prompt, model, *_, last = page.locator("#scores tbody tr:visible").first.locator("td").all()
+    before = prompt.bounding_box()["x"], model.bounding_box()["x"]
     page.locator("#scores .sheet").evaluate("sheet => sheet.scrollLeft = 10000")
-    stays, end = first.bounding_box(), last.bounding_box()
-    assert before == stays["x"]
+    stays, end = model.bounding_box(), last.bounding_box()
+    assert before == pytest.approx((prompt.bounding_box()["x"], stays["x"]), abs=1)
     assert stays["x"] + stays["width"] < end["x"] < end["x"] + end["width"] <= 390
     sizes = page.locator("figure span:visible").evaluate_all(
         "all => all.map(one => parseFloat(getComputedStyle(one).fontSize))"
@@ -465,6 +577,7 @@ def test_on_a_phone_the_first_column_stays_and_plots_are_legible(show, crowded):
 def test_print_cuts_no_table(show, crowded, length):
     named = (cell(p, m * (length or 1), users=4) for p in ("baseline", "new") for m in "abcd")
     page = show(html(*named) if length else crowded, size=A4, media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     cut = page.locator(".sheet").evaluate_all(
         """sheets => sheets.map(sheet => {
             const [own, table] = [sheet, sheet.firstChild].map(one => one.getBoundingClientRect());
@@ -514,10 +627,10 @@ def test_a_full_page_keeps_the_largest_changes_and_says_how_to_see_the_rest(show
     assert re.search(r"leaves out \d+ of the problems", page.locator("#left-out").inner_text())
     assert texts(page, "#problem code") == ["pytest --recprompt-show=u0990"]
 
-    monkeypatch.setattr(page_module, "_MOST_BYTES", 70_000)
+    monkeypatch.setattr(page_module, "_MOST_BYTES", 80_000)
     page = show(html(*cells))
     assert "leaves out the slices and the other tables" in page.locator("#scores").inner_text()
-    assert not page.locator(".bar select").count()
+    assert not page.locator(".bar select:visible").count()
 
 
 def test_untrusted_text_stays_text(show):

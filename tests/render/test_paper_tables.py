@@ -35,7 +35,7 @@ def tables(*cells, **options):
         table.name: {
             row[0].text: {
                 name: entry.text + entry.mark + entry.after
-                for name, entry in zip(table.header[1:], row[1:], strict=True)
+                for name, entry in zip(table.full_header[1:], row[1:], strict=True)
             }
             for row in filter(None, (*table.rows, table.footer))
         }
@@ -113,6 +113,22 @@ def test_scores_by_dataset_and_user_type():
         "hit": ["0.750", "0.500", "1.000", "0.333", "0.667"],
     }.items():
         assert made[f"{metric}-on-m"]["baseline"] == dict(zip(slices, scores, strict=True))
+
+
+def test_metrics_stand_side_by_side_under_each_model_and_dataset():
+    ranks = {("a", "x"): 1, ("a", "y"): 3, ("b", "x"): 9, ("b", "y"): 2}
+    cells = [cell("baseline", *at, users=2, edit=placed([rank] * 2)) for at, rank in ranks.items()]
+    made = {table.name: table for table in all_tables(Grid(report(*cells)))}
+    assert latex(made["metrics"], "s").splitlines()[8:13] == [
+        r" & \multicolumn{2}{c}{a} & \multicolumn{2}{c}{b} \\",
+        r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}",
+        r"prompt & nDCG@3 & Hit@3 & nDCG@3 & Hit@3 \\",
+        r"\midrule",
+        r"baseline & 0.750 & 1.000 & 0.315 & 0.500 \\",
+    ]
+    header, _, row = markdown(made["metrics-on-b"]).splitlines()[2:5]
+    assert header == "| prompt | x: nDCG@3 | x: Hit@3 | y: nDCG@3 | y: Hit@3 |"
+    assert row == "| baseline | 0.000 | 0.000 | 0.631 | 1.000 |"
 
 
 def test_the_mixed_models_winners_and_losers():

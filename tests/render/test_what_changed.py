@@ -114,7 +114,7 @@ def test_what_is_unchanged_is_folded():
     matches(text, "*<summary>Unchanged</summary>", "- kept against ACCEPTED on m (d)")
     text = summary(Grid(report(before(), before())))
     assert "|" not in unfolded(text)
-    assert "is unchanged." in unfolded(text)
+    assert "found no change since the scores were accepted." in unfolded(text)
 
 
 def test_a_new_price_is_a_change():
