@@ -278,7 +278,7 @@ def test_a_csv_as_people_save_it(from_csv, text, encoding):
         ("x,d,light,m,New,1", "the prompt 'New' is spelt 'new'"),
         ("000,d,light,m,new,9", "has two different results"),
         ("000,d,heavy,m,other,9", "has another user type"),
-        ("x,light,light,m,new,1", "'light' names two slices"),
+        ("x,light,light,m,new,1", "'light' is the name of two things"),
     ],
 )
 def test_a_bad_csv_row(from_csv, row, cause):

@@ -168,7 +168,7 @@ def test_a_lead_that_is_not_shown_has_rivals_and_a_tie_has_no_winner(show):
     page = show(html(*cells, margin=0.02))
     assert texts(page, ".pick .name")[0] == "No clear winner"
     assert texts(page, ".rivals li > :first-child") == ["close on m", "baseline on m"]
-    assert texts(page, ".pick h2")[1].startswith("Cheapest within a margin of 0.02 ")
+    assert texts(page, ".pick h2")[1].startswith("Cheapest within a margin of 0.02")
 
     page = show(html(cells[0], [replace(row, prompt="twin") for row in cells[0]]))
     assert texts(page, ".pick .name") == ["A tie", "A tie"]
@@ -365,6 +365,7 @@ def test_a_logged_study_shows_its_metrics_segments_and_grades(show):
         for item in side.locator("li.relevant").all()
     ] == [(place, f"grade {grade}") for place, grade in row.grades if place]
     assert "not candidates: 1." in side.inner_text()
+    assert "A grade says how relevant" in texts(page, "#problem > p")[0]
     assert texts(page, "#problem h2") == [f"Problem r7 of user {row.user}"]
 
 
@@ -469,7 +470,6 @@ def test_problems_narrow_to_a_segment(show, regression):
     listed = {link.split()[1] for link in texts(page, "#lists a")}
     assert len(listed) >= 5
     assert listed <= inside
-    assert "A grade says" in texts(page, "#problem > p")[0]
 
 
 def test_on_a_phone_the_two_rankings_stand_side_by_side(show, regression):

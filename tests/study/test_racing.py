@@ -77,7 +77,7 @@ def test_the_report_says_when_and_why_each_stopped_and_what_that_saved(raced):
         assert (stop["users"], stop["gap"]) == (len(own), pytest.approx(gap))
         assert f"| {stop['prompt']} on sim | stopped {gap:.3f} behind" in table
     for said in text(raced.result), (raced.path / "reports/s/report.html").read_text():
-        assert "on sim: outside the margin" in said
+        assert "on sim, which is outside the margin" in said
         assert f"It saved {spared} of the grid" in said
         assert "flattered" in said
 

@@ -56,6 +56,7 @@ for (const plot of all(".plot")) {
   plot.addEventListener("click", (event) => {
     const point = points.includes(event.target) ? event.target : nearest(event);
     hold(point === held() ? undefined : point);
+    name(point);
   });
   views.push(() => name(held()));
   points.forEach((point, place) => {
