@@ -16,6 +16,7 @@ from pytest_recprompt.scores.accepted import ACCEPTED_FILE
 from pytest_recprompt.scores.history import Drift, History, Version, read_history
 from pytest_recprompt.scores.metrics import metric_label
 from pytest_recprompt.scores.results import CellId, in_order, option_name
+from pytest_recprompt.study.project import cassettes_folder, find_root
 from pytest_recprompt.text import count, listed, printable, signed, usd
 
 if TYPE_CHECKING:
@@ -63,9 +64,8 @@ def history(study: str | None, output: Path | None) -> None:
 
 
 def _accepted_files(study: str | None) -> dict[str, Path]:
-    above = (folder / "cassettes" for folder in (Path.cwd(), *Path.cwd().parents))
-    cassettes = next(filter(Path.is_dir, above), Path("cassettes"))
-    cassettes = Path(os.path.relpath(cassettes))
+    root = find_root(Path("test_any.py"))  # as for an eval file in the current folder
+    cassettes = Path(os.path.relpath(cassettes_folder(root)))
     files = {path.parent.name: path for path in sorted(cassettes.glob(f"*/{ACCEPTED_FILE}"))}
     if not files:
         raise RecpromptError(

@@ -142,6 +142,14 @@ def test_a_shallow_clone_is_named_as_the_cause(tmp_path, monkeypatch):
     matches(history(), "Warning: * shallow clone*git fetch --unshallow*", "* 1 0.631 *")
 
 
+def test_scores_that_are_kept_in_another_folder_are_found():
+    Path("pytest.ini").write_text("[pytest]\nrecprompt_cassettes = ../recordings\n")
+    accept([2])
+    git("mv", "cassettes", "../recordings")
+    moved = commit()
+    matches(history(), f"{moved} * 1 0.631 *")
+
+
 def test_names_stay_text():
     accept([1], prompt="=1+1\x1b[2J", own={"date": 2.0})
     assert "\x1b" not in history("-o", "out")
