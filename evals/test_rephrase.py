@@ -8,23 +8,28 @@ from pytest_recprompt.rankers import popularity
 
 pytestmark = pytest.mark.skip(reason="its recording is not finished")
 
-granite = Model(
-    "granite-3.3-2b",
-    id="openai/granite-3.3-2b-instruct-Q4_K_S",
-    api_base="http://127.0.0.1:8083/v1",
-    api_key="unused",
-    max_tokens=1024,
-    concurrency=20,
-    timeout=7200,  # twenty long replies at once take many minutes on a CPU
-    price=(0.07, 0.14),  # a stand-in: what the paper charges its own local model, phi-4
-)
 
-# The second model is granite-3.1-1b-a400m, which is quick, if on 20 other users it fails to rank
-# under a fifth and does not mostly copy the instruction's example. Otherwise it is OLMo-2-1B.
+def served_locally(name: str, id: str, revision: str, port: int) -> Model:
+    return Model(
+        name,
+        id=f"openai/{id}",
+        revision=revision,
+        api_base=f"http://127.0.0.1:{port}/v1",
+        api_key="unused",
+        max_tokens=1024,
+        concurrency=20,
+        timeout=7200,  # twenty long replies at once take many minutes on a CPU
+        price=(0.07, 0.14),  # a stand-in: what the paper charges its own local model, phi-4
+    )
+
+
+granite = served_locally("granite-3.3-2b", "granite-3.3-2b-instruct-Q4_K_S", "707f574", 8083)
+small = served_locally("granite-3.1-1b", "granite-3.1-1b-a400m-instruct-Q4_K_S", "0da7a48", 8084)
+
 study = Study(
     "rephrase",
     prompts=[baseline, rephrase, popularity],
-    models=[granite],
+    models=[granite, small],
     datasets=["datasets/movielens.jsonl"],
 )
 
