@@ -38,7 +38,7 @@ def test_a_regressed_cell_that_a_gate_brings_back(accepted, workers):
     before = stored(accepted)
     assert (accepted.calls(), before[1]) == (20, 40)
     result = accepted.run("-k", "not mine", ACCEPT, PRUNE, workers)
-    result.stdout.fnmatch_lines(["Pruned 0 unused calls.", "*Left 1 that the selection only*"])
+    result.stdout.fnmatch_lines(["*Left 1 that the selection only*", "Pruned 0 unused calls."])
     assert (stored(accepted), accepted.verdicts()) == (before, {"test_gate": "fail"})
     accepted.run(PRUNE).stdout.fnmatch_lines(["Left 1 cell unpruned*"])
     assert stored(accepted) == before
