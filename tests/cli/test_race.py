@@ -56,7 +56,7 @@ def test_from_a_budget_to_the_winners_gates(racing):
     assert race("--record", "--budget", "0.1").exit_code == 2
     done = race("--record", "--budget", "0.1")
     assert (done.exit_code, racing.calls()) == (0, 150), done.output
-    matches(done.stdout, "p10 on sim * stopped *", "*ended after 50 of 70*", "*: p81 on sim (*")
+    matches(done.stdout, "p10 on sim * stopped *", "*: p81 on sim (*", "*ended after 50 of 70*")
     assert racing.report()["gates"] == []
 
     assert CliRunner().invoke(main, ["report", "reports/s", "-o", "again"]).exit_code == 0
