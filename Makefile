@@ -2,13 +2,16 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: evals test installed lint bench lock
+.PHONY: evals test test-slow installed lint bench lock
 
 evals: $(READY)
 	$(BIN)/pytest evals
 
 test: $(READY)
-	$(BIN)/pytest tests -n auto
+	$(BIN)/pytest tests -n auto -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest tests -n auto -m slow
 
 installed: $(READY)
 	$(BIN)/pytest tests/installed/check_installed.py

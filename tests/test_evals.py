@@ -25,6 +25,7 @@ def replay(pytester, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_eight_workers_write_what_one_process_writes(replay):
     _, parallel = replay(RECORDINGS, "-k", "rephrase", "-n", "8", out="parallel")
     _, serial = replay(RECORDINGS, "-k", "rephrase", "-n", "0", out="serial")

@@ -89,6 +89,7 @@ def by_theme(request):
     return completion(json.dumps([id for id, title in items if title.split()[0] in liked]))
 
 
+@pytest.mark.slow
 def test_getting_started(folder, follow, server):
     (folder / "log.csv").write_text("\n".join(made_up_log()))
     server.respond = by_theme
@@ -102,6 +103,7 @@ def test_getting_started(folder, follow, server):
     assert len(server.requests) == 60
 
 
+@pytest.mark.slow
 def test_from_python(folder, shell):
     init(folder)
     (folder / "example.py").write_text(dict(blocks("python.md"))["python"])
@@ -113,6 +115,7 @@ def test_from_python(folder, shell):
     assert (folder / "out/report.html").exists()
 
 
+@pytest.mark.slow
 def test_racing(folder, shell):
     init(folder)
     command, shown = dict(blocks("racing.md"))["console"].removeprefix("$ ").split("\n", 1)
@@ -120,12 +123,14 @@ def test_racing(folder, shell):
     assert all(part in output for part in shown.split("...\n"))
 
 
+@pytest.mark.slow
 def test_rankers(folder, follow, server):
     init(folder)
     follow("rankers.md")
     assert len(server.requests) == 100
 
 
+@pytest.mark.slow
 def test_ci_and_reports(folder, follow, shell):
     init(folder)
     init(folder.with_name("base"))
@@ -136,6 +141,7 @@ def test_ci_and_reports(folder, follow, shell):
     shell("diff -r again merged")
 
 
+@pytest.mark.slow
 def test_the_loop_prints_what_the_page_shows(folder, shell):
     init(folder)
     study = folder / "evals/test_shop.py"
@@ -197,6 +203,7 @@ def test_links_lead_somewhere():
                 assert anchor in slugs, (page, anchor)
 
 
+@pytest.mark.slow
 def test_init_overwrites_nothing(folder, shell):
     own = {".gitignore": "mine\n", "pyproject.toml": "", "evals/requirements.txt": "mine\n"}
     (folder / "evals").mkdir()

@@ -56,6 +56,7 @@ def test_the_manuals_study_of_current_models_can_be_planned(paper):
     assert "warning: " not in result.stdout.str()  # as for a model that litellm lists as retired
 
 
+@pytest.mark.slow
 def test_they_run_whole(paper):
     for folder in ("evals/paper/datasets", "evals/datasets"):
         (paper.path / folder).mkdir()
