@@ -1,1 +1,1 @@
-"""The private package that holds problems and reads dataset files."""
+"""Hold problems, and read and write dataset files."""

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_BIAS = 5
 BIAS_RULE = f"a number from 0 to {MAX_BIAS}, such as 1, or a range, such as 0.6..1.2"
@@ -46,7 +46,7 @@ def read_bias(given: object) -> tuple[float, float] | None:
     if isinstance(given, str):
         found = re.fullmatch(rf"{_NUMBER}(?:(?:\.\.|-){_NUMBER})?", given)
         given = found and [float(found[1]), float(found[2] or found[1])]
-    ends = given if isinstance(given, list | tuple) else [given, given]
+    ends: Sequence[Any] = given if isinstance(given, list | tuple) else [given, given]
     if len(ends) == 2 and all(map(is_number, ends)) and 0 <= ends[0] <= ends[1] <= MAX_BIAS:
         return float(ends[0]), float(ends[1])
     return None

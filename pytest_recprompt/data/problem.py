@@ -66,7 +66,7 @@ class Case:
     relevant: Mapping[ItemId, int]
     """Grades above 0, by item id. An id need not be a candidate's."""
     retriever_order: bool = False
-    """Its dataset says that the candidates are in a retriever's order, and not shuffled."""
+    """Whether its dataset says that the candidates are in a retriever's order, and not shuffled."""
     positions: tuple[int, ...] = ()
     """The place, from 1, at which each candidate was shown. There may be gaps and ties. Every case
     of a click log has them."""

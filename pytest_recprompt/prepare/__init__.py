@@ -1,4 +1,4 @@
-"""The private package that makes a dataset from a raw log.
+"""Make a dataset from a raw log.
 
 `raw` opens files as tables in DuckDB, and `readers` finds a log and a catalogue in them. Then
 `impressions` makes a problem of each request, or `sampling` makes one for each user. The steps

@@ -27,6 +27,7 @@ class Positions:
                 FROM loaded JOIN measured USING (key) GROUP BY key, shuffled, id
             ) WHERE position >= 0 AND position % 1 = 0 GROUP BY key, shuffled ORDER BY key
         """)
+        work.db.execute("DROP TABLE loaded")
         starts = [min(positions) for _, positions, _ in rows]
         zeros, ones = starts.count(0), starts.count(1)
         self._from_zero = zeros > NEARLY_ALL * (zeros + ones)
@@ -41,10 +42,13 @@ class Positions:
         self._shuffled: list[LoggedRequest] = []
         for is_shuffled, positions, clicked in rows:
             places = self.places(positions)
-            request = tuple(sorted(map(places.get, positions))), (*map(places.get, clicked or ()),)
+            request = (
+                tuple(sorted(places[p] for p in positions)),
+                tuple(sorted(places[p] for p in clicked or ())),
+            )
             (self._shuffled if is_shuffled else self._ordinary).append(request)
 
-    def places(self, positions: Sequence[float]) -> dict[float, Any]:
+    def places(self, positions: Sequence[float]) -> dict[float, int]:
         """Map each of one request's positions to its place. Gaps between them are kept."""
         if "position" not in self._log.rows.columns:  # they are the rows' numbers in the file
             return {position: place for place, position in enumerate(sorted(positions), 1)}

@@ -224,7 +224,9 @@ def _named_columns(table: RawTable, flag: str, asked: Sequence[str]) -> dict[str
 
 def _note_choices(table: RawTable, roles: dict[str, int], choices: ColumnChoices) -> None:
     if "position" not in roles:
-        table.work.notes.append("items were shown in the order of the rows (--position-column)")
+        note = "items are taken as shown in the order of the rows (--position-column)"
+        nested = table.describe_nested_fields() if table.steps else ""
+        table.work.notes.append(f"{note}.{nested}" if nested else note)
     if "order" in roles:
         table.work.notes.append("prompts get the candidates by --order-column, the lowest first")
     if "time" not in roles:
