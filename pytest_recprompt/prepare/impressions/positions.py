@@ -21,6 +21,7 @@ class Positions:
 
     def __init__(self, work: Workspace, log: ImpressionLog) -> None:
         self._work, self._log = work, log
+        work.begin("Measuring clicks by place")
         rows = work.rows("""
             SELECT shuffled, list(position), list(position) FILTER (grade > 0) FROM (
                 SELECT key, shuffled, min(position) AS position, max(grade) AS grade

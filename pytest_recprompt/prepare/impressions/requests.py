@@ -27,7 +27,7 @@ _USABLE = "user IS NOT NULL AND request IS NOT NULL AND timed"
 _HAS_CANDIDATE = f"{_USABLE} AND rows > no_item + untitled"
 
 MAX_LABELS = 1000
-_MEASURED_ROWS = 500_000  # of ordinary requests, and as many of shuffled ones
+_MEASURED_ROWS = 200_000  # of ordinary requests, and as many of shuffled ones
 _MAX_PLAIN_GRADE = 100  # a larger number is a duration, a price or a time
 
 _YES = ("true", "t", "yes", "y", "click", "clicked")

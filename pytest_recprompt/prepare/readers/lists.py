@@ -52,7 +52,7 @@ def has_lists(table: RawTable, item: int) -> bool:
             f"field of the ids with --item-column.{table.describe_nested_fields()}"
         )
     if not _are_bracketed_lists(cells):
-        if not separator:
+        if not separator or not cells:
             return False
         if not any(separator in cell for cell in cells):
             raise RecpromptError(
