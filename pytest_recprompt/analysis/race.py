@@ -199,7 +199,7 @@ def race_answer(race: Race, scored: ScoredRun, last: ScoredRun) -> Answer:
         reason = "It is shown to beat every other option, on the users that both have."
         first = Pick("Most accurate", best, True, reason)
     if race.priced and not options[1:]:
-        alone = f"No cheaper option stayed within {race.margin:g} of it."
+        alone = f"No cheaper option stayed within the margin of {race.margin:g}."
         first = replace(first, reason=f"{reason} {alone}")
     if answer.most_accurate.tied:
         first = replace(answer.most_accurate, rivals=[])

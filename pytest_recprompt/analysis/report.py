@@ -254,7 +254,10 @@ def _notes(
     if left_out := sum(unscored.values()):
         yield f"The scores and costs leave out {count(left_out, 'problem')} with nothing relevant."
     if not cells:
-        yield "There are no results: cannot tell which prompt is better."
+        if {cell.status for cell in run.cells} - {"unselected"} == {"skipped"}:
+            yield "Every cell was skipped."
+        else:
+            yield "There are no results: cannot tell which prompt is better."
         return
     if len(cells) < len(run.cells):
         yield (

@@ -129,7 +129,7 @@ class Progress:
         limiter = self._coordinator.limiter
         with limiter.changed:
             traffic, left = list(limiter.traffic.values()), self._coordinator.calls_left()
-        if not (bought := sum(one.bought for one in traffic)):
+        if not (bought := sum(account.bought for account in traffic)):
             return None
         seconds = (time.monotonic() - limiter.first_call) * left / bought
         to_go = f"; about {left:,} to go, {timedelta(seconds=round(seconds))} left"

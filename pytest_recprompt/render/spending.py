@@ -38,12 +38,12 @@ def plan_lines(
         )
     if cut_short := sum(plan.cut_short for plan in lacking):
         yield (
-            f"For {count(cut_short, 'problem')}, what follows a missing call depends on its reply "
-            "and is in neither the cost nor its range."
+            f"For {count(cut_short, 'problem')}, later calls depend on a reply that is not "
+            "recorded yet, so the cost and its range leave them out."
         )
     yield from sorted({f"warning: {plan.notice}" for plan in lacking if plan.notice})
     if (cost := total_cost(plan.cost for plan in lacking)) is None:
-        yield "A cost is unknown where there is no price=, and litellm lists none."
+        yield "A cost is unknown, as litellm lists no price for its model. Give the model a price=."
     elif budget is not None:
         yield f"That is {'over' if cost > budget else 'within'} the budget of {budget:g} USD."
         if cost <= budget < max(cost_range(lacking) or [0]):
@@ -62,15 +62,15 @@ def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
     headings = [*_HEADINGS, "USD in batches"] if has_batches else _HEADINGS
     numbers = (Column(heading, justify="right") for heading in headings)
     table = Table("model", *numbers, box=None, pad_edge=False)
-    for name, own in [*by_model.items(), ("total", plans)]:
-        parts = ((one.calls, one.reused, one.input_tokens, one.output_tokens) for one in own)
+    for name, group in [*by_model.items(), ("total", plans)]:
+        parts = ((plan.calls, plan.reused, plan.input_tokens, plan.output_tokens) for plan in group)
         sums = (f"{sum(column):,.0f}" for column in zip(*parts, strict=True))
-        bounds = " to ".join(map(usd, cost_range(own) or [None]))
-        costs = [usd(total_cost(plan.cost for plan in own)), bounds]
-        if any(plan.can_batch for plan in own):
-            costs.append(usd(total_cost(plan.batch_cost for plan in own)))
+        bounds = " to ".join(map(usd, cost_range(group) or [None]))
+        costs = [usd(total_cost(plan.cost for plan in group)), bounds]
+        if any(plan.can_batch for plan in group):
+            costs.append(usd(total_cost(plan.batch_cost for plan in group)))
         elif has_batches:
-            costs.append("no batches" if any(plan.calls for plan in own) else usd(0))
+            costs.append("no batches" if any(plan.calls for plan in group) else usd(0))
         table.add_row(Text(printable(name)), *sums, *costs)
     lines = Console(width=10_000, force_jupyter=False).render_lines(table, pad=False)
     return ["".join(part.text for part in line) for line in lines]
@@ -78,15 +78,19 @@ def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
 
 def spending_lines(coordinator: Coordinator) -> Iterator[str]:
     limiter = coordinator.limiter
-    used = {name: one for name, one in sorted(limiter.traffic.items()) if one.bought or one.broken}
+    used = {
+        name: account
+        for name, account in sorted(limiter.traffic.items())
+        if account.bought or account.broken
+    }
     if used:
         yield f"Spent in this run: {spending(used.values())}."
     elif not limiter.batches:
         yield "This run spent nothing."
     if len(used) > 1:
-        yield from (f"  {name}: {spending([one])}" for name, one in used.items())
-    if estimated := sum(one.estimated for one in used.values()):
-        yield f"That has estimates for {count(estimated, 'call')} that gave no token counts."
+        yield from (f"  {name}: {spending([account])}" for name, account in used.items())
+    if estimated := sum(account.estimated for account in used.values()):
+        yield f"That includes estimates for {count(estimated, 'call')} that gave no token counts."
     if pending := len(limiter.batches):
         owed = sum(batch.expected for batch in limiter.batches.values())
         cost = f", for about {usd(owed)} USD" if owed else ""
@@ -96,7 +100,7 @@ def spending_lines(coordinator: Coordinator) -> Iterator[str]:
     if limiter.had_batches:
         yield "Batches count at half price here. Reports and gates use the standard price."
     else:
-        yield "The tables show recorded cost, whenever it was paid."
+        yield "The tables show the cost of all the recorded calls, whichever run paid for them."
     if limiter.over_budget:
         left = coordinator.calls_left()
         yield (
@@ -104,17 +108,23 @@ def spending_lines(coordinator: Coordinator) -> Iterator[str]:
             + (f", about {count(left, 'call')} short." if left else ".")
             + " Every reply is kept."
         )
-        yield "To go on, run the same command again: a budget covers one run."
+        yield "To go on, run the same command again: a budget covers account run."
     if resumed := len(coordinator.journal.resumed):
         yield (
-            f"Kept {count(resumed, 'cell')} that an unfinished rewrite had already replaced, "
-            f"as {coordinator.journal.path} said."
+            f"Kept {count(resumed, 'cell')} that an unfinished rewrite had already replaced. "
+            f"{coordinator.journal.path} listed them."
         )
 
 
 def spending(traffic: Collection[Traffic]) -> str:
-    spent, unpriced = sum(one.spent for one in traffic), sum(one.unpriced for one in traffic)
-    bought, broken = sum(one.bought for one in traffic), sum(one.broken for one in traffic)
+    spent, unpriced = (
+        sum(account.spent for account in traffic),
+        sum(account.unpriced for account in traffic),
+    )
+    bought, broken = (
+        sum(account.bought for account in traffic),
+        sum(account.broken for account in traffic),
+    )
     calls = count(bought, "call")
     if broken:
         calls = f"{calls} and {broken:,}" if bought else count(broken, "call")

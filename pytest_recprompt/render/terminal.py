@@ -54,7 +54,7 @@ def _what_is_left_out(shown: Sequence[Block], left_out: Sequence[Block]) -> list
         rest += ["the edit"] if any(block.diff for block in left_out) else []
         rest += ["the problems that lost most", "the scores of the whole study"]
     elif any(block.table for block in shown):
-        rest += ["a legend", "the tests' details"]
+        rest += ["a legend", "more tables"] if any(b.table for b in left_out) else ["a legend"]
     return rest
 
 

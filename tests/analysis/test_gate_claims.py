@@ -116,7 +116,7 @@ def test_the_same_users_in_four_datasets_are_no_more_evidence():
     for relation, line in [
         ("beats", "paired test p"),
         ("beats", "Wilcoxon p"),
-        ("no_worse_than", "95% bounds"),
+        ("no_worse_than", "90% interval"),
     ]:
         found = [
             [one for one in gate(rows, relation).message.splitlines() if line in one]

@@ -257,7 +257,7 @@ def test_a_reply_that_broke_off_is_charged_and_asked_again(lab, api, capsys):
     matches(
         capsys.readouterr().err,
         "Spent in this run: * USD on 1 call and 2 that broke off.",
-        "That has estimates for 1 call that gave no token counts.",
+        "That includes estimates for 1 call that gave no token counts.",
     )
 
 

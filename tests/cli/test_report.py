@@ -95,7 +95,7 @@ def check_the_table(grid):
         "ranking scores 0.213. This also applies to wrong on b. [chance]",
         "warning: wrong on a favours a position: candidate 1 is first in 90% of its answers, "
         "but relevant in only 10%. This also applies to wrong on b. [position]",
-        "-v adds a legend and the tests' details.",
+        "-v adds a legend and more tables.",
         "Reports are in reports/s",
     ]
 
@@ -127,7 +127,7 @@ def test_a_study_whose_cells_were_all_skipped_prints_and_writes_nothing(project)
     project.study("test_wins = study.expect(right).beats(baseline)", cells=skipping)
     result = project.run()
     result.assert_outcomes(skipped=2, failed=1)
-    result.stdout.fnmatch_lines(["fail: test_wins"])
+    result.stdout.fnmatch_lines(["fail: test_wins", "Every cell was skipped."])
 
 
 def test_parts_merge_into_the_whole(grid):

@@ -68,7 +68,7 @@ def until_a_sample_pleases(chat):
 def test_the_plan_counts_one_call_of_a_loop_and_says_so(lab, looping):
     plan = lab.plan(lab.study(looping, problems=3))
     assert plan.calls == 3
-    assert "For 3 problems, what follows a missing call depends on its reply" in str(plan)
+    assert "For 3 problems, later calls depend on a reply that is not recorded yet" in str(plan)
 
 
 def test_the_plan_counts_all_of_many_calls_that_do_not_wait_on_a_reply(lab):

@@ -79,7 +79,7 @@ def test_a_server_that_hangs_is_given_up_and_asked_again(lab, server, capsys):
     model = served(server, timeout=1, concurrency=1, price=(1, 2))
     result = lab.record(lab.study(baseline, users=1, models=[model]))
     released.set()
-    matches(capsys.readouterr().err, "That has estimates for * that gave no token counts.")
+    matches(capsys.readouterr().err, "That includes estimates for * that gave no token counts.")
     assert [row.attempts for row in rows(result)] == [1, 1]
 
 

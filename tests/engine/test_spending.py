@@ -11,7 +11,7 @@ CALL = 0.00102  # what the simulated model's 1,000 and 10 tokens cost
 def test_a_budget_counts_replies_that_have_no_token_counts(lab, capsys):
     study = lab.study(models=[lab.model(call=lambda said: reply_to(said).text)])
     lab.error(study, record="new_episodes", budget=0.005)
-    assert "That has estimates for " in capsys.readouterr().err
+    assert "That includes estimates for " in capsys.readouterr().err
     assert 0 < lab.calls() < 20  # of 40
 
 

@@ -101,6 +101,7 @@ def test_the_manuals_recipe_for_history_length(project):
     project.record("-k", "short_is")
     # The simulated model ignores the history and has one price, and eight ties prove nothing.
     enough, cheaper = (gate["message"] for gate in project.report()["gates"])
-    assert "from 8 users whether right is within 10% of right.on(dataset='h50')" in enough
+    assert "from 8 users whether right is no worse than right.on(dataset='h50')" in enough
+    assert "within a margin of 10%" in enough
     assert "n = 8 users, with 72 problems; wins/ties/losses 0/8/0" in enough
     assert "100.0% as much, where at most 80.0% is allowed" in cheaper

@@ -93,7 +93,7 @@ def test_the_comment_leads_with_the_verdict_and_what_changed():
 def test_the_interval_is_the_one_that_the_verdict_rests_on():
     verdict = gate(now(), accepted=before(), margin=0.05)
     low, high = verdict.change.figures[0].interval
-    assert f"bounds {low:+.3f} and {high:+.3f}" in verdict.message
+    assert f"90% interval {low:+.3f} to {high:+.3f}" in verdict.message
 
 
 @pytest.mark.parametrize(("prompts", "metrics"), [(1, 2), (1, 9), (3, 2), (40, 5)])

@@ -1,6 +1,7 @@
 """Accepting scores, and the file that holds them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -73,6 +74,13 @@ def test_the_latency_and_the_top_of_the_ranking_are_kept(path):
     assert (kept.latency, kept.top) == (1.5, tuple(range(30, 20, -1)))
 
 
+def reworded(message):
+    """Return an earlier release's message in today's words, with the same figures."""
+    message = re.sub(r"where \+(\S+) is allowed", r"with a margin of \1", message)
+    message = re.sub(r"where \+(\S+) are allowed", r"with a margin of \1 points", message)
+    return message.replace("by more than", "beyond the margin of")
+
+
 def test_a_run_of_format_1_has_the_verdicts_that_it_had():
     run, results = (
         read_run(FORMAT_1 / "run.json"),
@@ -84,7 +92,7 @@ def test_a_run_of_format_1_has_the_verdicts_that_it_had():
     for name, (verdict, message) in before.items():
         assert verdicts[name].verdict == verdict
         # That release let an interval pass 1, which no difference in nDCG can.
-        assert verdicts[name].message.startswith(message.replace("to +1.088", "to +1.000"))
+        assert verdicts[name].message.startswith(reworded(message).replace("+1.088", "+1.000"))
     assert run.gates[0].accepted[0] in read_accepted(FORMAT_1 / "accepted.json").values()
 
 
@@ -94,7 +102,7 @@ def test_a_run_of_format_2_has_the_verdicts_that_it_had():
     before = json.loads((FORMAT_2 / "report.json").read_bytes())["gates"]
     now = [judge_gate(one, run, results) for one in run.gates]
     assert [(one.id, one.verdict, one.message.splitlines()[0]) for one in now] == [
-        (one["id"], one["verdict"], one["message"].splitlines()[0]) for one in before
+        (one["id"], one["verdict"], reworded(one["message"]).splitlines()[0]) for one in before
     ]
 
 

@@ -28,12 +28,12 @@ def test_the_verdict_is_the_same_on_any_scale(before):
 
 def test_the_message_gives_the_change_as_a_percentage():
     message = judged([184] * 300, [200] * 300).message
-    assert message.startswith("new is worse than old on m (d), by more than 5%.")
+    assert message.startswith("new is worse than old on m (d), beyond the margin of 5%.")
     # With no spread, the lower bound is -16 - 184 * (1 - 0.05 ** (1 / 300)).
-    assert "difference -16.000 (-8.0%), one-sided 95% bounds -17.83" in message
-    assert "(-8.9%) and" in message
-    assert "(-100.0%) and" in judged([0.1] * 5, [0.1] * 5).message
-    assert "against a limit of -5%" in message
+    assert "difference -16.000 (-8.0%), 90% interval -17.83" in message
+    assert "(-8.9%) to" in message
+    assert "(-100.0%) to" in judged([0.1] * 5, [0.1] * 5).message
+    assert "with a margin of 5%" in message
 
 
 def test_each_segment_is_held_to_its_own_mean():
@@ -63,7 +63,7 @@ def test_a_study_and_its_gates_take_percentages(lab):
         found = result.judge(study.expect(prompt).no_worse_than(baseline, margin=" 2.5 %"))
         assert (found.verdict, "2.5%" in found.lines[0]) == (verdict, True)
     cost = result.judge(study.expect(right).costs_no_more_than(baseline, margin="20%"))
-    assert "where +20.0% is allowed" in cost.message
+    assert "with a margin of 20.0%" in cost.message
     assert lab.report(result)["answer"]["margin"] == 0.2
 
 

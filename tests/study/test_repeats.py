@@ -125,7 +125,7 @@ def test_accepted_scores_hold_across_a_change_of_repeats(lab):
 
     assert "unchanged" in judged(2)[0].message
     for scores, cost in map(judged, [1, 3]):
-        assert (scores.verdict, cost.verdict, "+0.0%, where" in cost.message) == (
+        assert (scores.verdict, cost.verdict, "+0.0%, with" in cost.message) == (
             "pass",
             "pass",
             True,

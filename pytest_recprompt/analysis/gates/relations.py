@@ -133,22 +133,22 @@ def judge_regression(comparison: Comparison) -> Judgement:
     low, high = comparison.bounds()
     allowed = f"{100 * claim.margin:g}%" if claim.relative else f"{margin:g}"
     evidence = comparison.evidence(
-        f"difference {spelled(paired.test.difference)}, one-sided 95% bounds {spelled(low)} and "
-        f"{spelled(high)}, against a limit of -{allowed}"
+        f"difference {spelled(paired.test.difference)}, 90% interval {spelled(low)} to "
+        f"{spelled(high)}, with a margin of {allowed}"
     )
     if low > -margin:
         sentence = f"{name} is no worse than {reference} {scope}, within a margin of {allowed}."
         return Judgement("pass", [sentence, *evidence])
     if high < -margin:
-        sentence = f"{name} is worse than {reference} {scope}, by more than {allowed}."
+        sentence = f"{name} is worse than {reference} {scope}, beyond the margin of {allowed}."
         return Judgement("fail", [sentence, *evidence])
 
     changes, span = comparison.bounded_changes()
     needed = users_to_decide(changes / span, margin / span)
     sentence = (
-        f"Cannot tell from {count(len(paired), 'user')} whether {name} is within "
-        f"{allowed} of {reference} {scope}: "
-        + (f"about {needed:,} would decide it." if needed else "the difference is at the limit.")
+        f"Cannot tell from {count(len(paired), 'user')} whether {name} is no worse than "
+        f"{reference} {scope}, within a margin of {allowed}: "
+        + (f"about {needed:,} would decide it." if needed else "the loss is right at the margin.")
     )
     if claim.accepted:
         evidence.append(
@@ -167,7 +167,7 @@ def judge_cost(comparison: Comparison) -> Judgement:
         advice = "It needs a price=, and replies that have token counts."
         return Judgement("inconclusive", [sentence, advice], has_evidence=False)
     change = f"{new / old - 1:+.1%}, " if old else ""
-    limit = f"{change}where {margin:+.1%} is allowed"
+    limit = f"{change}with a margin of {margin:.1%}"
     holds = new <= round(old * (1 + margin), 12)
     if margin < 0 and old:
         limit = f"{new / old:.1%} as much, where at most {1 + margin:.1%} is allowed"
@@ -190,7 +190,7 @@ def judge_failures(comparison: Comparison) -> Judgement:
     sentence = (
         f"{name} fails on {round(new, 1):,.10g} of {count(problems, 'problem')}, against "
         f"{round(old, 1):,.10g} for {rest}: {100 * (new - old) / problems:+.1f} points, "
-        f"where {100 * margin:+.1f} are allowed."
+        f"with a margin of {100 * margin:.1f} points."
     )
     holds = round(new - old, 9) <= round(margin * problems, 9)
     return Judgement("pass" if holds else "fail", [sentence])

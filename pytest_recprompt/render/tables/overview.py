@@ -133,7 +133,7 @@ def race_table(grid: Grid) -> Iterator[Table]:
         )
     yield Table(
         "race",
-        "The race: when and why each option stopped",
+        "When and why each option of the race stopped",
         "Scores can be compared only between options that have as many users. A gap between two "
         "options is measured on the users that both have. "
         f"The margin is {race.margin:g}. USD/1k is the cost of 1,000 {report.unit}s.",
