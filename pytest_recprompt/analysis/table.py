@@ -27,7 +27,8 @@ _Label = TypeVar("_Label", bound=Hashable)
 Measure = Callable[[Result], float | None]
 """A number for each row, with None for unknown. Equal measures share one computed column."""
 
-OPTION: Callable[[Result], OptionId] = attrgetter("prompt", "model")
+OPTION = cast(Callable[[Result], OptionId], attrgetter("prompt", "model"))
+"""Gives a plain tuple, which equals an `OptionId` and is quicker to make."""
 DATASET: Callable[[Result], str] = attrgetter("dataset")
 USER_TYPE: Callable[[Result], str | None] = attrgetter("user_type")
 _USER, _ID = attrgetter("user"), attrgetter("id")

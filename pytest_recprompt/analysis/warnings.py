@@ -85,7 +85,7 @@ class _Subject:
     @cached_property
     def is_retrieved(self) -> Mask:
         """Which answers are to candidates in a retriever's order."""
-        return self.answers.column(self.scored.is_retrieved) == 1
+        return self.answers.column(self.scored.is_retrieved) > 0
 
     @property
     def has_retriever_order(self) -> bool:

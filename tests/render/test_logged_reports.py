@@ -65,7 +65,7 @@ def test_users_are_the_units_and_problems_are_paid_for():
     assert (option.cost_per_1000, made.scores[0].cost_per_1000) == (2, 2)
 
 
-def test_one_id_in_several_datasets_is_one_user_in_the_paired_test_alone():
+def test_one_id_in_several_datasets_is_one_user_in_all_but_the_mixed_model():
     cells = cell("baseline", users=40), cell("new", users=40, skill=1.2)
     copies = [[replace(row, dataset=name) for row in rows] for rows in cells for name in "wxyz"]
     once, four_times = report(*cells), report(*copies)
@@ -73,7 +73,8 @@ def test_one_id_in_several_datasets_is_one_user_in_the_paired_test_alone():
     assert (second.users, second.low, second.p) == pytest.approx((40, first.low, first.p))
     intervals = [next(r.low for r in m.scores if r.prompt == "new") for m in (once, four_times)]
     assert intervals[1] == pytest.approx(intervals[0])
-    assert four_times.wilcoxon[0].p_better < once.wilcoxon[0].p_better / 10
+    assert four_times.wilcoxon[0] == once.wilcoxon[0]
+    assert four_times.lmem[0].se < once.lmem[0].se
 
 
 def test_a_segment_is_tested_on_its_own_problems_with_holm_over_all_segments(made):

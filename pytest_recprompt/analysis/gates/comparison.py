@@ -145,8 +145,8 @@ class Comparison:
     def _is_tied(self, new: Floats, old: Floats) -> Mask:
         if not self.fallback_ties:
             return np.zeros(len(new), dtype=bool)
-        now, before = (side.column(is_fallbacks) == 1 for side in self.rows[:2])
-        return np.where(old > new, before, now)
+        now, before = (side.column(is_fallbacks) for side in self.rows[:2])
+        return np.where(old > new, before, now) > 0
 
     def by_user(self, metric: Metric | Measure) -> PairedScores:
         """Return each user's score on both sides. A problem counts for its user in this run."""

@@ -227,7 +227,7 @@ def _timed(rows: ScoreTable) -> Floats:
     """Only calls are timed, so 0 seconds with no call say nothing of how long the code took."""
     latencies = rows.column("latency")
     may_be_free = [row.model is None or row.input_tokens == 0 for row in rows.rows]
-    return latencies[~((latencies == 0) & may_be_free)]
+    return np.delete(latencies, (latencies == 0) & may_be_free)
 
 
 def _percentile(values: Floats, percent: float) -> float | None:
