@@ -1,6 +1,5 @@
 """The files that are for people: the page, the summary, the tables and the figures."""
 
-import gc
 import hashlib
 import json
 from collections.abc import Iterator
@@ -68,7 +67,9 @@ def write_documents(folder: Path, report: Report) -> None:
         if is_whole and drawn_from.get(name) == source:
             figures[source] = found
         elif source not in figures:
-            figures[source] = _draw(plot)
+            from pytest_recprompt.render.figures import figure_files  # slow to import
+
+            figures[source] = figure_files(plot)
         files |= {path: figures[source][suffix] for suffix, path in paths.items()}
     digests = {name: _digest(content) for name, content in files.items()}
     for path in (*folder.glob("tables/*"), *folder.glob("figures/*")):
@@ -82,23 +83,6 @@ def write_documents(folder: Path, report: Report) -> None:
     for name, content in {_WRITTEN: listing, **files}.items():
         if _content(folder / name) != content:  # a write waits for the disk, and most runs replay
             write_whole(folder / name, [content])
-
-
-def _draw(plot: Plot) -> dict[str, bytes]:
-    """Return a figure's files by suffix.
-
-    The garbage collector is paused, or matplotlib's many objects would set off sweeps over every
-    row of the study.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        from pytest_recprompt.render.figures import figure_files  # slow to import
-
-        return figure_files(plot)
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _source_digest(plot: Plot) -> str:

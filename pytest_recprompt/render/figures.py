@@ -286,7 +286,7 @@ def _draw_history(plot: HistoryPlot) -> Axes:
             keys.append((*axes.plot(*zip(*line, strict=True), **mark), fitted(name, 150)))
         places = {place for points in panel.lines.values() for place, _, cut in points if cut}
         if rules := [axes.axvline(place - 0.5, **_CHANCE) for place in sorted(places)]:
-            keys.append((rules[0], "the dataset or a metric changed"))
+            keys.append((rules[0], "the dataset, a metric or a setting changed"))
         ticks = range(0, len(panel.commits), math.ceil(len(panel.commits) / 7))
         axes.set_xticks(ticks, [panel.commits[place][:7] for place in ticks])
         axes.set_title(fitted(panel.title, WIDTH), loc="left", size=FONT_SIZE)

@@ -41,7 +41,7 @@ def terminal_lines(
     for line in (line for block in shown for line in lines_of(block)):
         if line or (lines and lines[-1]):  # two tables share the empty line between them
             lines.append(line)
-    if rest := _what_is_left_out(shown, left_out):
+    if left_out and (rest := _what_is_left_out(shown, left_out)):
         lines += _wrapped(f"{more_with} adds {sentences.joined(rest)}.", width)
     return lines
 

@@ -159,10 +159,11 @@ def _breaks(old: AcceptedCell, new: AcceptedCell, changed_metrics: set[Metric]) 
 
 def _changed_metrics(old: AcceptedCell, new: AcceptedCell) -> set[Metric]:
     """Return the custom metrics that give one ranking of one problem two different scores."""
-    rows = {(row.key[0], row.problem, row.ranking): row for row in old.users if row.ranking}
+    rows = {(row.key[0], row.problem, row.ranking): row for row in old.users}
     changed = {
         name
         for row in new.users
+        if row.ranking
         for name in row.rescored(rows.get((row.key[0], row.problem, row.ranking), row))
     }
     unedited = {id for id, _ in _problems(old) & _problems(new)}

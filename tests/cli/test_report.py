@@ -71,7 +71,7 @@ def test_what_pytest_prints_and_writes(grid):
 
 def check_the_table(grid):
     start = next(n for n, line in enumerate(grid.result.outlines) if "recprompt: s" in line)
-    assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 21]] == [
+    assert [" ".join(line.split()) for line in grid.result.outlines[start + 1 : start + 22]] == [
         "The gate passed.",
         "pass: test_wins",
         "right beats baseline on a (d).",

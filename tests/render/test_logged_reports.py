@@ -104,7 +104,7 @@ def test_a_segment_with_many_values_lists_the_largest_and_says_so():
     assert (own.values, own.left_out) == ([], 300)
     texts = outputs(made)
     assert "leaves out the 71 values" in texts["tables/by-city.md"]
-    assert "every value has just one user: own" in texts["terminal"]
+    assert "no table by own, as every value has just one user" in texts["terminal"]
 
 
 @pytest.mark.parametrize("verdict", [("pass", "passed"), ("fail", "failed")])

@@ -51,6 +51,7 @@ def test_verbose_has_all_that_the_screen_left_out(large):
     assert sum(line.startswith("warning: ") for line in lines) == 8
     assert sum(" model_" in line and "%" in line and "USD" not in line for line in lines) == 100
     assert "Wilcoxon" in "".join(lines)
+    assert "-v adds" not in "".join(lines)
 
 
 def test_the_answer_is_left_out_with_a_note_that_does_not_fit():

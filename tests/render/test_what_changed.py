@@ -143,6 +143,6 @@ def test_the_terminal_has_the_same_order_on_one_screen():
         "new moved most in country=JP: nDCG@3 -0.600 on 20 users.",
         "fail: test_new_no_worse_than",
     )
-    rest = ["pass: test_new_fails_no_more_than", "+ Be brief.", "u000 *1 to 7", "prompt *nDCG@3*"]
+    rest = ["+ Be brief.", "u000 *1 to 7", "pass: test_new_fails_no_more_than", "prompt *nDCG@3*"]
     matches("\n".join(terminal_lines(made, 80, verbose=True)), *rest)
     assert not any(line.startswith(("pass:", "+", "u000", "prompt")) for line in lines)

@@ -113,7 +113,7 @@ def race_table(grid: Grid) -> Iterator[Table]:
     report = grid.report
     if not (race := report.race):
         return
-    stops = {stop.option: stop for stop in race.stops}
+    stops = {(stop.prompt, stop.model): stop for stop in race.stops}
     ran = [row for option in (*race.still_in, *stops) if (row := grid.row(*option))]
     rows = []
     ran.sort(
