@@ -21,6 +21,7 @@ PARTS = {
     "eval-tools": peers.against_eval_tools,
     "scaling": scaling.measure,
     "grid": grid.replay,
+    "plan": grid.plan,
     "statistics": grid.statistics,
     "logged": logged.measure,
     "metrics": logged.metrics,

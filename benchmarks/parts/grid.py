@@ -1,5 +1,6 @@
 """The paper's grid of 21 prompts, 5 simulated models and 8 datasets of 200 users."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from statistics import fmean
 from harness import earlier
 from harness.datasets import PAPER_TOKENS, PAPER_USERS, write_paper_dataset
 from harness.process import BenchmarkError
-from harness.project import Project, bytes_in
+from harness.project import Project, bytes_in, pytest
 from harness.table import Row
 
 PROMPTS, MODELS = 21, 5
@@ -31,6 +32,24 @@ def replay(work: Path) -> Iterator[Row]:
     what, share = f"The same, against {earlier.COMMIT}", usage.wall / before.wall
     yield Row(what, share, "of its time", at_most=0.6, details=details)
     yield Row("The grid's largest process", usage.megabytes, "MB", at_most=1500)
+
+
+def plan(work: Path) -> Iterator[Row]:
+    """One model of the grid stands for all five, since each is planned apart."""
+    project, empty = _project(work / "size", models=1), _project(work / "unrecorded", models=1)
+    project.generate_recordings("-n", "2")
+    replayed = project.run(rankings=RANKINGS // MODELS).cpu
+    usages = {"nothing": pytest(empty.folder, "--recprompt-plan")}
+    shutil.copytree(project.cassettes, empty.cassettes)
+    try:
+        for path in empty.cassettes.rglob("emotion.jsonl"):
+            path.unlink()
+        usages["all but one prompt"] = pytest(empty.folder, "--recprompt-plan")
+    finally:
+        empty.forget_recordings()
+    for recorded, usage in usages.items():
+        what, details = f"Planning the grid with {recorded} recorded", f"{usage.cpu:.1f} s of CPU"
+        yield Row(what, usage.cpu / replayed, "of a replay's CPU", at_most=1, details=details)
 
 
 def statistics(work: Path) -> Iterator[Row]:

@@ -40,10 +40,14 @@ class Recordings(RuleBasedStateMachine):
         super().__init__()
         self.lab, self.server, self.problems = lab, BatchServer(provider).__enter__(), 2
 
-    @initialize(tokens=st.sampled_from([MAX_TOKENS, 30]))
-    def choose_the_length_of_replies(self, tokens):
+    @initialize(
+        tokens=st.sampled_from([MAX_TOKENS, 30, MAX_TOKENS]), budget=budgets, mishap=mishaps
+    )
+    def leave_a_batch_pending(self, tokens, budget, mishap):
+        """Replies are longer than the plan's guess of 40 tokens, or shorter."""
         self.reply = reply_of_length(self.server.provider, tokens, read=100)
         self.unit = tokens * USD_PER_TOKEN
+        self.record_in_batches(budget, 0, mishap, more=False)
 
     @rule(
         budget=budgets, waits=st.sampled_from([0, 1, 3, None]), mishap=mishaps, more=st.booleans()
@@ -129,5 +133,5 @@ def test_any_history_of_runs(lab, api):
     folders = (lab.path / str(number) for number in itertools.count())
     run_state_machine_as_test(
         lambda: Recordings(Lab(next(folders)), api.provider),
-        settings=settings(max_examples=8, stateful_step_count=6, phases=[Phase.generate]),
+        settings=settings(max_examples=10, stateful_step_count=4, phases=[Phase.generate]),
     )
