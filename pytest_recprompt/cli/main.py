@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from pytest_recprompt.cli.history import history
+from pytest_recprompt.cli.improve import improve
 from pytest_recprompt.cli.init import init
 from pytest_recprompt.cli.prepare import prepare
 from pytest_recprompt.cli.race import race
@@ -34,7 +35,7 @@ class _Commands(click.Group):
             raise _BadInput(printable_lines(error)) from None
 
 
-@click.group(cls=_Commands, commands=[history, init, prepare, race, report])
+@click.group(cls=_Commands, commands=[history, improve, init, prepare, race, report])
 @click.version_option(package_name="pytest-recprompt")
 def main() -> None:
-    """Start a pytest-recprompt project, prepare its datasets, race its options, and report."""
+    """Start a pytest-recprompt project, prepare datasets, race and improve prompts, and report."""

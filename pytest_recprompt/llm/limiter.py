@@ -76,17 +76,26 @@ class Limiter:
         self._permits: dict[int, _Permit] = {}
         self._numbers = itertools.count(1)
         self._gone: set[str] = set()
+        self._set_aside = 0.0
 
     @property
     def in_flight(self) -> int:
         return len(self._permits)
 
     def left(self) -> float:
-        """Return the budget less what is spent and what is reserved for batches."""
+        """Return the budget less what is spent, set aside, or reserved for batches."""
         with self.changed:
             spent = sum(traffic.spent for traffic in self.traffic.values())
-            budget = math.inf if self.budget is None else self.budget
+            budget = math.inf if self.budget is None else self.budget - self._set_aside
             return budget - spent - sum(batch.reserved for batch in self.batches.values())
+
+    def set_aside(self, usd: float) -> None:
+        """Keep this much of the budget for later, and lift a stop that the last amount caused."""
+        with self.changed:
+            self._set_aside = usd
+            if self.stops.get(EVERY_MODEL) == OVER_BUDGET:
+                del self.stops[EVERY_MODEL]
+                self.over_budget = False
 
     def acquire(
         self, worker: str, model: str, concurrency: int | None, interval: float, usd: float | None

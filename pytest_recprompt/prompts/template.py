@@ -1,4 +1,4 @@
-"""Prompts written as Jinja files. This module is imported only by `prompt.from_file`."""
+"""Prompts written as Jinja files. This module loads only once a prompt file is read."""
 
 import difflib
 import json
@@ -16,8 +16,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import htmlsafe_json_dumps
 from jinja2.visitor import NodeTransformer
 
+from pytest_recprompt.data.problem import Problem
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.prompts.chat import Chat, use_messages
+from pytest_recprompt.prompts.chat import Chat, Message, use_messages
 
 _NAMES = ("history", "candidates", "context", "user")
 _ROLES = ("system", "developer", "user", "assistant")
@@ -32,11 +33,14 @@ _TEXT_AS_COMMENT = re.compile(r"[ \t]+#(?:\d|.*?{[{%]).*")
 
 
 class TemplateFile:
-    """A prompt file. Calling it with a chat replaces the paper's text with the file's messages."""
+    """A prompt file. Calling it with a chat replaces the paper's text with the file's messages.
 
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
+    `settings` override the file's own. `text` is read in place of the file's content.
+    """
+
+    def __init__(self, path: Path, settings: Mapping[str, Any], text: str | None = None) -> None:
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            text = path.read_text(encoding="utf-8-sig") if text is None else text
         except OSError as error:
             raise RecpromptError(
                 f"{path}: {error.strerror}. A prompt's path is relative to the file that names it."
@@ -55,12 +59,12 @@ class TemplateFile:
                 f"{path}: all of this file would be sent as the user's turn. To send its "
                 "`messages`, give it the ending .yaml, since JSON is YAML too."
             )
-        self._path = path
+        self.path, self.text, self.overrides = path, text, settings
         if path.suffix.lower() in (".yaml", ".yml"):
             file = _YamlFile(path, text)
-            self._turns, self._settings = file.turns, {**file.settings, **settings}
+            self.turns, self._settings = file.turns, {**file.settings, **settings}
         else:
-            self._turns, self._settings = [_Turn("user", path, text)], dict(settings)
+            self.turns, self._settings = [_Turn("user", path, text)], dict(settings)
         for name in self._settings:
             # A model that is a function would ignore `parser=`, and the score would be wrong.
             if difflib.get_close_matches(name, _OPTIONS, cutoff=0.85):
@@ -69,30 +73,30 @@ class TemplateFile:
                     "options are keywords of prompt.from_file: parse=, attempts= and fallback=. "
                     "So is each setting, as in temperature=0."
                 )
-        if not any(turn.uses_candidates for turn in self._turns):
+        if not any(turn.uses_candidates for turn in self.turns):
             raise RecpromptError(
                 f"{path}: the prompt never shows the candidates, so the model could not rank them. "
                 "Add {{ candidates }}, or a loop over them."
             )
 
     def __call__(self, chat: Chat) -> None:
-        values = {name: getattr(chat.problem, name) for name in _NAMES}
-        messages = [{"role": turn.role, "content": turn.render(values)} for turn in self._turns]
+        use_messages(chat, self.messages(chat.problem), self._settings)
+
+    def messages(self, problem: Problem) -> list[Message]:
+        values = {name: getattr(problem, name) for name in _NAMES}
+        messages = [{"role": turn.role, "content": turn.render(values)} for turn in self.turns]
         if not messages[-1]["content"].strip():
-            raise RecpromptError(f"{self._path}: the user's turn comes out empty.")
-        use_messages(chat, messages, self._settings)
+            raise RecpromptError(f"{self.path}: the user's turn comes out empty.")
+        return messages
 
 
 class _Turn:
-    """The template of one message, which starts at `line` of its file.
-
-    `keeps_lines` is false where YAML folds lines, so that an error can name only the first.
-    """
+    """The template of one message, which is a `node` of a YAML file or else the whole file."""
 
     def __init__(
-        self, role: str, path: Path, source: str, line: int = 1, keeps_lines: bool = True
+        self, role: str, path: Path, source: str, node: yaml.ScalarNode | None = None
     ) -> None:
-        self.role, self._path, self._line, self._keeps_lines = role, path, line, keeps_lines
+        self.role, self._path, self.source, self.node = role, path, source, node
         environment = _Sandbox(path.parent)
         with self._naming_the_line():
             code = environment.compile(source, filename=str(path))
@@ -116,8 +120,9 @@ class _Turn:
             for frame, number in traceback.walk_tb(error.__traceback__):
                 if "__jinja_exception__" in frame.f_globals:
                     file, line = frame.f_code.co_filename, number
-            if file == str(self._path):
-                line = self._line + (line - 1 if self._keeps_lines else 0)
+            if file == str(self._path) and (node := self.node):
+                # Where YAML folds lines, only the first can be named.
+                line = node.start_mark.line + 1 + (line if node.style == "|" else node.style == ">")
             reason = (getattr(error, "message", None) or str(error)).rstrip(".")
             if isinstance(error, jinja2.TemplateNotFound):
                 reason = f"there is no {error.name!r} in the template's folder"
@@ -210,8 +215,7 @@ class _YamlFile:
             reason = f"YAML takes {lost[0].strip()!r:.60} for a comment, and would not send it"
             raise self._error(node.end_mark.line, reason)
         source = "" if node.tag.endswith(":null") else node.value
-        line = node.start_mark.line + (2 if node.style in ("|", ">") else 1)
-        return _Turn(role, self._path, source, line, keeps_lines=node.style == "|")
+        return _Turn(role, self._path, source, node)
 
     def _error(self, place: yaml.Node | int, reason: str, advice: str = _LAYOUT) -> RecpromptError:
         line = place if isinstance(place, int) else place.start_mark.line

@@ -37,12 +37,12 @@ def terminal_lines(
     shown, left_out = report_blocks(Grid(report)), list[Block]()
     if not verbose:
         shown, left_out = fit(shown, _ROOM, lambda block: len(lines_of(block)))
-    lines = _wrapped(f"{sentences.gates_tally(report)}.", width) if report.gates else []
+    lines = wrapped(f"{sentences.gates_tally(report)}.", width) if report.gates else []
     for line in (line for block in shown for line in lines_of(block)):
         if line or (lines and lines[-1]):  # two tables share the empty line between them
             lines.append(line)
     if left_out and (rest := _what_is_left_out(shown, left_out)):
-        lines += _wrapped(f"{more_with} adds {sentences.joined(rest)}.", width)
+        lines += wrapped(f"{more_with} adds {sentences.joined(rest)}.", width)
     return lines
 
 
@@ -64,14 +64,14 @@ def _block_lines(block: Block, width: int, verbose: bool) -> Iterator[str]:
     elif block.section == GATES:
         yield f"{block.label}: {printable(block.subject)}"
         for text in (block.text, *block.evidence):
-            yield from _wrapped(text.strip(), width, "  ")
+            yield from wrapped(text.strip(), width, "  ")
     else:
         label = block.label or ("unchanged" if block.section == UNCHANGED else "")
-        yield from _wrapped(f"{label}: {block.text}" if label else block.text, width)
+        yield from wrapped(f"{label}: {block.text}" if label else block.text, width)
         yield from map(printable, block.diff)
 
 
-def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
+def wrapped(text: str, width: int, indent: str = "") -> list[str]:
     return TextWrapper(width, indent, "  ", break_on_hyphens=False).wrap(printable(text))
 
 
@@ -93,12 +93,12 @@ def table_lines(table: Table, width: int, *, verbose: bool) -> Iterator[str]:
     # Words may be wrapped to fit, but a number is never wrapped or cut short.
     numbers = sum(size + _GAP for place, size in widths.items() if place >= table.labels)
     room = max(width, numbers + 12 * table.labels)
-    yield from _wrapped(f"{table.title}:", width)
+    yield from wrapped(f"{table.title}:", width)
     yield from _drawn([columns[place] for place in widths], table.labels, room)
     if verbose and dropped:
         rest = [*columns[: table.labels], *(columns[place] for place in sorted(dropped))]
         yield from ("", *_drawn(rest, table.labels, 10**5))
-    yield from _wrapped(table.caption, width)
+    yield from wrapped(table.caption, width)
 
 
 def _drawn(columns: Sequence[Sequence[str]], labels: int, width: int) -> Iterator[str]:

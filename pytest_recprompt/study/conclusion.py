@@ -117,6 +117,11 @@ def accepted_path(folder: Path, study: str) -> Path:
     return folder / path_name(study) / ACCEPTED_FILE
 
 
+def search_name(study: str) -> str:
+    """Return the name under which a study's searches for a better prompt are recorded."""
+    return f"{study}.improve"
+
+
 class Conclusion:
     """A study's run, filled in with its cells' outputs. Each step adds to `notes`."""
 
@@ -227,6 +232,11 @@ class Conclusion:
                 "need:"
             )
             yield from (f"  {path}" for path in others)
+        if (searches := self._cassettes / path_name(search_name(study))).is_dir():
+            yield (
+                f"{searches} holds the searches for a better prompt. Once the winner's cells are "
+                "recorded, only a replay of a search needs it. Delete it to drop the losers."
+            )
 
     def _passed(self) -> list[CellId]:
         return [c.id for c in self.run.cells if c.status == "passed" and not self.run.stopped]

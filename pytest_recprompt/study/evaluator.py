@@ -125,6 +125,15 @@ class Evaluator:
 
         return counted(plan_cells(jobs, self._recorded), len(jobs), "planned", "cell", sys.stderr)
 
+    def estimate(self, jobs: Sequence[Job], mode: Mode) -> tuple[int, float]:
+        """Return the calls and the USD that these cells lack, going by all that is recorded now."""
+        vars(self).pop("_recorded", None)
+        plans = list(self.plan(dict.fromkeys(jobs, mode)))
+        for error in filter(None, (plan.error for plan in plans)):
+            raise error
+        costs = (plan.batch_cost if self.batch else plan.cost for plan in plans)
+        return sum(plan.calls for plan in plans), sum(filter(None, costs))
+
     def expect(self, jobs: Mapping[Job, Mode]) -> None:
         """Tell the coordinator how many calls the run will buy, if no other process has."""
         from pytest_recprompt.llm.limiter import EVERY_MODEL

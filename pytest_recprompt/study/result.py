@@ -1,4 +1,4 @@
-"""What `study.plan()`, `study.run()` and `study.race()` return."""
+"""What `study.plan()`, `study.run()`, `study.race()` and `study.improve()` return."""
 
 import os
 import warnings
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from pytest_recprompt.analysis.gates.verdicts import GateVerdict
     from pytest_recprompt.analysis.report import Report
     from pytest_recprompt.engine.planning.plans import CellPlan
+    from pytest_recprompt.prompts.editing import Draft
+    from pytest_recprompt.render.search import SearchReport
 
 
 @dataclass(frozen=True, repr=False)
@@ -179,6 +181,38 @@ class StudyResult:
                 is_ours = gate and gate.design is self._design
                 if gate and is_ours and self._results.keys() >= set(gate.claim.cells()):
                     yield _gate_run(gate, file.as_posix(), name)
+
+
+class Improvement:
+    """What a search found. Printed, it shows the verdict, the edit and each generation's best text.
+
+    found = study.improve(prod, writer="gpt-6-luna", record="new_episodes", budget=20)
+    if found.verdict == "pass":
+        found.save("prompts/prod.yaml")
+    """
+
+    def __init__(self, report: "SearchReport", original: "Draft", finalist: "Draft") -> None:
+        judged = report.judgement
+        test = judged.comparison.paired.test if judged and judged.comparison else None
+        self.verdict = judged.verdict if judged else "fail"
+        """Whether the finalist beat the original: "pass", "fail" or "inconclusive"."""
+        self.gain = test.difference if test else None
+        """The finalist's lead on the held-out users, or None if no rewrite came so far."""
+        self.interval = test.interval if test else None
+        """The gain's 95% interval. It is also None if every user's score changed alike."""
+        self._report, self._original = report, original
+        self._draft = finalist if self.verdict == "pass" else original
+        self.prompt = self._draft.prompt
+        """The finalist if it passed, and else the original. Both have the original's name."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file of `prompt`. It differs from the original only in the searched text."""
+        self._draft.save(Path(path), self._original)
+
+    def __repr__(self) -> str:
+        from pytest_recprompt.render.search import search_lines
+
+        return "\n".join(search_lines(self._report, 100))
 
 
 def _gate_run(gate: DeclaredGate, file: str, name: str) -> GateRun:

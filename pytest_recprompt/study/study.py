@@ -19,7 +19,7 @@ from pytest_recprompt.study.gates import Expectation
 from pytest_recprompt.text import without_ci_commands
 
 if TYPE_CHECKING:
-    from pytest_recprompt.study.result import Plan, StudyResult
+    from pytest_recprompt.study.result import Improvement, Plan, StudyResult
 
 _Test = TypeVar("_Test", bound=Callable[..., Any])
 
@@ -129,6 +129,35 @@ class Study:
         from pytest_recprompt.study.racing import race_study
 
         return race_study(self._design, record, budget, batch, Path(root), only)._warned()
+
+    def improve(
+        self,
+        prompt: Prompt,
+        *,
+        writer: Model | str,
+        model: Model | str | None = None,
+        holdout: float = 0.5,
+        generations: int = 5,
+        record: Mode = "none",
+        budget: float | None = None,
+        batch: bool = False,
+        root: str | os.PathLike[str] = ".",
+    ) -> "Improvement":
+        """Search for a better text for a prompt file, and test it on users that are held out.
+
+        `writer` rewrites the text in the file's Jinja blocks, or with no block its system text.
+        The rewrites compete in the first metric on the study's one model, or on `model`. A share
+        `holdout` of the users meets only the original and one finalist, and gives the verdict.
+        `generations` and the budget end the search. The other arguments are those of `race`.
+
+            found = study.improve(prod, writer="gpt-6-luna", record="new_episodes", budget=20)
+            found.verdict, found.gain, found.interval
+        """
+        from pytest_recprompt.study.evaluator import Evaluator
+        from pytest_recprompt.study.improving import Search
+
+        evaluator = Evaluator.for_study(self._design, Path(root), record, budget, batch)
+        return Search(self._design, evaluator, prompt, writer, model, holdout).run(generations)
 
     def plan(
         self,

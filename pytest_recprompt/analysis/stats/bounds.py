@@ -9,8 +9,8 @@ from scipy import special
 
 from pytest_recprompt.analysis.stats.paired import ALPHA, Floats
 
-_POWER = 0.8
-_USUAL_SPREAD = 0.3  # of differences in nDCG@3 between two prompts
+POWER = 0.8
+USUAL_SPREAD = 0.3  # of differences in nDCG@3 between two prompts
 _FEW = 30
 _NEAR_MEDIAN = 0.01  # the saddlepoint's formula is 0 / 0 there, and no bound lies so close
 _MOST_USERS = 2**30
@@ -67,13 +67,13 @@ def upper_bound(values: Floats, alpha: float, extremes: tuple[float, float] = (-
 def users_to_show(difference: float, differences: Floats, alpha: float) -> int:
     """Return the users that give a one-sided paired test 80% power, if they vary as these do."""
     spread = float(differences.std(ddof=1)) if len(differences) > 1 else 0.0
-    if not (spread := max(spread, _USUAL_SPREAD) if len(differences) < _FEW else spread):
+    if not (spread := max(spread, USUAL_SPREAD) if len(differences) < _FEW else spread):
         return 2
 
     def is_enough(size: int) -> bool:
         shift = abs(difference) / spread * math.sqrt(size)
         missed = special.nctdtr(size - 1, shift, special.stdtrit(size - 1, 1 - alpha))
-        return not missed > 1 - _POWER  # far out in the tail, the noncentral t gives NaN for 0
+        return not missed > 1 - POWER  # far out in the tail, the noncentral t gives NaN for 0
 
     return _smallest(is_enough, 2)
 
@@ -85,9 +85,9 @@ def users_to_decide(differences: Floats, margin: float) -> int | None:
     """
     seen = len(differences)
     if seen == 1:
-        differences = differences + np.array([-_USUAL_SPREAD, _USUAL_SPREAD])
+        differences = differences + np.array([-USUAL_SPREAD, USUAL_SPREAD])
     direction = math.copysign(1, differences.mean() + margin)
-    noise = float(special.ndtri(_POWER) * differences.std())
+    noise = float(special.ndtri(POWER) * differences.std())
 
     def is_enough(size: int) -> bool:
         bound = lower_bound(direction * differences, ALPHA, -1, size / len(differences))
