@@ -26,20 +26,19 @@ from pytest_recprompt.text import without_middle
 
 # All of this wording is part of the writer's cassette keys: to change it throws recordings away.
 _REQUEST = """\
-A language model ranks items to recommend. Help to improve its prompt, by rewriting one text in it.
-
-The text to rewrite:
-```
-{text}
-```
-
-Here is the whole prompt on some problems that went badly.
+A language model ranks items to recommend. Here is its prompt on some problems that went badly.
 
 {examples}
 
-Write a text to put in its place, so that the model ranks better for all users. {approach} \
-Name no item of these problems, use no placeholders, and do not change the answer's format. \
-Use at most {words} words. Reply with rewrite number {number} alone, in a code fence."""
+# Your task
+Improve the prompt by rewriting this part of it:
+```
+{text}
+```
+Write rewrite number {number}: general instructions to put in its place, so that the model ranks \
+better for all users. {approach} Name no item of these problems, use no placeholders, and do not \
+change the answer's format. Use at most {words} words. Reply with the new text alone, in a code \
+fence."""
 # A writer at a low temperature would otherwise give the same rewrite eight times.
 _APPROACHES = (
     "Find what the mistakes have in common, and give a rule that avoids it.",
