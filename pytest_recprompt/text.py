@@ -56,6 +56,10 @@ def printable_lines(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))
 
 
+def signed_percent(share: float) -> str:
+    return f"{signed(100 * share, 1)}%"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
-from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, Mask, mean, paired_test
+from pytest_recprompt.analysis.stats.paired import ALPHA, Mask, PairedScores, mean, paired_test
 from pytest_recprompt.analysis.table import OPTION, ScoreTable
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.scores.metrics import Metric
@@ -87,7 +87,7 @@ def find_answer(scored: ScoredRun) -> Answer:
     options = [_option(scored, rows[option]) for option in present if option not in left_out]
     options.sort(key=lambda option: (-option.score, _cost(option)))
     best, *others = options
-    leads = {other: table.paired([(best.id, other.id)], scored.lead).changes for other in others}
+    leads = {other: table.paired([(best.id, other.id)], scored.lead) for other in others}
     p = scored.p_above_chance(rows[best.id])
     # The highest of many random scores looks good, hence the correction.
     beats = None if p is None else p < ALPHA / len(options)
@@ -132,6 +132,28 @@ def with_warnings(answer: Answer, warnings: Sequence[ReportWarning]) -> Answer:
     )
 
 
+def checked_by_clicks(answer: Answer, scored: ScoredRun) -> Answer:
+    """Return the answer without any pick that another option is shown to beat in `clicks`."""
+
+    def checked(pick: Pick, option: Option | None, margin: float) -> Pick:
+        if option is None:
+            return pick
+        others = [other for other in scored.options if other != option.id]
+        for other in others:
+            check = scored.click_check([(other, option.id)], (option_name(other), option.name))
+            if check and check.is_binding and check.shows(1, margin, ALPHA / len(others)):
+                reason = f"By {check.label} it is {option.name}, which gets fewer clicks."
+                return Pick(pick.title, None, False, f"{reason} {check.findings()[0]}")
+        return pick
+
+    first, second = answer.most_accurate, answer.cheapest
+    if (accurate := checked(first, answer.options[0], 0)) is first:
+        cheapest = checked(second, second.option, answer.margin)
+    else:
+        cheapest = Pick(second.title, None, False, "The margin would be from a doubtful winner.")
+    return msgspec.structs.replace(answer, most_accurate=accurate, cheapest=cheapest)
+
+
 def frontier(options: Sequence[Option]) -> list[Option]:
     """Return those that score higher than everything cheaper, the cheapest first."""
     found: list[Option] = []
@@ -162,11 +184,11 @@ def _common_users(covered: Sequence[Mask]) -> Mask:
     return max({users.tobytes(): users for users in covered}.values(), key=kept)
 
 
-def _most_accurate(best: Option, leads: dict[Option, Floats]) -> Pick:
+def _most_accurate(best: Option, leads: dict[Option, PairedScores]) -> Pick:
     if not leads:
         return Pick("The only result", best, False, "There is nothing to compare it with.")
     # Two-sided tests against every other pay for having picked the winner after the fact.
-    tests = {other: paired_test(lead).tails for other, lead in leads.items()}
+    tests = {other: lead.test.tails for other, lead in leads.items()}
     rivals = [other for other, tails in tests.items() if not tails or 2 * tails.better >= ALPHA]
     if not rivals:
         second = next(iter(leads))
@@ -189,7 +211,7 @@ def _names(tied: Sequence[Option]) -> str:
     return f"{first}, {second} and {len(more):,} more" if more else f"{first} and {second}"
 
 
-def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: float) -> Pick:
+def _cheapest(best: Option, leads: dict[Option, PairedScores], margin: float, span: float) -> Pick:
     title = f"Cheapest within a margin of {margin:g}"
     unpriced = sum(other.cost_per_1000 is None for other in (best, *leads))
     if unpriced > len(leads):
@@ -197,10 +219,13 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
     cheaper = [other for other in leads if _cost(other) < _cost(best)]
     # Of many that are too far behind, one would pass by luck, so the bounds hold all at once.
     alpha = ALPHA / max(1, len(cheaper))
-    at_most = {other: upper_bound(leads[other], alpha, (-span, span)) for other in cheaper}
+    ends = {
+        other: [end.changes for end in leads[other].ends or [leads[other]]] for other in cheaper
+    }
+    at_most = {o: max(upper_bound(end, alpha, (-span, span)) for end in ends[o]) for o in cheaper}
     pick = min([best, *(other for other in cheaper if at_most[other] < margin)], key=_cost)
     if pick is not best:
-        behind = f"{mean(leads[pick]):z.3f} behind, and at most {at_most[pick]:.3f}"
+        behind = f"{leads[pick].test.difference:z.3f} behind, and at most {at_most[pick]:.3f}"
         reasons = [f"It is {behind} with 95% confidence."]
     elif cheaper:
         reasons = [f"No cheaper option is shown to score within a margin of {margin:g}."]
@@ -210,15 +235,16 @@ def _cheapest(best: Option, leads: dict[Option, Floats], margin: float, span: fl
         other
         for other in cheaper
         if _cost(other) < _cost(pick)
-        and -upper_bound(-leads[other], ALPHA, (-span, span)) <= margin
+        and any(-upper_bound(-end, ALPHA, (-span, span)) <= margin for end in ends[other])
     ]
     if undecided:
         nearest = undecided[0]
         more = f" and {len(undecided) - 1:,} more" if len(undecided) > 1 else ""
         figures = f"{nearest.score:.3f}, {usd(_cost(nearest))} USD"
         reasons.append(f"{nearest.name} ({figures}){more} may or may not be within the margin.")
-        if (room := margin - mean(leads[nearest])) > margin / 10:
-            needed = users_to_show(room / span, leads[nearest] / span, alpha)
+        lead = max(ends[nearest], key=mean)
+        if (room := margin - mean(lead)) > margin / 10:
+            needed = users_to_show(room / span, lead / span, alpha)
             if needed > len(leads[nearest]):
                 reasons.append(f"It takes {about(needed, 'user')} to tell for {nearest.name}.")
     if unpriced:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_recprompt.analysis.comparisons import WilcoxonRow
 from pytest_recprompt.analysis.scored_run import ScoredRun
-from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, mean
+from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, Share, mean
 from pytest_recprompt.analysis.table import OPTION, USER_TYPE, ScoreTable, candidates, is_partial
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import OptionId, Result
@@ -29,6 +29,8 @@ class Difference(msgspec.Struct, frozen=True):
     difference: float
     low: float | None
     high: float | None
+    relative: Share | None = None
+    """For `clicks`: the same as a share of the baseline's."""
 
 
 class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,6 +48,7 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     """In the first metric, from the baseline on the same model and users, with its 95% interval."""
     low: float | None
     high: float | None
+    relative: Share | None = None
     by_model: dict[str, Difference]
     """A ranker's change from each model's baseline. Its `difference` is over all of them."""
     cost: float | None
@@ -134,6 +137,7 @@ def _option_rows(
             difference=pooled.difference if pooled else None,
             low=pooled.low if pooled else None,
             high=pooled.high if pooled else None,
+            relative=pooled.relative if pooled else None,
             by_model={
                 model: change
                 for pair in (pairs if option[1] is None else ())
@@ -152,8 +156,11 @@ def _difference(scored: ScoredRun, paired: PairedScores) -> Difference | None:
     if not paired:
         return None
     # A race stops on what it sees, so the usual interval does not hold.
-    interval = None if scored.run.race else paired.test.interval
-    return Difference(paired.test.difference, *(interval or (None, None)))
+    test, share = paired.test, paired.relative
+    if scored.run.race:
+        return Difference(test.difference, None, None, share and Share(share.difference))
+    low, high = test.interval or (None, None)
+    return Difference(test.difference, low, high, share)
 
 
 def _retry_tokens(row: Result) -> int | None:

@@ -6,7 +6,7 @@ import msgspec
 
 from pytest_recprompt.analysis.scored_run import Pairs, ScoredRun
 from pytest_recprompt.analysis.stats.mixed import mixed_model
-from pytest_recprompt.analysis.stats.paired import ALPHA, holm, wilcoxon
+from pytest_recprompt.analysis.stats.paired import ALPHA, Share, holm, wilcoxon
 from pytest_recprompt.analysis.table import OPTION, USER_TYPE, ScoreTable, SegmentLabel
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 
@@ -56,6 +56,8 @@ class PairedRow(msgspec.Struct, frozen=True, kw_only=True):
     wins: int
     ties: int
     losses: int
+    relative: Share | None = None
+    """For `clicks`: the change as a share of the baseline's."""
 
     @property
     def sign(self) -> int:
@@ -122,7 +124,8 @@ def wilcoxon_rows(
     for option, baseline in (pair for pairs in prompts.values() for pair in pairs):
         prompt, model = option[0], option[1] or baseline[1]
         for name, table in slices.items():
-            for metric in metrics:
+            # Ranks would miss the few large gains on which a mean of clicks rests.
+            for metric in (metric for metric in metrics if not table.is_clicks(metric)):
                 if paired := table.paired([(option, baseline)], metric):
                     yield WilcoxonRow(prompt, model, name, metric, *wilcoxon(paired.changes))
 
@@ -137,14 +140,14 @@ def mixed_rows(scored: ScoredRun, slices: Slices) -> Iterator[MixedRow]:
 def paired_rows(prompts: Pairs, slices: Slices, metrics: Sequence[Metric]) -> Iterator[PairedRow]:
     """Yield the paired tests, with Holm's correction over these slices for each metric."""
     for metric in metrics:
-        tests = {
-            (prompt, name): paired.test
+        found = {
+            (prompt, name): (paired.test, paired.relative)
             for name, table in slices.items()
             for prompt, pairs in prompts.items()
             if (paired := table.paired(pairs, metric))
         }
-        adjusted = holm({key: test.p for key, test in tests.items() if test.p is not None})
-        for (prompt, name), test in tests.items():
+        adjusted = holm({key: test.p for key, (test, _) in found.items() if test.p is not None})
+        for (prompt, name), (test, relative) in found.items():
             low, high = test.interval or (None, None)
             yield PairedRow(
                 prompt=prompt,
@@ -159,6 +162,7 @@ def paired_rows(prompts: Pairs, slices: Slices, metrics: Sequence[Metric]) -> It
                 wins=test.wins,
                 ties=test.ties,
                 losses=test.losses,
+                relative=relative,
             )
 
 

@@ -68,12 +68,24 @@ class Standings(NamedTuple):
     """Of a problem, for each option. NaN if it is unknown."""
     span: float
     """The largest difference that two scores can have."""
+    clicks: Sequence["Standings"] = ()
+    """On a click log, the same in `clicks` at each curve of the bias, on the scale of `scores`.
+    An option is behind, or within the margin, only if it is so in all of these too."""
 
     @classmethod
     def of(cls, scored: ScoredRun) -> Self:
         scores = [rows.by_user(rows.scores(scored.lead)) for rows in scored.options.values()]
         costs = [mean(rows.column("cost")) for rows in scored.options.values()]
-        return cls(list(scored.options), np.array(scores), np.round(costs, 15), scored.span)
+        standings = cls(list(scored.options), np.array(scores), np.round(costs, 15), scored.span)
+        table, clicks = scored.table, []
+        is_binding = any(bias.has_positions for bias in table.biases.values())
+        is_about_clicks = scored.lead_is_biased or table.is_clicks(scored.lead)
+        for curve in table.click_curves if is_binding and is_about_clicks else ():
+            found = np.array([rows.by_user(rows.scores(curve)) for rows in scored.options.values()])
+            if found.any():
+                found *= (abs(standings.scores.mean()) or 1) / found.mean()
+                clicks.append(standings._replace(scores=found, span=float(found.max())))
+        return standings._replace(clicks=clicks)
 
 
 def after_round(race: Race, scored: ScoredRun) -> Race:
@@ -93,15 +105,16 @@ def beats_chance(race: Race, scored: ScoredRun, option: OptionId) -> bool | None
 
 def advance(race: Race, standings: Standings, z: float = _Z) -> Race:
     """Return the race after a round, less the options that can be neither of the two picks."""
-    options, scores, costs, _ = standings
+    options, scores, costs, *_ = standings
     users, means = scores.shape[1], scores.mean(axis=1)
     race = replace(race, users=users, priced=race.priced and not np.isnan(costs).any())
     if users == race.looks[-1]:
         return replace(race, finished=True)
 
-    gaps = means - means[:, None]  # how far the row's option is behind the column's
+    gaps = _gaps(standings)
     # The doubt is about all the study's users, and shrinks as more of them are known.
-    least = gaps - z * math.sqrt(1 - users / race.looks[-1]) * _errors(standings)
+    z *= math.sqrt(1 - users / race.looks[-1])
+    least = np.min([_gaps(s) - z * _errors(s) for s in (standings, *standings.clicks)], axis=0)
     behind = least > 0
     pick = cheapest_within(race, standings, np.argsort(-means).tolist())
     stops, contenders = {}, int((~behind.any(axis=1)).sum())
@@ -129,13 +142,23 @@ def cheapest_within(race: Race, standings: Standings, of: Sequence[int]) -> int 
 
     The bounds hold at once for every look, and for every option that started.
     """
-    _, scores, costs, span = standings
+    _, scores, costs, *_ = standings
     alpha = look_alpha(race, race.users) / max(1, race.options - 1)
     for place in np.lexsort((-scores.mean(axis=1), costs)).tolist() if race.priced else ():
-        leads = (scores[other] - scores[place] for other in of if other != place)
-        if all(upper_bound(lead, alpha, (-span, span)) < race.margin for lead in leads):
+        if all(
+            upper_bound(s.scores[other] - s.scores[place], alpha, (-s.span, s.span)) < race.margin
+            for s in (standings, *standings.clicks)
+            for other in of
+            if other != place
+        ):
             return int(place)
     return None
+
+
+def _gaps(standings: Standings) -> Floats:
+    """Return how far each row's option is behind each column's."""
+    means: Floats = standings.scores.mean(axis=1)
+    return means - means[:, None]
 
 
 def _errors(standings: Standings) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis import breakdown, comparisons
-from pytest_recprompt.analysis.answer import Answer, find_answer, with_warnings
+from pytest_recprompt.analysis.answer import Answer, checked_by_clicks, find_answer, with_warnings
 from pytest_recprompt.analysis.comparisons import Segment, segment_slices
 from pytest_recprompt.analysis.gates.verdicts import GateVerdict, judge_gate
 from pytest_recprompt.analysis.lookup import Lookup
@@ -16,12 +16,12 @@ from pytest_recprompt.analysis.race import race_answer, race_notes
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Race, Run
 from pytest_recprompt.analysis.scored_run import ScoredRun, baseline_pairs
-from pytest_recprompt.analysis.stats.paired import mean
 from pytest_recprompt.analysis.table import DATASET, ScoreTable
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
 from pytest_recprompt.llm.model import ModelIdentity
+from pytest_recprompt.scores.clicks import CLICKS, Bias
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
-from pytest_recprompt.scores.results import Result, total_cost
+from pytest_recprompt.scores.results import Result, mean_over_problems, total_cost
 from pytest_recprompt.text import count
 
 _FEW_REACHABLE = 0.1  # of a dataset's problems
@@ -63,6 +63,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """Those that have results. Runs of earlier releases, and CSV files, name none."""
     given_order: list[str]
     """The datasets whose order is a retriever's."""
+    biases: dict[str, Bias] = {}
+    """The position bias of each dataset, if the study has the built-in metric `clicks`."""
     partial: bool
     failed_cells: list[str]
     notes: list[str]
@@ -124,6 +126,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
     gains = list(breakdown.gain_rows(scored))
     repeats = [found for cell in tables for found in analyse_repeats(run, cell, tables[cell])]
     judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
+    gates = [judge_gate(gate, run, results) for gate in judged]
     report = Report(
         study=run.study,
         k=run.k,
@@ -132,9 +135,11 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         baseline=run.baseline,
         models=[model for model in run.models if any(cell.model == model.name for cell in cells)],
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
+        biases=run.biases if scored.table.is_clicks(CLICKS) else {},
         partial=len(cells) < len(run.cells),
         failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
         notes=[
+            *_left_out(scored),
             *_notes(run, cells, paired, lmem),
             *_shared_users(scored),
             *_unreachable(scored),
@@ -143,7 +148,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
         chance=_chance(scored) if cells else None,
         answer=find_answer(scored) if cells else None,
-        warnings=find_warnings(scored) if cells else [],
+        warnings=find_warnings(scored, [gate._leaning for gate in gates]) if cells else [],
         cells=cells,
         scores=breakdown.score_rows(scored),
         segments=segments,
@@ -153,11 +158,12 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         wilcoxon=wilcoxon,
         lmem=lmem,
         paired=[*paired, *comparisons.paired_rows(pairs, segmented, metrics)],
-        gates=[judge_gate(gate, run, results) for gate in judged],
+        gates=gates,
         lookup=Lookup(run, results),
     )
     report = _as_raced(report, scored, run.race) if run.race else report
     answer = report.answer and with_warnings(report.answer, report.warnings)
+    answer = answer and checked_by_clicks(answer, scored)
     return replace(report, answer=answer)
 
 
@@ -185,6 +191,7 @@ def _cell_row(run: Run, cell: CellRun, rows: ScoreTable) -> CellRow:
     def total(field: str) -> int | None:
         return None if np.isnan(found := rows.column(field).sum()) else int(found)
 
+    first = rows.rows[0]
     return CellRow(
         **cell.id._asdict(),
         users=len(rows.members),
@@ -193,7 +200,10 @@ def _cell_row(run: Run, cell: CellRun, rows: ScoreTable) -> CellRow:
         ndcg=rows.mean("ndcg"),
         hit=rows.mean("hit"),
         scores={metric: rows.mean(metric) for metric in run.metrics},
-        scores_by_problem={metric: mean(rows.scores(metric)) for metric in run.metrics},
+        scores_by_problem={
+            metric: mean_over_problems(first, rows.problem_scores(metric).tolist(), metric)
+            for metric in run.metrics
+        },
         cost=rows.total_cost,
         failure_rate=rows.failure_rate,
         shared_cost=cell.shared_cost,
@@ -234,6 +244,19 @@ def _unreachable(scored: ScoredRun) -> Iterator[str]:
             )
 
 
+def _left_out(scored: ScoredRun) -> Iterator[str]:
+    unscored: dict[str, int] = defaultdict(int)
+    for cell in scored.run.cells:
+        unscored[cell.dataset] = max(unscored[cell.dataset], cell.nothing_relevant)
+    if (left_out := sum(unscored.values())) and scored.table.is_clicks(CLICKS):
+        yield (
+            f"Requests without a click ({left_out:,}) count as 0 in clicks. All other figures "
+            "leave them out."
+        )
+    elif left_out:
+        yield f"The scores and costs leave out {count(left_out, 'problem')} with nothing relevant."
+
+
 def _notes(
     run: Run,
     cells: Sequence[CellRow],
@@ -248,11 +271,6 @@ def _notes(
             f"Shard {numbers} of {run.shards.count}. No gate is judged until "
             "`recprompt report` merges all the shards."
         )
-    unscored: dict[str, int] = defaultdict(int)
-    for cell in run.cells:
-        unscored[cell.dataset] = max(unscored[cell.dataset], cell.nothing_relevant)
-    if left_out := sum(unscored.values()):
-        yield f"The scores and costs leave out {count(left_out, 'problem')} with nothing relevant."
     if not cells:
         if {cell.status for cell in run.cells} - {"unselected"} == {"skipped"}:
             yield "Every cell was skipped."

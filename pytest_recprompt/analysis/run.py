@@ -11,6 +11,7 @@ import msgspec
 
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
+from pytest_recprompt.scores.clicks import Bias, Requests
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import CellId, Conversation, Held, OptionId
 from pytest_recprompt.scores.titles import Titles
@@ -24,6 +25,7 @@ Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected", 
 
 
 WarningKind = Literal[
+    "position_bias",
     "positives",
     "easy",
     "failed",
@@ -230,6 +232,13 @@ class Run(msgspec.Struct, kw_only=True):
     conversations: list[Conversation] = []
     titles: dict[str, Titles] = {}
     """By dataset."""
+    requests: dict[str, list[Requests]] = {}
+    """By click log."""
+
+    @property
+    def biases(self) -> dict[str, Bias]:
+        """The position bias of each click log."""
+        return {cell.dataset: bias for cell in self.cells if (bias := cell.conditions.bias)}
 
     @property
     def was_skipped(self) -> bool:

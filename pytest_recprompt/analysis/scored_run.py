@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 from scipy import special
 
+from pytest_recprompt.analysis.position_bias import ClickCheck
 from pytest_recprompt.analysis.run import Run, share_of
 from pytest_recprompt.analysis.stats.chance import Chance, Shape, exact_chance
 from pytest_recprompt.analysis.stats.paired import differences, mean, paired_test
 from pytest_recprompt.analysis.table import DATASET, OPTION, ScoreTable, candidates
-from pytest_recprompt.scores.metrics import Grades, Metric, built_in
+from pytest_recprompt.scores.metrics import Grades, Metric, built_in, metric_label
 from pytest_recprompt.scores.results import OptionId, Result, candidate_count, grades_by_number
 
 Pairs = dict[str, list[tuple[OptionId, OptionId]]]
@@ -25,7 +27,7 @@ class ScoredRun:
 
     def __init__(self, run: Run, rows: Sequence[Result]) -> None:
         self.run, self.lead = run, run.metrics[0]
-        self.table = table = ScoreTable.of(rows, run.k)
+        self.table = table = ScoreTable.of(rows, run.k, run.biases, run.requests)
         self.datasets = table.split(DATASET)
         tables = table.split(OPTION)
         in_grid = ((cell.prompt, cell.model) for cell in run.cells)
@@ -47,17 +49,19 @@ class ScoredRun:
         seen = list(table.member_scores(self.lead).values()) or [np.zeros(1)]
         self.highest = float(np.nanmax(seen))
         """The highest score that any user has on the first metric."""
-        self.extremes = min(0.0, float(np.nanmin(seen))), max(1.0, round(self.highest, 9))
+        # Clicks are often far fewer than one to a request.
+        least = 1e-9 if table.is_clicks(self.lead) else 1.0
+        self.extremes = min(0.0, float(np.nanmin(seen))), max(least, round(self.highest, 9))
         """The lowest and the highest score that the first metric is taken to have."""
         self.span = self.extremes[1] - self.extremes[0]
 
     @cached_property
     def margin(self) -> float:
-        """The difference that matters: by default 0.05, or 5% if scores leave 0 to 1."""
+        """The difference that matters: by default 0.05, or 5% unless scores lie from 0 to 1."""
         margin = self.run.margin
         if isinstance(margin, int | float):
             return margin
-        if margin is None and self.extremes == (0, 1):
+        if margin is None and self.extremes == (0, 1) and not self.table.is_clicks(self.lead):
             return _MARGIN
         best = max(rows.mean(self.lead) for rows in self.options.values())
         return float(f"{(share_of(margin) or _MARGIN) * (abs(best) or self.span):.2g}")
@@ -67,6 +71,8 @@ class ScoredRun:
         """The deepest cut-off among the metrics. None if they look at whole rankings."""
         known = [found for name in self.run.metrics if (found := built_in(name, self.run.k))]
         cutoffs = [metric.cutoff for metric in known if metric.cutoff]
+        if any(map(self.table.is_clicks, self.run.metrics)):
+            return None
         return max(cutoffs, default=None if known else self.run.k)
 
     def is_retrieved(self, row: Result) -> bool:
@@ -75,7 +81,30 @@ class ScoredRun:
 
     def chance(self, metric: Metric, part: ScoreTable) -> Chance:
         """Return what random rankings score for each member of a part of the table."""
-        return Chance(*(values[part.members] for values in self._chance[metric]))
+        chance = Chance(*(values[part.members] for values in self._chance[metric]))
+        if part.is_clicks(metric) and part.click_curves:
+            random = part.scores(replace(part.click_curves[0], order="random"))
+            return chance._replace(mean=part.by_member(random))
+        return chance
+
+    @cached_property
+    def lead_is_biased(self) -> bool:
+        """Whether the first metric takes the clicks of a log as they are."""
+        logged = (cell.conditions for cell in self.run.cells if cell.conditions.bias)
+        reads_clicks = any(self.lead not in conditions.label_free for conditions in logged)
+        return reads_clicks and not self.table.is_clicks(self.lead)
+
+    def click_check(
+        self, pairs: Sequence[tuple[OptionId, OptionId]], names: tuple[str, str]
+    ) -> ClickCheck | None:
+        """Return a comparison in `clicks` too, if another metric leads on a click log."""
+        table, label = self.table, metric_label(self.lead, self.run.k)
+        curves = table.click_curves if self.lead_is_biased else []
+        if not curves or not all(clicks := [table.paired(pairs, curve) for curve in curves]):
+            return None
+        new, old = (ScoreTable.joined(*(self.options[pair[n]] for pair in pairs)) for n in (0, 1))
+        sides = new.of_members(old.members), old.of_members(new.members)
+        return ClickCheck(names, sides, label, table.paired(pairs, self.lead), clicks)
 
     def p_above_chance(self, option: ScoreTable) -> float | None:
         """Return the one-sided p of one option's rows against chance, if chance is known."""

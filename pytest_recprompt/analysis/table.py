@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from operator import attrgetter
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -19,8 +19,16 @@ from pytest_recprompt.analysis.stats.paired import (
     group_means,
     mean,
 )
+from pytest_recprompt.scores.clicks import CLICKS, Bias, Curve, Requests, clicks, seen, user_weights
 from pytest_recprompt.scores.metrics import Metric, score_range
-from pytest_recprompt.scores.results import OptionId, Result, candidate_count, in_order, scores_of
+from pytest_recprompt.scores.results import (
+    OptionId,
+    Result,
+    candidate_count,
+    in_order,
+    scores_of,
+    user_weight,
+)
 
 _Label = TypeVar("_Label", bound=Hashable)
 
@@ -30,7 +38,6 @@ Measure = Callable[[Result], float | None]
 OPTION = cast(Callable[[Result], OptionId], attrgetter("prompt", "model"))
 """Gives a plain tuple, which equals an `OptionId` and is quicker to make."""
 DATASET: Callable[[Result], str] = attrgetter("dataset")
-USER_TYPE: Callable[[Result], str | None] = attrgetter("user_type")
 _USER, _ID = attrgetter("user"), attrgetter("id")
 
 ROW_FIELDS = ("dataset", "user_type")
@@ -48,11 +55,62 @@ class SegmentLabel:
         return row.segments.get(name, getattr(row, name) if name in ROW_FIELDS else None)
 
 
+USER_TYPE: Callable[[Result], str | None] = attrgetter("user_type")
+
+
+@dataclass(frozen=True)
+class Clicks:
+    """Measures `clicks` at one curve for each dataset. A row of any other dataset has none."""
+
+    curves: tuple[tuple[str, Curve], ...]
+    order: Literal["ranking", "random", "without_fallback"] = "ranking"
+
+    @cached_property
+    def _by_dataset(self) -> dict[str, Curve]:
+        return dict(self.curves)
+
+    def __call__(self, row: Result) -> float | None:
+        if not (logged := row.logged) or (curve := self._by_dataset.get(row.dataset)) is None:
+            return None
+        clicked = logged.clicked
+        if self.order == "random":
+            return _mean_seen(logged.positions, curve) * sum(
+                grade / seen(curve, shown) for shown, _, grade in clicked
+            )
+        if self.order == "without_fallback" and (ranked := row.ranked) is not None:
+            last = max(sorted(logged.positions)[:ranked], default=ranked)
+            clicked = tuple(click for click in clicked if click[1] and click[1] <= last)
+        return _remembered_clicks(clicked, curve)
+
+
+def _stored_clicks(row: Result) -> float:
+    """Return a row's weighted `clicks`, for results whose run.json, with the bias, is missing."""
+    return row.scores[CLICKS] * (user_weight(row) or 1)
+
+
+_remembered_clicks = lru_cache(2**14)(clicks)
+
+
+@lru_cache(2**10)
+def _mean_seen(positions: tuple[int, ...], curve: Curve) -> float:
+    return (
+        sum(seen(curve, place) for place in positions) / len(positions) if positions else math.nan
+    )
+
+
 class _Store:
     """All the rows of a table, and each column that any part of that table has asked for."""
 
-    def __init__(self, rows: Sequence[Result], k: int) -> None:
+    def __init__(
+        self,
+        rows: Sequence[Result],
+        k: int,
+        biases: Mapping[str, Bias],
+        requests: Mapping[str, Sequence[Requests]],
+    ) -> None:
         self.rows, self.k = np.fromiter(rows, object, len(rows)), k
+        self.biases, self.requests = biases, requests
+        self.has_clicks = bool(rows and user_weight(rows[0]))
         self.columns: dict[Hashable, Floats] = {}
         self._labels: dict[Hashable, tuple[list[Any], Places]] = {}
         dataset, user, id = (self.labels(label)[1] for label in (DATASET, _USER, _ID))
@@ -96,14 +154,25 @@ class ScoreTable:
     the paper's means and its mixed model count.
     """
 
-    def __init__(self, store: _Store, index: Places) -> None:
-        self._store, self._index = store, index
+    def __init__(
+        self, store: _Store, index: Places, segments: tuple[tuple[str, str | None], ...] = ()
+    ) -> None:
+        self._store, self._index, self._segments = store, index, segments
         self._member_scores: dict[Metric | Measure, dict[OptionId, Floats]] = {}
 
     @classmethod
-    def of(cls, rows: Sequence[Result], k: int) -> "ScoreTable":
-        """Return the rows sorted, so that sums run in one order however the rows arrived."""
-        table = cls(store := _Store(rows, k), np.arange(len(rows)))
+    def of(
+        cls,
+        rows: Sequence[Result],
+        k: int,
+        biases: Mapping[str, Bias] = {},
+        requests: Mapping[str, Sequence[Requests]] = {},
+    ) -> "ScoreTable":
+        """Return the rows sorted, so that sums run in one order however the rows arrived.
+
+        `biases` and `requests` are those of the datasets that are click logs.
+        """
+        table = cls(store := _Store(rows, k, biases, requests), np.arange(len(rows)))
         return table.where(
             np.lexsort((table.column("repeat"), store.problem, store.labels(OPTION)[1]))
         )
@@ -117,14 +186,19 @@ class ScoreTable:
 
     def where(self, kept: Mask | Places) -> "ScoreTable":
         """Return the rows that a mask keeps, or those at the given places."""
-        return ScoreTable(self._store, self._index[kept])
+        return ScoreTable(self._store, self._index[kept], self._segments)
+
+    def as_segment(self, name: str, value: str | None) -> "ScoreTable":
+        """Return the same rows, as those of a segment whose requests without a click count too."""
+        return ScoreTable(self._store, self._index, (*self._segments, (name, value)))
 
     def without_rows(self) -> "ScoreTable":
         return ScoreTable(self._store, self._index[:0])
 
     def joined(self, *others: "ScoreTable") -> "ScoreTable":
         """Return these rows, followed by those of other parts of the same table."""
-        return ScoreTable(self._store, np.concatenate([part._index for part in (self, *others)]))
+        index = np.concatenate([part._index for part in (self, *others)])
+        return ScoreTable(self._store, index, self._segments)
 
     def places(self, label: Callable[[Result], _Label]) -> dict[_Label, Places]:
         """Return the places of the rows that have each label, with the labels in sorted order."""
@@ -135,7 +209,11 @@ class ScoreTable:
 
     def split(self, label: Callable[[Result], _Label]) -> dict[_Label, "ScoreTable"]:
         """Return a table for each label, such as for each `DATASET`."""
-        return {name: self.where(places) for name, places in self.places(label).items()}
+        parts = {name: self.where(places) for name, places in self.places(label).items()}
+        if isinstance(label, SegmentLabel) or label is USER_TYPE:
+            segment = getattr(label, "name", "user_type")
+            return {name: part.as_segment(segment, cast(str, name)) for name, part in parts.items()}
+        return parts
 
     def column(self, field: str | Measure) -> Floats:
         """Return a field of `Result`, or any measure, for each row. NaN stands for unknown."""
@@ -145,7 +223,12 @@ class ScoreTable:
         return columns[field][self._index]
 
     def scores(self, metric: Metric | Measure) -> Floats:
-        """Return each row's score. A measure can stand for a metric wherever one is named."""
+        """Return the rows' scores, to be averaged. A measure can stand for a metric anywhere."""
+        scores = self.problem_scores(metric)
+        return scores * self.click_weights if self.is_clicks(metric) else scores
+
+    def problem_scores(self, metric: Metric | Measure) -> Floats:
+        """Return each row's own score, which in `clicks` knows nothing of other requests."""
         if not isinstance(metric, str):
             return self.column(metric)
         store, name = self._store, ("metric", metric)
@@ -153,6 +236,44 @@ class ScoreTable:
             scores = scores_of(store.rows.tolist(), metric, store.k)
             store.columns[name] = np.array(scores, dtype=float)
         return store.columns[name][self._index]
+
+    def is_clicks(self, metric: Metric | Measure) -> bool:
+        return isinstance(metric, Clicks) or (metric == CLICKS and self._store.has_clicks)
+
+    @cached_property
+    def biases(self) -> dict[str, Bias]:
+        """The position bias of each click log that has rows here."""
+        known = self._store.biases
+        return {
+            name: known[name] for name in (self.places(DATASET) if known else ()) if name in known
+        }
+
+    @property
+    def click_curves(self) -> list[Clicks]:
+        """`clicks` at each curve of the bias, starting with the one that scores use."""
+        biases = self._store.biases
+        return [
+            Clicks(tuple((name, b.curves[n % len(b.curves)]) for name, b in biases.items()))
+            for n in range(max((len(bias.curves) for bias in self.biases.values()), default=0))
+        ]
+
+    @cached_property
+    def click_weights(self) -> Floats:
+        """Each row's factor in a mean of `clicks`, which stands for the requests with no click."""
+        store = self._store
+        requests = {name: store.requests[name] for name in self.biases if name in store.requests}
+        if not requests:  # results.jsonl alone has only the weights of the whole dataset
+            return np.nan_to_num(self.column(user_weight), nan=1)
+        if (name := ("weights", *requests, self._segments)) not in store.columns:
+            weights = user_weights(requests, self._segments)
+            firsts = store.rows[np.unique(store.member, return_index=True)[1]]
+            store.columns[name] = np.array([weights.get((r.dataset, r.user), 1) for r in firsts])
+        return store.columns[name][store.member[self._index]]
+
+    def shares_of_mean(self) -> Floats:
+        """Return each row's share in the mean over members."""
+        members, member = self._members
+        return np.asarray(1 / np.bincount(member)[member] / len(members))
 
     @cached_property
     def _members(self) -> tuple[Places, Places]:
@@ -274,6 +395,11 @@ class ScoreTable:
 
         With `per_dataset`, a user is counted anew in each dataset.
         """
+        if isinstance(metric, str) and self.is_clicks(metric):
+            curves: list[Measure] = [*self.click_curves] or [_stored_clicks]
+            return PairedScores.over(
+                [self.paired(pairs, c, per_dataset=per_dataset) for c in curves]
+            )
         scores = self.member_scores(metric)
         found = [[scores[new], scores[old]] for new, old in pairs if {new, old} <= scores.keys()]
         sides = np.array(found, dtype=float).reshape(len(found), 2, len(self.members))

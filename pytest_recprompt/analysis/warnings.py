@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 from scipy import special
 
+from pytest_recprompt.analysis.position_bias import Leaning, advice, general_leaning
 from pytest_recprompt.analysis.run import WarningKind
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
@@ -52,7 +53,7 @@ class WarningCase(msgspec.Struct, frozen=True):
     @property
     def name(self) -> str:
         if self.prompt is None:
-            return f"the dataset {self.dataset}"
+            return f"the dataset {self.dataset}" if self.dataset else "the click logs"
         return option_name((self.prompt, self.model)) + (
             f" ({self.dataset})" if self.dataset else ""
         )
@@ -125,8 +126,8 @@ class _Kind(NamedTuple):
     about: Literal["option", "prompt", "dataset"] = "option"
     false_alarms: float = 0.01
     """The chance that it fires anywhere in a healthy study."""
-    expected_of: str | None = None
-    """The built-in ranker that does this by design, and so is not warned of."""
+    expected_of: tuple[str, ...] = ()
+    """The built-in rankers that do this by design, and so are not warned of."""
 
 
 def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | None:
@@ -236,6 +237,8 @@ def _cut_off(option: _Subject, alpha: float) -> _Evidence | None:
 def _at_chance(option: _Subject, alpha: float) -> _Evidence | None:
     """Fire only on a score that is shown to be of no use, and never for lack of users alone."""
     scored, rows = option.scored, option.rows
+    if rows.is_clicks(scored.lead):  # nothing says how many clicks a perfect order would get
+        return None
     if (random := (chance := scored.chance(scored.lead, rows)).overall()) is None:
         return None
     # For a custom metric, the highest score that was seen stands in for a perfect one.
@@ -328,7 +331,7 @@ KINDS = (
         "same_answer",
         _same_answer,
         "{name} gives the same answer, [{answer}], to {tally} problems.",
-        expected_of="as_given",
+        expected_of=("as_given", "as_shown"),
     ),
     _Kind(
         "inverse",
@@ -348,14 +351,14 @@ KINDS = (
         "{name} is no better than chance: it scores {metric} {score:.3f}, where a random ranking "
         "scores {random:.3f}.",
         false_alarms=0.05,  # a false alarm is about an option that is only barely of use
-        expected_of="random_order",
+        expected_of=("random_order",),
     ),
     _Kind(
         "position",
         _favours_position,
         "{name} favours a position: candidate {number} is first in {share:.0%} of its answers, "
         "but relevant in only {deserved:.0%}.",
-        expected_of="as_given",
+        expected_of=("as_given", "as_shown"),
     ),
     _Kind(
         "partial",
@@ -380,16 +383,34 @@ KINDS = (
 score, with causes before their symptoms, and then what only blurs a score."""
 
 
-def find_warnings(scored: ScoredRun) -> list[ReportWarning]:
-    """Return the study's warnings in the order of `KINDS`, but with those of rare faults last."""
+def find_warnings(scored: ScoredRun, gates: Sequence[Leaning | None] = ()) -> list[ReportWarning]:
+    """Return the study's warnings in the order of `KINDS`, but with those of rare faults last.
+
+    That of position bias comes before them all. It also covers the comparisons of `gates`.
+    """
     subjects = _subjects(scored)
-    common: list[ReportWarning] = []
+    common = [] if "position_bias" in scored.run.silence else list(_position_bias(scored, gates))
     rare: list[ReportWarning] = []
     for kind in (kind for kind in KINDS if kind.name not in scored.run.silence):
         if found := sorted(_check(kind, subjects[kind.about]), key=_worst_first):
             is_rare = all(evidence.is_rare for _, evidence in found)
             (rare if is_rare else common).append(_warning(kind, found))
     return common + rare
+
+
+def _position_bias(scored: ScoredRun, gates: Sequence[Leaning | None]) -> Iterator[ReportWarning]:
+    """Warn where another metric than `clicks` leads a click log's report, or decides a gate."""
+    biases, baseline = scored.table.biases, scored.run.baseline
+    checks = (scored.click_check(pairs, (name, baseline)) for name, pairs in scored.pairs.items())
+    found = {*gates, *(check.leaning() for check in checks if check)}
+    messages = [leaning.message for leaning in sorted(filter(None, found), reverse=True)]
+    if not messages and scored.lead_is_biased:
+        label = metric_label(scored.lead, scored.run.k)
+        messages = [f"{general_leaning(label)} {advice(biases.values())}"]
+    if messages:
+        dataset = next(iter(biases)) if len(biases) == 1 else None
+        cases = [WarningCase(None, None, dataset, message) for message in messages]
+        yield ReportWarning("position_bias", messages[0], cases)
 
 
 def _subjects(scored: ScoredRun) -> dict[str, list[_Subject]]:
@@ -409,9 +430,7 @@ def _subjects(scored: ScoredRun) -> dict[str, list[_Subject]]:
 
 def _check(kind: _Kind, subjects: Sequence[_Subject]) -> Iterator[tuple[_Subject, _Evidence]]:
     """Yield those that the check fires on. The cells of an option that it fired on are skipped."""
-    skipped: set[tuple[str | None, str | None]] = set()
-    if kind.expected_of:
-        skipped.add((kind.expected_of, None))
+    skipped: set[tuple[str | None, str | None]] = {(name, None) for name in kind.expected_of}
     for subject in subjects:
         if (subject.prompt, subject.model) in skipped or not subject.rows:
             continue

@@ -96,6 +96,13 @@ def _merge_run(merged: Run, run: Run, path: Path) -> None:
         )
     if merged.margin != run.margin:
         raise RecpromptError(f"{path}: margin= differs from another run of {run.study!r}.")
+    for dataset, bias in run.biases.items():
+        if (other := merged.biases.get(dataset, bias)) != bias:
+            raise RecpromptError(
+                f"{path}: {dataset} has {bias}, and {other} in another run of {run.study!r}. "
+                "Replay both on the same dataset, which needs no call."
+            )
+    merged.requests = dict(sorted((run.requests | merged.requests).items()))
     models = {model.name: model for model in merged.models}
     for model in run.models:
         if models.setdefault(model.name, model) != model:

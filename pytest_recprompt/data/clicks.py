@@ -32,6 +32,8 @@ class ClickLog:
     slope: float | None = None
     """The b that fits the log's own clicks, or None if none does. It overstates the bias, since
     better items stand higher."""
+    has_positions: bool = True
+    """An earlier format has none, so that its candidates' order must stand in for them."""
 
 
 class Slope(NamedTuple):

@@ -115,8 +115,9 @@ def read_header(row: Mapping[str, Any]) -> DatasetHeader:
 
 def _click_log(header: Mapping[str, Any]) -> ClickLog | None:
     bias, curve, rates, slope = given = [*map(header.get, _CLICK_KEYS)]
-    if header.get("source") != "impressions" and all(value is None for value in given):
-        return None
+    if all(value is None for value in given):
+        is_logged = header.get("source") == "impressions"
+        return ClickLog(has_positions=header.get("format") not in (1, 2)) if is_logged else None
     if bias is not None and curve is not None:
         raise BadLineError('give "position_bias" or "examination", not both')
     are_rates = type(rates) is list and all(rate is None or is_number(rate) for rate in rates)

@@ -72,6 +72,8 @@ class Case:
     of a click log has them."""
     click_log: ClickLog | None = None
     """The same for all of a dataset's cases, and None if their labels are not clicks."""
+    click_weights: tuple[float, float] | None = None
+    """In a study with the `clicks` metric: its factors in a mean over users, and over problems."""
 
     @cached_property
     def numbers(self) -> dict[ItemId, int]:

@@ -6,14 +6,21 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from pytest_recprompt.data.dataset import first_users, read_cases
+from pytest_recprompt.data.dataset import Dataset, first_users, read_cases
 from pytest_recprompt.data.problem import Case
 from pytest_recprompt.engine.job import Job, Settings
-from pytest_recprompt.engine.rows import score_random_rankings
+from pytest_recprompt.engine.rows import label_free_metrics, score_random_rankings
 from pytest_recprompt.engine.solver import Task
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.phrases import Phrases
 from pytest_recprompt.scores.accepted import RandomScores
+from pytest_recprompt.scores.clicks import (
+    HOW_TO_GET_A_BIAS,
+    Bias,
+    Requests,
+    count_requests,
+    user_weights,
+)
 from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.scores.titles import packed_titles
 
@@ -34,6 +41,10 @@ class Problems(NamedTuple):
     random_scores: RandomScores
     titles: Callable[[], str]
     """Returns the candidates' titles, packed once for all cells."""
+    bias: Bias | None
+    requests: list[Requests]
+    """Those of the whole dataset, if it has a bias."""
+    label_free: tuple[Metric, ...]
 
 
 class Datasets:
@@ -76,6 +87,14 @@ def _load(job: Job) -> Problems:
     cases, settings = read_cases(job.dataset), job.settings
     if not (scorable := [case for case in cases if case.relevant]):
         raise RecpromptError(f"{job.dataset}: no problem has a relevant item, so none can score.")
+    bias = Bias.of(cases[0].click_log)
+    requests = count_requests(cases) if bias else []
+    if settings.has_clicks:
+        _check_bias(job, cases[0], bias)
+        weights, share = user_weights({"": requests}), len(scorable) / len(cases)
+        scorable = [
+            replace(c, click_weights=(weights["", c.problem.user], share)) for c in scorable
+        ]
     chosen = first_users(scorable, settings.users)
     if clash := settings.slices & {case.problem.user_type for case in chosen}:
         raise RecpromptError(
@@ -94,4 +113,25 @@ def _load(job: Job) -> Problems:
         chance=chance,
         random_scores=random_scores,
         titles=cache(partial(packed_titles, chosen)),
+        bias=bias,
+        requests=requests,
+        label_free=label_free_metrics(chosen, settings) if bias else (),
+    )
+
+
+def _check_bias(job: Job, case: Case, bias: Bias | None) -> None:
+    if bias and bias.is_stated:
+        return
+    if isinstance(job.dataset, Dataset):
+        advice = "Give it a position_bias above 0: a number, or a range such as (0.6, 1.2)."
+    elif case.click_log:
+        advice = HOW_TO_GET_A_BIAS
+    else:
+        advice = (
+            "If its labels are clicks, make it with `recprompt prepare impressions` and a "
+            "--position-bias above 0, or --shuffled-column. For other labels, use another metric."
+        )
+    raise RecpromptError(
+        f"{job.dataset}: the metric 'clicks' needs the position bias, which is how much more "
+        f"the top places are seen, and this dataset has none. {advice}"
     )

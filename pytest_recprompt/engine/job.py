@@ -11,6 +11,7 @@ from pytest_recprompt.engine.ranker import BuiltInRanker, BuiltInSolver, Ranker
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.prompt import Prompt
+from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.metrics import CustomMetric, Metric
 from pytest_recprompt.scores.results import CellId
 
@@ -33,6 +34,11 @@ class Settings:
     """The number of cells, which decides how many conversations each cell keeps."""
     repeats: int = 1
     shuffle: bool = False
+
+    @property
+    def has_clicks(self) -> bool:
+        """Whether the built-in `clicks` is a metric. A user's function may have that name too."""
+        return CLICKS in self.metrics and not self.metrics[CLICKS]
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from pytest_recprompt.engine.job import Job, Settings
 from pytest_recprompt.engine.solver import Outcome, Task, explained
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.scores.accepted import RandomScores
+from pytest_recprompt.scores.clicks import CLICKS, Bias, Logged, clicks, place_clicks
 from pytest_recprompt.scores.metrics import BuiltIn, CustomMetric, Grades, Metric, built_in
 from pytest_recprompt.scores.results import Result, total_cost, total_tokens
 
@@ -33,6 +34,13 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
     for name, custom in job.settings.metrics.items():
         if custom:
             scores[name] = _custom_score(custom, case, ranking)
+    logged = None
+    if bias := Bias.of(case.click_log):
+        relevant = ((case.numbers[i], g) for i, g in case.relevant.items() if i in case.numbers)
+        clicked = place_clicks(relevant, case.positions, ranking)
+        logged = Logged(clicked, case.positions, *case.click_weights or ())
+        if case.click_weights:
+            scores[CLICKS] = float(clicks(clicked, bias.curves[0]))
     # Code that calls nothing can be told from its earlier self by its ranking alone.
     made = "".join(sorted([call.key for call in calls])) or str(ranked)
     return Result(
@@ -68,6 +76,7 @@ def make_row(job: Job, task: Task, outcome: Outcome) -> Result:
         cost=total_cost([call.cost(job.solver.price) for call in calls]),
         problem=case.digest,
         calls=hashlib.sha256(made.encode()).hexdigest()[:12],
+        logged=logged,
     )
 
 
@@ -93,6 +102,21 @@ def score_random_rankings(
         chance[custom.name] = fmean(map(fmean, by_user.values()))
         random_scores[custom.name] = by_problem
     return chance, random_scores
+
+
+def label_free_metrics(cases: Sequence[Case], settings: Settings) -> tuple[Metric, ...]:
+    """Return the custom metrics whose scores stay the same if other candidates are relevant."""
+
+    def is_same(metric: CustomMetric, case: Case) -> bool:
+        others = {item: 1 for item in case.numbers if item not in case.relevant}
+        both = case, dataclasses.replace(case, relevant=others)
+        try:
+            return len({_custom_score(metric, version, case.shuffle) for version in both}) == 1
+        except RecpromptError:
+            return False
+
+    customs, sample = filter(None, settings.metrics.values()), cases[:_RANDOM_RANKINGS]
+    return tuple(m.name for m in customs if all(is_same(m, case) for case in sample))
 
 
 @lru_cache(2**10)

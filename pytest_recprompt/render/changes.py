@@ -8,7 +8,7 @@ from pytest_recprompt.analysis.gates.changes import Change, Figure
 from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.tables.table import Entry, Table
-from pytest_recprompt.text import count, percent, signed, usd, without_middle
+from pytest_recprompt.text import count, percent, signed, signed_percent, usd, without_middle
 
 _SAME = "none"
 
@@ -152,7 +152,9 @@ def _name(text: str) -> Entry:
 
 def _entries(figure: Figure) -> list[Entry]:
     change = _difference(figure)
-    if figure.interval:
+    if figure.relative and figure.interval:
+        change = str(figure.relative)
+    elif figure.interval:
         change += " ({} to {})".format(*map(signed, figure.interval))
     return [*(Entry(_value(figure, side)) for side in (figure.before, figure.now)), Entry(change)]
 
@@ -175,7 +177,7 @@ def _difference(figure: Figure) -> str:
         return f"{signed(change, 2)} s"
     if figure.kind == "cost":
         return f"{signed(100 * change / figure.before, 1)}%" if figure.before else f"+{usd(change)}"
-    return signed(change)
+    return signed_percent(figure.relative.difference) if figure.relative else signed(change)
 
 
 def _verdict(row: _Row) -> Entry:

@@ -10,9 +10,10 @@ from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.render.grid import BETTER, WORSE, Grid
+from pytest_recprompt.render.tables.table import change_texts
 from pytest_recprompt.scores.metrics import built_in
 from pytest_recprompt.scores.results import total_cost
-from pytest_recprompt.text import count, signed, usd, without_middle
+from pytest_recprompt.text import count, usd, without_middle
 
 _MOST_SEGMENTS = 3
 _OUTCOMES = {
@@ -79,7 +80,7 @@ def segment_findings(report: Report) -> Iterator[str]:
     for sign, word in ((-1, "Worse"), (1, "Better")):
         found = sorted((t for t in tests if t.sign == sign), key=lambda t: -abs(t.difference))
         named = [
-            f"{test.prompt} in {without_middle(test.slice, 80)} ({signed(test.difference)})"
+            f"{test.prompt} in {without_middle(test.slice, 80)} ({change_texts(test)[0]})"
             for test in found[:_MOST_SEGMENTS]
         ]
         more = [f"{len(found) - len(named):,} more"] if found[len(named) :] else []
@@ -190,6 +191,7 @@ def marks_legend(report: Report) -> str:
     return (
         f"{BETTER} marks a better score than {report.baseline} has on that model, and {WORSE} a "
         f"worse one (one-sided Wilcoxon test, p < {ALPHA}, uncorrected)."
+        + (" That test does not suit clicks, which has no marks." if report.biases else "")
     )
 
 
@@ -228,8 +230,24 @@ def shared_costs(report: Report, figure: str) -> Iterator[str]:
         )
 
 
+def clicks_meaning(report: Report) -> Iterator[str]:
+    if biases := dict.fromkeys(report.biases.values()):
+        has_range = any(bias.curves[1:] for bias in biases)
+        yield (
+            "clicks is the clicks, or their grades, that a request would get in this order, at "
+            f"{joined(list(map(str, biases)))}."
+            + (
+                " Scores are at its middle, and changes' intervals cover it all."
+                if has_range
+                else ""
+            )
+            + (" The other metrics lean to the order shown." if report.metrics[1:] else "")
+        )
+
+
 def metric_meanings(report: Report) -> Iterator[str]:
     """Yield a sentence that explains each of the built-in metrics that the study has."""
+    yield from clicks_meaning(report)
     known = {name: found for name in report.metrics if (found := built_in(name, report.k))}
     labels = {found.kind: report.label(name).partition("@")[0] for name, found in known.items()}
     yield from (f"{label} {_MEANINGS[kind]}." for kind, label in labels.items())

@@ -14,15 +14,18 @@ from msgspec.structs import replace
 from pytest_recprompt.cassettes.calls import Header
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import file_lock, json_line, read_record, read_text, write_whole
+from pytest_recprompt.scores.clicks import Bias, Clicked, Logged
 from pytest_recprompt.scores.metrics import PAPER_METRICS, BuiltIn, Metric, built_in, metric_label
 from pytest_recprompt.scores.results import (
     CellId,
     CellResult,
     Result,
     all_known,
+    grades_by_number,
     in_order,
     mean_over_users,
     score_of,
+    user_weight,
 )
 from pytest_recprompt.text import count
 
@@ -60,6 +63,9 @@ class AcceptedRow(NamedTuple):
     scores: Mapping[Metric, float] = {}
     ranking: str | None = None
     """A digest, kept beside custom scores: the same ranking must get the same score."""
+    clicked: Clicked | None = None
+    user_weight: float | None = None
+    """These two are those of `Logged`, for a problem from a click log."""
 
     @classmethod
     def of(cls, row: Result, k: int) -> "AcceptedRow":
@@ -82,6 +88,8 @@ class AcceptedRow(NamedTuple):
             repeat=row.repeat,
             scores=dict(sorted(scores.items())),
             ranking=ranking.hexdigest()[:12] if ranking else None,
+            clicked=row.logged.clicked if row.logged else None,
+            user_weight=user_weight(row),
         )
 
     @property
@@ -92,13 +100,36 @@ class AcceptedRow(NamedTuple):
     def result(self, cell: CellId, k: int) -> Result:
         grades = self.grades or ((self.rank, 1),)
         fields = self._replace(scores=dict(self.scores), ranking=None)._asdict()
-        del fields["top"]
+        del fields["top"], fields["clicked"], fields["user_weight"]
         return Result(
             **cell._asdict(),
             **fields,
             ndcg=BuiltIn("ndcg", k).score(grades),
             hit=BuiltIn("hit", k).score(grades),
+            logged=None if self.clicked is None else Logged(self.clicked, (), self.user_weight),
         )
+
+    def with_clicks(self, now: Result | None) -> "AcceptedRow":
+        """Return a row that was accepted without positions, with those that its problem has now."""
+        if self.clicked is not None or not (now and now.logged) or self.problem != now.problem:
+            return self
+        grades, positions = self.grades or ((self.rank, 1),), now.logged.positions
+        top = tuple((now.ranking or ())[: len(self.top)])
+        if (self.calls, grades, self.top) == (now.calls, now.grades, top):
+            return self._replace(clicked=now.logged.clicked)
+        places, clicked = sorted(positions), []
+        below = [(rank, grade) for rank, grade in grades if rank and rank > len(self.top)]
+        # Below `top`, nothing says which of two clicks of one grade was which. They take the order
+        # that scores highest, so that no loss is hidden.
+        relevant = [(positions[n - 1], n, grade) for n, grade in grades_by_number(now) if n]
+        for shown, number, grade in sorted(relevant, reverse=True):
+            rank = next((rank for rank, other in below if other == grade), None)
+            if number in self.top:
+                rank = self.top.index(number) + 1
+            elif rank:
+                below.remove((rank, grade))
+            clicked.append((shown, rank and places[rank - 1], grade))
+        return self._replace(clicked=tuple(clicked))
 
     def columns(self) -> list[object]:
         """The values to write, without the defaults at their end."""
@@ -137,6 +168,9 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     fallback: str | None = None
     random_scores: RandomScores = {}
     """They depend on no prompt, so they change only if the metric or the problem does."""
+    bias: Bias | None = None
+    label_free: tuple[Metric, ...] = ()
+    """On a click log, the custom metrics that ignore the clicks, and so have no position bias."""
 
 
 class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -159,7 +193,7 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         rows.sort(key=lambda row: (row.user, row.key))
         whole = CellResult([row.result(cell, k) for row in rows])
         means = {
-            metric_label(name, k): round(mean_over_users(whole.rows, scores), 4)
+            metric_label(name, k): round(mean_over_users(whole.rows, scores, name), 4)
             for name in (*PAPER_METRICS, *result.rows[0].scores)
             if (scores := all_known(score_of(row, name, k) for row in whole.rows))
         }
@@ -176,9 +210,13 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     def id(self) -> CellId:
         return CellId(self.prompt, self.model, self.dataset)
 
-    def result(self, k: int) -> CellResult:
-        cell = self.id
-        return CellResult([row.result(cell, k) for row in self.users], self.shared_cost)
+    def result(self, k: int, now: Iterable[Result] = ()) -> CellResult:
+        """Return the accepted rows. Those that lack positions take them from the rows of `now`."""
+        cell, logged = self.id, {(row.id, row.repeat): row for row in now if row.logged}
+        rows = (
+            [row.with_clicks(logged.get(row.key)) for row in self.users] if logged else self.users
+        )
+        return CellResult([row.result(cell, k) for row in rows], self.shared_cost)
 
     def same_rankings(
         self, rows: Sequence[Result], k: int

@@ -136,7 +136,7 @@ def _metrics(cell: AcceptedCell) -> list[Metric]:
 def _measure(cell: CellId, accepted: Sequence[AcceptedRow], metrics: Sequence[Metric]) -> Measures:
     rows = [row.result(cell, _ANY_K) for row in accepted]
     columns = {name: all_known(score_of(row, name, _ANY_K) for row in rows) for name in metrics}
-    scores = {name: mean_over_users(rows, col) if col else None for name, col in columns.items()}
+    scores = {n: mean_over_users(rows, col, n) if col else None for n, col in columns.items()}
     return Measures(len({row.user for row in rows}), scores, total_cost(row.cost for row in rows))
 
 
@@ -152,7 +152,7 @@ def _breaks(old: AcceptedCell, new: AcceptedCell, changed_metrics: set[Metric]) 
         yield "list of metrics"
     if len({max(row.repeat for row in cell.users) for cell in (old, new)}) > 1:
         yield "repeats"
-    for setting in ("shuffle", "fallback"):
+    for setting in ("shuffle", "fallback", "bias"):
         if len({getattr(cell.conditions, setting) for cell in (old, new)} - {None}) > 1:
             yield setting
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import force_setattr
 
+from pytest_recprompt.scores.clicks import CLICKS, Logged
 from pytest_recprompt.scores.metrics import Grades, Metric, built_in
 
 _Number = TypeVar("_Number", int, float)
@@ -103,6 +104,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The entries of all the answers, with `unknown_ids` among them."""
     retry_tokens: int | None = 0
     """The part of `input_tokens` that went on asking again. Older rows have 0 for unknown."""
+    logged: Logged | None = None
+    """The clicks and their places, if the problem is from a click log."""
 
     def __post_init__(self) -> None:
         # Rows of format 1, and rows made from a rank alone, have none of these.
@@ -206,12 +209,14 @@ class CellResult:
     @property
     def scores(self) -> dict[Metric, float]:
         """Each metric's mean over users."""
-        return {name: mean_over_users(self.rows, own) for name, own in self._columns().items()}
+        columns = self._columns().items()
+        return {name: mean_over_users(self.rows, values, name) for name, values in columns}
 
     @property
     def scores_by_problem(self) -> dict[Metric, float]:
         """Each metric's mean over problems, as trec_eval averages."""
-        return {name: fmean(values) for name, values in self._columns().items()}
+        columns = self._columns().items()
+        return {name: mean_over_problems(self.rows[0], values, name) for name, values in columns}
 
     @property
     def cost(self) -> float | None:
@@ -234,12 +239,23 @@ class CellResult:
         )
 
 
-def mean_over_users(rows: Sequence[Result], values: Sequence[float]) -> float:
-    """Return the mean of the users' means of these values, of which each row has one."""
+def user_weight(row: Result) -> float | None:
+    """Return the factor for a row's `clicks`, or None if it has no built-in metric of that name."""
+    return row.logged.user_weight if row.logged else None
+
+
+def mean_over_users(rows: Sequence[Result], values: Sequence[float], metric: Metric = "") -> float:
+    """Return the mean of the users' means of a metric's values, of which each row has one."""
     by_user: dict[str, list[float]] = defaultdict(list)
     for row, value in zip(rows, values, strict=True):
-        by_user[row.user].append(value)
-    return fmean([math.fsum(own) / len(own) for own in by_user.values()])
+        by_user[row.user].append(value * (user_weight(row) or 1) if metric == CLICKS else value)
+    return fmean([math.fsum(scores) / len(scores) for scores in by_user.values()])
+
+
+def mean_over_problems(row: Result, values: Sequence[float], metric: Metric) -> float:
+    """Return the mean of a metric's values in one cell. `row` is any of that cell's rows."""
+    weight = row.logged.problem_weight if row.logged and metric == CLICKS else None
+    return fmean(values) * (weight or 1)
 
 
 def all_known(values: Iterable[_Number | None]) -> list[_Number] | None:

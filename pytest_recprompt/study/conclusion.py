@@ -18,6 +18,7 @@ from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
 from pytest_recprompt.scores.accepted import ACCEPTED_FILE, Conditions, accept, read_accepted
+from pytest_recprompt.scores.clicks import Requests
 from pytest_recprompt.scores.results import CellId, CellResult, Conversation, Held, Result
 from pytest_recprompt.scores.titles import Titles
 from pytest_recprompt.study.project import CASSETTES
@@ -49,6 +50,7 @@ class CellOutput(msgspec.Struct, kw_only=True):
     conversations: list[Conversation]
     titles: str
     """Its dataset's `Titles`, packed."""
+    requests: list[Requests]
     notes: list[Note]
     unused: list[str] | None = None
     """The keys of the calls that pruning may drop."""
@@ -72,6 +74,8 @@ class CellOutput(msgspec.Struct, kw_only=True):
                 shuffle=job.settings.shuffle,
                 fallback=job.solver.fallback,
                 random_scores=problems.random_scores,
+                bias=problems.bias,
+                label_free=problems.label_free,
             ),
         )
         return cls(
@@ -82,6 +86,7 @@ class CellOutput(msgspec.Struct, kw_only=True):
             header=done.header(),
             conversations=list(conversations.held_by(done, held)),
             titles=problems.titles(),
+            requests=problems.requests,
         )
 
     def result(self) -> CellResult:
@@ -139,6 +144,7 @@ class Conclusion:
         for place, cell in enumerate(run.cells):
             if output := outputs.get(cell.id):
                 run.cells[place] = replace(output.cell, tests=cell.tests, status=cell.status)
+                run.requests |= {cell.dataset: output.requests} if output.requests else {}
         for dataset, titles in {(cell.dataset, outputs[cell].titles) for cell in outputs}:
             if titles:
                 run.add_titles(dataset, Titles.unpacked(titles))

@@ -16,6 +16,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import Model, ModelIdentity
 from pytest_recprompt.prompts import paper
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt
+from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.metrics import PAPER_METRICS, CustomMetric, Metric, built_in
 from pytest_recprompt.scores.results import CellId, CellResult
 from pytest_recprompt.study.declarations import Declaration
@@ -214,11 +215,12 @@ class Design:
             if built_in(metric.name.lower(), k):
                 raise self.error(f"{metric.name!r} is a built-in metric. Rename your function")
             return metric.name, metric
-        if not isinstance(metric, str) or not built_in(name := metric.strip().lower(), k):
+        name = metric.strip().lower() if isinstance(metric, str) else ""
+        if name != CLICKS and not built_in(name, k):
             raise self.error(
                 f"there is no metric {getattr(metric, '__name__', metric)!r}. Built in are ndcg@k, "
-                "hit@k, recall@k, precision@k, mrr, mrr@k, map and map@k, with a number for k. "
-                "A function of your own takes @metric"
+                "hit@k, recall@k, precision@k, mrr, mrr@k, map and map@k, with a number for k, "
+                "and clicks. A function of your own takes @metric"
             )
         return name, None
 

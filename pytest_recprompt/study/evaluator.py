@@ -20,6 +20,7 @@ from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import NotRecordedError, StoppedError
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import ModelError, NoLogprobsError
+from pytest_recprompt.scores.accepted import Conditions
 from pytest_recprompt.scores.results import CellId, Held
 from pytest_recprompt.study.conclusion import CellOutput, Conclusion
 from pytest_recprompt.study.design import Design
@@ -256,6 +257,15 @@ class Evaluator:
         """Return what pruning may drop from a cell's cassette, or None if that cannot be told."""
         left_out = self.datasets.problems(done.job).left_out
         return done.job.solver.unused_calls(done.source.cassette, left_out)
+
+    def new_run(self, design: Design, jobs: Iterable[Job]) -> Run:
+        """Return a run that has just what it takes to compare these cells' scores."""
+        run, problems = design.new_run(), {job.id: self.datasets.problems(job) for job in jobs}
+        for cell in run.cells:
+            if (found := problems.get(cell.id)) and found.bias:
+                cell.conditions = Conditions(bias=found.bias, label_free=found.label_free)
+                run.requests[cell.dataset] = found.requests
+        return run
 
     def conclude(self, run: Run, outputs: Mapping[CellId, CellOutput]) -> Conclusion:
         """Join a study's cells, so that they can be accepted, judged, reported and pruned."""

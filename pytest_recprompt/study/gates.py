@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pytest_recprompt.analysis.run import Claim, Relation, Test, share_of
 from pytest_recprompt.engine.ranker import Ranker
 from pytest_recprompt.prompts.prompt import Named, Prompt, PromptOn, given_name
+from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.results import CellId
 from pytest_recprompt.study.declarations import Gate, declare
 from pytest_recprompt.study.design import Design
@@ -76,7 +77,10 @@ class Expectation:
             test_holds = study.expect(prod).no_worse_than(ACCEPTED, margin="5%")
         """
         relative = share_of(margin) is not None
-        is_open_ended = self._design.settings.metrics.get(self._scope.metric) and not relative
+        metric = self._scope.metric
+        is_open_ended = not relative and (
+            metric == CLICKS or self._design.settings.metrics.get(metric)
+        )
         allowed = self._margin(
             margin,
             lambda size: 0 <= size < (math.inf if is_open_ended else 1),
@@ -136,6 +140,11 @@ class Expectation:
         if test is not None and test not in get_args(Test):
             raise design.error(f'test= is "wilcoxon", "lmem" or "paired", not {test!r}')
         claim = self._claim(relation, reference)
+        if test in ("wilcoxon", "lmem") and claim.metric == CLICKS and design.settings.has_clicks:
+            raise design.error(
+                f'test="{test}" cannot judge clicks, whose mean rests on a few large gains. '
+                "Leave test= out"
+            )
         if test == "lmem" and not all(a.model and a.model == b.model for a, b in claim.pairs):
             raise design.error(
                 'test="lmem" compares prompts on the same models, '

@@ -85,7 +85,7 @@ class _Rounds:
             if errors:
                 raise self._failure(errors, len(grown), size)
             self.passes |= passes
-            scored = ScoredRun(self._design.new_run(), self._rows(jobs))
+            scored = ScoredRun(evaluator.new_run(self._design, jobs), self._rows(jobs))
             race = race or Race(looks=looks, margin=scored.margin, still_in=list(scored.options))
             if (race := after_round(race, scored)).finished:
                 break

@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_recprompt.analysis.gates import evidence, relations
 from pytest_recprompt.analysis.gates.comparison import Comparison, segment_name
-from pytest_recprompt.analysis.stats.paired import mean
+from pytest_recprompt.analysis.stats.paired import PairedScores, Share, mean
 from pytest_recprompt.analysis.table import ROW_FIELDS, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import Metric, metric_label
@@ -34,6 +34,8 @@ class Figure(msgspec.Struct, frozen=True):
     now: float | None
     interval: tuple[float, float] | None = None
     """Of the change."""
+    relative: Share | None = None
+    """For `clicks`: the change and its interval, as shares of `before`."""
 
 
 class SegmentChange(msgspec.Struct, frozen=True):
@@ -129,8 +131,17 @@ def find_change(
 
 def _score(comparison: Comparison, level: int | None) -> Figure:
     paired, label = comparison.paired, metric_label(comparison.claim.metric, comparison.k)
-    interval = comparison.bounds() if level == 90 else paired.test.interval if level else None
-    return Figure("score", label, float(paired.old.mean()), float(paired.new.mean()), interval)
+    before, ends = float(paired.old.mean()), comparison.at_curves
+    if comparison.is_clicks:
+        paired = PairedScores.over([end.paired for end in ends])
+    interval, share = paired.test.interval if level else None, paired.relative
+    if level == 90:
+        interval = comparison.bounds
+    if share and level == 90:
+        shares = [end.paired.share(bound) or 0 for end in ends for bound in end.bounds]
+        share = Share(share.difference, min(shares), max(shares))
+        interval = min(shares) * before, max(shares) * before
+    return Figure("score", label, before, float(paired.new.mean()), interval, share)
 
 
 def _totals(comparison: Comparison) -> Iterator[Figure]:
@@ -146,7 +157,8 @@ def _totals(comparison: Comparison) -> Iterator[Figure]:
 def _losses(comparison: Comparison) -> list[Loss]:
     losses = []
     for (cell, _), (new, old, *_) in comparison.cells.items():
-        now, before = (new.by_problem(side.scores(comparison.claim.metric)) for side in (new, old))
+        measure = comparison.measure(comparison.claim.metric)
+        now, before = (new.by_problem(side.problem_scores(measure)) for side in (new, old))
         changes = np.round(now - before, 12)
         new_rows, old_rows = new.first_rows().rows, old.first_rows().rows
         for place in np.argsort(changes, kind="stable")[: min(_MOST_SHOWN, (changes < 0).sum())]:

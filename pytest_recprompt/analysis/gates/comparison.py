@@ -9,11 +9,13 @@ import msgspec
 import numpy as np
 
 from pytest_recprompt.analysis.gates.pairing import Pairing, ProblemCounts
+from pytest_recprompt.analysis.position_bias import ClickCheck, Leaning
 from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.analysis.stats.bounds import bounds
 from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, mean
-from pytest_recprompt.analysis.table import Measure
+from pytest_recprompt.analysis.table import Clicks, Measure
 from pytest_recprompt.scores.accepted import Conditions
+from pytest_recprompt.scores.clicks import Bias
 from pytest_recprompt.scores.metrics import BuiltIn, Metric, built_in, metric_label
 from pytest_recprompt.scores.results import CellId, Result
 from pytest_recprompt.text import count
@@ -31,6 +33,7 @@ class Judgement(NamedTuple):
     problems: ProblemCounts | None = None
     comparison: "Comparison | None" = None
     """What was judged, once `user_type` and `where` have narrowed it."""
+    leaning: Leaning | None = None
 
     def passes(self, claim: Claim) -> bool:
         """Return whether the gate passes as a test, before any xfail mark is applied."""
@@ -81,6 +84,34 @@ class Comparison:
     """A problem that the fallback won, for either side, counts as a tie."""
     side_without_fallback: int | None = None
     """This side is scored as if its fallback were "none"."""
+    curve: int = 0
+    """Which of the position bias's curves `clicks` is taken at."""
+
+    @property
+    def is_clicks(self) -> bool:
+        return self.rows.new.is_clicks(self.claim.metric)
+
+    @cached_property
+    def at_curves(self) -> list["Comparison"]:
+        """This comparison and, for `clicks` with a range of biases, those at the range's ends."""
+        curves = len(self.rows.new.click_curves) if self.is_clicks else 1
+        return [self, *(self._at(curve) for curve in range(1, curves))]
+
+    def _at(self, curve: int) -> "Comparison":
+        return replace(self, curve=curve, whole=self.whole and self.whole._at(curve))
+
+    @cached_property
+    def click_check(self) -> ClickCheck | None:
+        """The same comparison in `clicks`, if it is in another metric on a click log."""
+        logged = (now for now, _ in self.conditions.values() if now.bias)
+        is_biased = any(self.claim.metric not in now.label_free for now in logged)
+        curves = self.rows.new.click_curves if is_biased and not self.is_clicks else []
+        if not curves or not all(clicks := [self.by_user(curve) for curve in curves]):
+            return None
+        names, label = (self.name, self.reference), metric_label(self.claim.metric, self.k)
+        known = ~np.isnan(self.rows.old.column(curves[0]))
+        sides = self.rows.new.where(known), self.rows.old.where(known)
+        return ClickCheck(names, sides, label, self.paired, clicks)
 
     def on(self, metric: Metric) -> "Comparison":
         """Return the same comparison in another metric."""
@@ -128,10 +159,24 @@ class Comparison:
         tables = (rows[side] for rows in self.cells.values())
         return np.concatenate([table.by_problem(table.column(measure)) for table in tables])
 
+    def measure(self, metric: Metric | Measure) -> Metric | Measure:
+        """Return what scores a row. `clicks` is computed anew, at one curve for both sides."""
+        if isinstance(metric, str) and self.rows.new.is_clicks(metric):
+            return self.rows.new.click_curves[self.curve]
+        return metric
+
     def scores(self, metric: Metric | Measure) -> tuple[Floats, Floats]:
         """Return the scores of the paired rows, now and in the reference."""
-        new, old = self.rows.new.scores(metric), self.rows.old.scores(metric)
-        if (side := self.side_without_fallback) is not None and isinstance(metric, str):
+        metric = self.measure(metric)
+        new, old = self.rows.new.problem_scores(metric), self.rows.old.problem_scores(metric)
+        if isinstance(metric, Clicks):
+            if (side := self.side_without_fallback) is not None:
+                cut = self.rows[side].column(replace(metric, order="without_fallback"))
+                new, old = (new, cut) if side else (cut, old)
+            # Both sides have the requests of this run, and a row counts only if both have clicks.
+            weights = self.rows.new.click_weights + 0 * (new + old)
+            new, old = new * weights, old * weights
+        elif (side := self.side_without_fallback) is not None and isinstance(metric, str):
             rows = self.rows.old if side else self.rows.new
             if known := built_in(metric, self.k):
                 cut = rows.column(_WithoutFallback(known))
@@ -173,7 +218,11 @@ class Comparison:
         """The largest difference that the metric is taken to allow.
 
         That is 1, or for a custom metric the width of a wider range that holds 0 and its scores.
+        In `clicks` it is the highest score of any user.
         """
+        if self.is_clicks:
+            highest = max(self.worst_loss, float(self.paired.new.max()))
+            return max(highest, self.whole.span if self.whole else 0) or 1
         if self.whole:
             return self.whole.span
         if np.isfinite(known := self.rows.new.widest_change(self.claim.metric)):
@@ -181,13 +230,20 @@ class Comparison:
         scores = np.concatenate([[0], *(side.scores(self.claim.metric) for side in self.rows[:2])])
         return max(1.0, float(np.ptp(scores)))
 
+    @cached_property
+    def worst_loss(self) -> float:
+        """The most that a user is taken to lose. In `clicks`, nobody loses more than they had."""
+        if not self.is_clicks:
+            return self.span
+        return max(float(self.paired.old.max()), self.whole.worst_loss if self.whole else 0)
+
     @property
     def margin(self) -> float:
         """The loss that `no_worse_than` allows, on the metric's scale."""
         return self.claim.margin * (abs(mean(self.paired.old)) if self.claim.relative else 1)
 
-    def bounded_changes(self) -> tuple[Floats, float]:
-        """Return the users' changes that `bounds` are taken of, and the largest possible one.
+    def bounded_changes(self) -> tuple[Floats, float, float]:
+        """Return the users' changes that `bounds` are taken of, and the largest loss and gain.
 
         A relative margin is itself estimated from the reference's scores. So each user's part of
         its error is added to their change, which leaves the mean as it is.
@@ -195,10 +251,13 @@ class Comparison:
         changes, old = self.paired.changes, self.paired.old
         if self.claim.relative:
             changes = changes + self.claim.margin * np.sign(mean(old)) * (old - mean(old))
-        return changes, max(self.span, float(np.abs(changes).max()))
+        gain = max(self.span, float(np.abs(changes).max()))
+        loss = max(self.worst_loss, -float(changes.min())) if self.is_clicks else gain
+        return changes, loss, gain
 
+    @cached_property
     def bounds(self) -> tuple[float, float]:
-        """Return the one-sided 95% bounds of the users' mean change, on the metric's scale."""
+        """The one-sided 95% bounds of the users' mean change, on the metric's scale."""
         return bounds(*self.bounded_changes())
 
     def evidence(self, *findings: str) -> list[str]:
@@ -212,6 +271,10 @@ class Comparison:
         problems, size = self.rows.new.problems, count(test.users, "user")
         size += f", with {count(problems, 'problem')}" if problems != test.users else ""
         outcomes = f"wins/ties/losses {test.wins}/{test.ties}/{test.losses}"
+        if self.is_clicks:
+            biases = self.rows.new.biases.values()
+            used = (str(Bias((bias.curves[self.curve % len(bias.curves)],))) for bias in biases)
+            lines.append(f"at {' and '.join(dict.fromkeys(used))}")
         return [*lines, *findings, f"n = {size}; {outcomes}"]
 
     @property

@@ -10,11 +10,15 @@ from pytest_recprompt.analysis.gates.pairing import is_edited
 from pytest_recprompt.analysis.table import ROW_FIELDS, ScoreTable, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import built_in
-from pytest_recprompt.scores.results import CellId
+from pytest_recprompt.scores.results import CellId, Result
 from pytest_recprompt.text import count, listed
 
 _NEARLY_ALL = 0.9
 _MOST_GONE_PERCENT = 5
+_ACCEPT_DATASET = (
+    "Change the dataset apart from the prompt: run the accepted prompt on it, with "
+    "--recprompt-accept."
+)
 _HOW_TO_ACCEPT = (
     "To accept this run's scores, run it with --recprompt-accept. "
     "Under --recprompt-accepted, they must reach that checkout first."
@@ -47,10 +51,12 @@ def unknown_segment(comparison: Comparison) -> Judgement | None:
 
 
 def unscored(comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]) -> Judgement | None:
-    """Check a custom metric's scores. A built-in metric can be computed for any row."""
+    """Check the scores of a custom metric, or of `clicks`. The others follow from any row."""
     claim, k, metric = comparison.claim, comparison.k, comparison.claim.metric
     if built_in(metric, k):
         return None
+    if comparison.is_clicks:
+        return _other_clicks(comparison)
 
     def lack_it(rows: ScoreTable) -> bool:
         return not np.isfinite(rows.scores(metric)).all()
@@ -74,6 +80,35 @@ def unscored(comparison: Comparison, accepted: Mapping[CellId, AcceptedCell]) ->
         lines = [f"This gate cannot be judged: {cause}.", _HOW_TO_ACCEPT]
         return Judgement("inconclusive", lines, has_evidence=False)
     return None
+
+
+def _other_clicks(comparison: Comparison) -> Judgement | None:
+    """Check that `clicks` is one metric on both sides: the same bias, and the same positions."""
+    for (cell, other), rows in comparison.cells.items():
+        now, before = (side.bias for side in comparison.conditions[cell, other])
+        reference = f"the accepted {other}" if comparison.claim.accepted else str(other)
+        pairs = list(zip(rows.new.rows, rows.old.rows, strict=True))
+        # An edit to a problem may move its clicks, so edited ones count only if few others remain.
+        unedited = [pair for pair in pairs if not is_edited(*pair)]
+        checked = unedited if 10 * len(unedited) >= len(pairs) else pairs
+        if not now:
+            cause = f"run.json lacks the position bias of {cell}"
+        elif before and before.is_stated and before != now:
+            cause = f"{cell} has {now}, and {reference} has {before}, which makes another metric"
+        elif not all(old.logged for _, old in pairs):
+            cause = f"{reference} has no positions, and its problems have been edited since"
+        elif any(_shown(new) - _shown(old) for new, old in checked):
+            cause = f"{cell} has its clicks at other positions than {reference} has"
+        else:
+            continue
+        advice = [_ACCEPT_DATASET] if comparison.claim.accepted else []
+        lines = [f"This gate cannot be judged: {cause}.", *advice]
+        return Judgement("inconclusive", lines, has_evidence=False)
+    return None
+
+
+def _shown(row: Result) -> set[int]:
+    return {shown for shown, _, _ in row.logged.clicked} if row.logged else set()
 
 
 def _metric_has_changed(
@@ -115,7 +150,7 @@ def cannot_check_metric(comparison: Comparison, accepted: Mapping[CellId, Accept
     only as far as every ranking and its score are the accepted ones.
     """
     metric, k = comparison.claim.metric, comparison.k
-    if built_in(metric, k):
+    if built_in(metric, k) or comparison.is_clicks:
         return False
     for pair, rows in comparison.cells.items():
         if not _random_scores(comparison, pair):

@@ -88,8 +88,8 @@ class Pairing(NamedTuple):
         for value in {*paired, *added, *gone}:
             places = paired.get(value, np.arange(0))
             parts[value] = Pairing(
-                self.new.where(places),
-                self.old.where(places),
+                self.new.where(places).as_segment(name, value),
+                self.old.where(places).as_segment(name, value),
                 added.get(value, no_new),
                 gone.get(value, no_old).joined(unknown),
             )

@@ -7,13 +7,13 @@ import numpy as np
 
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
 from pytest_recprompt.analysis.run import Test
-from pytest_recprompt.analysis.stats.bounds import users_to_decide, users_to_show
+from pytest_recprompt.analysis.stats.bounds import lower_bound, users_to_decide, users_to_show
 from pytest_recprompt.analysis.stats.mixed import Effect, mixed_model
-from pytest_recprompt.analysis.stats.paired import Floats, wilcoxon
+from pytest_recprompt.analysis.stats.paired import Floats, PairedScores, wilcoxon
 from pytest_recprompt.analysis.table import Measure, ScoreTable
 from pytest_recprompt.scores.metrics import PAPER_METRICS, built_in
 from pytest_recprompt.scores.results import OptionId, Result, all_known
-from pytest_recprompt.text import count, signed, usd
+from pytest_recprompt.text import count, signed, signed_percent, usd
 
 _NO_FIT = "mixed model: no fit, as the scores are constant"
 
@@ -29,9 +29,10 @@ def judge_superiority(comparison: Comparison) -> Judgement:
     interval = "no interval, as the differences do not vary"
     if paired.interval:
         interval = "95% interval {} to {}".format(*map(signed, paired.interval))
-    evidence = comparison.evidence(
-        f"difference {signed(paired.difference)}, {interval}", *(found.text for found in findings)
-    )
+    difference = f"difference {signed(paired.difference)}, {interval}"
+    if comparison.is_clicks and (share := PairedScores.over([comparison.paired]).relative):
+        difference += f"; that is {share}"
+    evidence = comparison.evidence(difference, *(found.text for found in findings))
 
     verb = ("beats", "beat") if claim.relation == "beats" else ("loses to", "lose to")
     name, rest = comparison.name, f"{comparison.reference} {comparison.scope}"
@@ -81,7 +82,14 @@ def _findings(comparison: Comparison) -> list[_Finding]:
             # A prompt that is always right against one always wrong still deserves its verdict.
             findings.append(_Finding(claim.test is None, _NO_FIT))
             tests += [] if claim.test else ["wilcoxon"]
-    if "wilcoxon" in tests:
+    if comparison.is_clicks and not claim.test:
+        # Ranks would miss the few large gains on which a mean of clicks rests, and the t test
+        # alone overlooks a rare large loss.
+        changes, *worst = comparison.bounded_changes()
+        bound = lower_bound(-changes if side else changes, claim.alpha, -worst[side])
+        text = f"{('lower', 'upper')[side]} bound {signed(-bound if side else bound)} (one-sided)"
+        findings.append(_Finding(bound > 0, text))
+    elif "wilcoxon" in tests:
         p = wilcoxon(paired.changes)[side]
         findings.append(_Finding(p < claim.alpha, f"Wilcoxon p = {p:.3g} (one-sided)"))
     if "paired" in tests and paired.test.tails:
@@ -127,10 +135,10 @@ def judge_regression(comparison: Comparison) -> Judgement:
         return Judgement("pass", [sentence, *comparison.evidence()])
 
     def spelled(change: float) -> str:
-        share = paired.share(change) if claim.relative else None
-        return signed(change) + ("" if share is None else f" ({signed(100 * share, 1)}%)")
+        share = paired.share(change) if claim.relative or comparison.is_clicks else None
+        return signed(change) + ("" if share is None else f" ({signed_percent(share)})")
 
-    low, high = comparison.bounds()
+    low, high = comparison.bounds
     allowed = f"{100 * claim.margin:g}%" if claim.relative else f"{margin:g}"
     evidence = comparison.evidence(
         f"difference {spelled(paired.test.difference)}, 90% interval {spelled(low)} to "
@@ -143,7 +151,7 @@ def judge_regression(comparison: Comparison) -> Judgement:
         sentence = f"{name} is worse than {reference} {scope}, beyond the margin of {allowed}."
         return Judgement("fail", [sentence, *evidence])
 
-    changes, span = comparison.bounded_changes()
+    changes, span, _ = comparison.bounded_changes()
     needed = users_to_decide(changes / span, margin / span)
     sentence = (
         f"Cannot tell from {count(len(paired), 'user')} whether {name} is no worse than "

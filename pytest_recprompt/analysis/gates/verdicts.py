@@ -11,9 +11,11 @@ from pytest_recprompt.analysis.gates import evidence, relations
 from pytest_recprompt.analysis.gates.changes import Change, find_change
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Verdict, segment_name
 from pytest_recprompt.analysis.gates.pairing import Pairing, ProblemCounts, is_edited
+from pytest_recprompt.analysis.position_bias import Leaning
 from pytest_recprompt.analysis.run import Claim, GateRun, Run, Status
 from pytest_recprompt.analysis.table import ScoreTable, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell, Conditions
+from pytest_recprompt.scores.clicks import Bias, Requests
 from pytest_recprompt.scores.results import CellId, CellResult, Result, total_cost
 from pytest_recprompt.text import count, listed, printable
 
@@ -40,6 +42,7 @@ class GateVerdict(msgspec.Struct, frozen=True):
     """Of a gate against ACCEPTED; false when all three are 0. The message states them too."""
     change: Change | None = None
     """The two sides' figures, of a gate against ACCEPTED, on a limit, or that failed."""
+    _leaning: Leaning | None = None
 
     @property
     def message(self) -> str:
@@ -75,12 +78,12 @@ def judge_gate(
     shared = {cell.id: cell.shared_cost for cell in run.cells}
     ran = {cell: CellResult(results.get(cell, ()), shared[cell]) for cell in gate.claim.cells()}
     claim, accepted = gate.claim, {cell.id: cell for cell in gate.accepted}
-    judged = judge(claim, ran, run.k, accepted, _conditions(run))
+    judged = judge(claim, ran, run.k, accepted, _conditions(run), run.requests)
     verdict, lines = judged.verdict, judged.lines
     if gate.other_models:
         references = " or ".join(f"ACCEPTED.on({model!r})" for model in gate.other_models)
-        advice = f"To judge a change of model, make the gate's reference {references}."
-        lines = [lines[0], advice, *lines[1:]]
+        hint = f"To judge a change of model, make the gate's reference {references}."
+        lines = [lines[0], hint, *lines[1:]]
     outcome: GateOutcome = "passed" if judged.passes(claim) else "failed"
     if gate.xfail is not None and judged.has_evidence:
         if outcome == "failed":
@@ -93,7 +96,7 @@ def judge_gate(
     if judged.comparison and (outcome == "failed" or not is_finding):
         edits = (cell.edit for cell in run.cells if cell.edit and cell.id in ran and claim.accepted)
         change = find_change(judged.comparison, run.metrics, accepted, next(edits, []))
-    return GateVerdict(gate.id, verdict, outcome, lines, judged.problems, change)
+    return GateVerdict(gate.id, verdict, outcome, lines, judged.problems, change, judged.leaning)
 
 
 def _conditions(run: Run) -> dict[CellId, Conditions]:
@@ -127,15 +130,14 @@ def judge(
     k: int,
     accepted: Mapping[CellId, AcceptedCell],
     conditions: Mapping[CellId, Conditions] = {},
+    requests: Mapping[str, Sequence[Requests]] = {},
 ) -> Judgement:
     if claim.accepted and (new := [other for _, other in claim.pairs if other not in accepted]):
         return evidence.not_accepted(f"Nothing is accepted yet for {', '.join(map(str, new))}.")
     references = {
-        other: accepted[other].result(k) if claim.accepted else results[other]
-        for other in dict.fromkeys(other for _, other in claim.pairs)
+        other: accepted[other].result(k, results[cell].rows) if claim.accepted else results[other]
+        for other, cell in {other: cell for cell, other in claim.pairs}.items()
     }
-    new_rows = _cell_tables({cell: results[cell] for cell, _ in claim.pairs}, k)
-    old_rows = _cell_tables(references, k)
     measured = {
         (cell, other): (
             conditions.get(cell, Conditions()),
@@ -143,6 +145,14 @@ def judge(
         )
         for cell, other in claim.pairs
     }
+    biases = {
+        side.dataset: _both_biases(now.bias, before.bias)
+        for pair, (now, before) in measured.items()
+        for side in pair
+        if now.bias
+    }
+    new_rows = _cell_tables({cell: results[cell] for cell, _ in claim.pairs}, k, biases, requests)
+    old_rows = _cell_tables(references, k, biases, requests)
     cells, drops_repeats = {}, False
     for (cell, other), (now, before) in measured.items():
         is_same = _is_same_problem(claim, cell, other)
@@ -187,9 +197,22 @@ def _is_same_problem(claim: Claim, cell: CellId, other: CellId) -> Callable[[Res
     return lambda new, old: claim.accepted or not is_edited(new, old)
 
 
-def _cell_tables(results: Mapping[CellId, CellResult], k: int) -> dict[CellId, ScoreTable]:
+def _both_biases(now: Bias, before: Bias | None) -> Bias:
+    """Add the reference's curves, so that stating a smaller bias cannot let a change through."""
+    if not before or not before.is_stated or before == now:
+        return now
+    return msgspec.structs.replace(now, curves=now.curves + before.curves)
+
+
+def _cell_tables(
+    results: Mapping[CellId, CellResult],
+    k: int,
+    biases: Mapping[str, Bias],
+    requests: Mapping[str, Sequence[Requests]],
+) -> dict[CellId, ScoreTable]:
     """Return each cell's rows, as parts of one table."""
-    table = ScoreTable.of([row for cell in results.values() for row in _with_shared_cost(cell)], k)
+    rows = [row for cell in results.values() for row in _with_shared_cost(cell)]
+    table = ScoreTable.of(rows, k, biases, requests)
     cells = table.split(attrgetter(*CellId._fields))
     return {cell: cells.get(cell) or table.without_rows() for cell in results}
 
@@ -231,9 +254,12 @@ def _judge_narrowed(
                 "whether the later ones were shuffled"
             )
             return _cannot_tell(comparison, cause, _ACCEPT_AGAIN)
-    if claim.relation in _ON_SCORES and judgement.passes(claim):
-        return _confirmed(judgement, comparison, accepted)
-    return judgement
+    if claim.relation not in _ON_SCORES:
+        return judgement
+    if judgement.passes(claim):
+        judgement = _confirmed(judgement, comparison, accepted)
+    check = comparison.click_check
+    return judgement._replace(leaning=check.leaning() if check else None)
 
 
 def _confirmed(
@@ -261,14 +287,18 @@ def _confirmed(
     return judgement
 
 
-def _cannot_tell(comparison: Comparison, cause: str, advice: str) -> Judgement:
+def _cannot_tell(comparison: Comparison, cause: str, remedy: str) -> Judgement:
     sentence = f"Cannot tell whether {_in_words(comparison)}: {cause}."
-    return Judgement("inconclusive", [sentence, advice], has_evidence=False)
+    return Judgement("inconclusive", [sentence, remedy], has_evidence=False)
 
 
 def _judge_segments(comparison: Comparison) -> Judgement:
-    by = comparison.claim.by
-    return _judge_each(comparison, by) if by else _judge_one(comparison)
+    if not (by := comparison.claim.by):
+        return _judge_one(comparison)
+    # All the segments together can show a loss of clicks that none shows alone.
+    judgement = _judge_each(comparison, by)
+    is_claimed = judgement.passes(comparison.claim) and comparison.claim.relation in _ON_SCORES
+    return _checked_by_clicks(judgement, comparison) if is_claimed else judgement
 
 
 def _is_all_added(comparison: Comparison) -> bool:
@@ -284,8 +314,59 @@ def _in_words(comparison: Comparison) -> str:
 
 
 def _judge_one(comparison: Comparison) -> Judgement:
-    missing = evidence.too_many_gone(comparison, _in_words(comparison))
-    return missing or _RELATIONS[comparison.claim.relation][1](comparison)
+    if missing := evidence.too_many_gone(comparison, _in_words(comparison)):
+        return missing
+    relation = _RELATIONS[comparison.claim.relation][1]
+    if comparison.claim.relation not in _ON_SCORES:
+        return relation(comparison)
+    if comparison.is_clicks:
+        return _over_range([relation(end) for end in comparison.at_curves], comparison)
+    return _checked_by_clicks(relation(comparison), comparison)
+
+
+def _over_range(judged: Sequence[Judgement], comparison: Comparison) -> Judgement:
+    """Join the judgements at the middle and at the ends of a range of biases, which must agree."""
+    if len(judged) == 1:
+        return judged[0]
+    bias = " and ".join(map(str, dict.fromkeys(comparison.rows.new.biases.values())))
+    if len(verdicts := {found.verdict for found in judged}) == 1:
+        first = max(judged, key=lambda found: found.users_needed or 0)
+        return first._replace(lines=[*first.lines, f"the verdict is the same throughout {bias}"])
+    if verdicts >= {"pass", "fail"} or not any(found.users_needed for found in judged):
+        sentence = f"Cannot tell whether {_in_words(comparison)}: it depends on the bias."
+        first = Judgement("inconclusive", [sentence])
+    else:
+        first = max(judged, key=lambda found: found.users_needed or 0)
+        first = first._replace(verdict="inconclusive", lines=first.lines[:1])
+    ends = [f"  {line}" if n else line for end in judged[1:] for n, line in enumerate(end.lines)]
+    remedy = f"It must hold throughout {bias}. More shuffled requests narrow that range."
+    shows_loss = "fail" in verdicts and comparison.claim.relation == "no_worse_than"
+    return first._replace(lines=[*first.lines, remedy, *ends], has_evidence=not shows_loss)
+
+
+def _checked_by_clicks(judgement: Judgement, comparison: Comparison) -> Judgement:
+    """Return a judgement in another metric, or "inconclusive" if `clicks` shows the opposite."""
+    claim, check = comparison.claim, comparison.click_check
+    if not check or not check.is_binding:
+        return judgement
+    claimed = -1 if claim.relation == "loses_to" else 1
+    if passes := judgement.passes(claim):
+        # A small loss that both metrics show is what the margin is for.
+        is_opposite = check.shows(-claimed, comparison.margin if check.sign == -claimed else 0)
+    else:
+        is_opposite = (
+            judgement.verdict == "fail" and check.sign == -claimed and check.shows(claimed)
+        )
+    if not is_opposite:
+        return judgement
+    sentence = (
+        f"Cannot tell whether {_in_words(comparison)}: by {check.label} that "
+        f"{'holds' if passes else 'fails'}, but the clicks show the opposite once they are "
+        "corrected for position bias."
+    )
+    lines = [sentence, *check.explanation(), *judgement.lines[1:]]
+    # allow_inconclusive is for too few users. Here one of two metrics shows a loss.
+    return Judgement("inconclusive", lines, has_evidence=False)
 
 
 def _judge_each(comparison: Comparison, by: str) -> Judgement:

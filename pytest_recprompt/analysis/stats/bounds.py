@@ -51,9 +51,9 @@ def _tail(root: float, score: float) -> float:
     return float(special.ndtr(-root)) + density * (1 / score - 1 / root)
 
 
-def bounds(differences: Floats, span: float = 1.0) -> tuple[float, float]:
-    """Return Gaffke's one-sided 95% bounds on the mean of differences between -span and span."""
-    return lower_bound(differences, ALPHA, -span), -lower_bound(-differences, ALPHA, -span)
+def bounds(differences: Floats, loss: float = 1.0, gain: float = 1.0) -> tuple[float, float]:
+    """Return Gaffke's one-sided 95% bounds on the mean of differences from -loss to gain."""
+    return lower_bound(differences, ALPHA, -loss), -lower_bound(-differences, ALPHA, -gain)
 
 
 def upper_bound(values: Floats, alpha: float, extremes: tuple[float, float] = (-1, 1)) -> float:

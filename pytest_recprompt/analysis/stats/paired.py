@@ -1,14 +1,17 @@
 """Tests on each user's difference between two prompts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+
+from pytest_recprompt.text import signed_percent
 
 _Name = TypeVar("_Name")
 
@@ -44,6 +47,19 @@ class PairedTest(NamedTuple):
         return None if self.tails is None else min(1.0, 2 * min(self.tails))
 
 
+class Share(msgspec.Struct, frozen=True):
+    """A change as a share of the reference's mean, with its interval."""
+
+    difference: float
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        if self.low is None or self.high is None:
+            return signed_percent(self.difference)
+        return "{} ({} to {})".format(*map(signed_percent, (self.difference, self.low, self.high)))
+
+
 @dataclass(frozen=True)
 class PairedScores:
     """Each user's score on an option and on its reference. It is false if there is no user."""
@@ -51,6 +67,16 @@ class PairedScores:
     new: Floats
     old: Floats
     widest_change: float
+    ends: tuple["PairedScores", ...] = ()
+    """For `clicks`, the scores at each curve of the bias, scaled to this reference's mean."""
+
+    @classmethod
+    def over(cls, curves: Sequence["PairedScores"]) -> "PairedScores":
+        """Return the first curve's clicks, with tests and intervals that hold at all the curves."""
+        first = curves[0]
+        scales = (first.old.sum() / end.old.sum() if end.old.any() else 1 for end in curves)
+        ends = (cls(e.new * by, e.old * by, math.inf) for e, by in zip(curves, scales, strict=True))
+        return cls(first.new, first.old, math.inf, tuple(ends))
 
     def __len__(self) -> int:
         return len(self.new)
@@ -61,7 +87,21 @@ class PairedScores:
 
     @cached_property
     def test(self) -> PairedTest:
-        return paired_test(self.changes, (-self.widest_change, self.widest_change))
+        test = paired_test(self.changes, (-self.widest_change, self.widest_change))
+        if not self.ends[1:]:
+            return test
+        tails = [end.test.tails for end in self.ends if end.test.tails]
+        return test._replace(
+            interval=widest([end.test.interval for end in self.ends]),
+            tails=Tails(*map(max, zip(*tails, strict=True))) if tails else None,
+        )
+
+    @property
+    def relative(self) -> Share | None:
+        """For `clicks`, the change as a share, with its 95% interval. Otherwise it is None."""
+        if not self.ends or (share := self.share(self.test.difference)) is None:
+            return None
+        return Share(share, *widest([_ratio_interval(e.changes, e.old) for e in self.ends]) or ())
 
     def share(self, change: float) -> float | None:
         """Return a change as a share of the reference's mean, or None if that mean is 0."""
@@ -69,6 +109,25 @@ class PairedScores:
             return None
         # A rise is a gain where scores are negative, too. Where none is, no loss passes 100%.
         return max(change / abs(before), -1 if self.new.min() >= 0 else -math.inf)
+
+
+def widest(intervals: Sequence[tuple[float, float] | None]) -> tuple[float, float] | None:
+    """Return the interval that holds all those that are known."""
+    ends = [end for interval in intervals for end in interval or ()]
+    return (min(ends), max(ends)) if ends else None
+
+
+def _ratio_interval(changes: Floats, old: Floats) -> tuple[float, float] | None:
+    """Return Fieller's 95% interval of the means' ratio. It holds 0 if the t interval does."""
+    if np.ptp(changes) <= 1e-11:
+        return None
+    means = np.array([changes.mean(), old.mean()])
+    errors = np.cov(changes, old) * special.stdtrit(len(old) - 1, 0.975) ** 2 / len(old)
+    (c, b), (_, a) = (np.outer(means, means) - errors).tolist()
+    if a <= 0:  # the reference's mean is not shown to be above 0
+        return None
+    reach = math.sqrt(max(0, b**2 - a * c))
+    return max(-1, (b - reach) / a), (b + reach) / a
 
 
 def mean(values: Floats | Mask) -> float:

@@ -19,8 +19,8 @@ from pytest_recprompt.render.grid import Grid
 from pytest_recprompt.render.page import plots
 from pytest_recprompt.render.page.problems import pack
 from pytest_recprompt.render.tables import slices
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
-from pytest_recprompt.text import count, percent, printable, signed, usd
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts
+from pytest_recprompt.text import count, percent, printable, usd
 
 _HERE = Path(__file__).parent
 _MOST_BYTES, _MOST_CHANGES = 9_500_000, 3
@@ -68,7 +68,7 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.globals |= {"say": sentences, "plots": plots, "changes": slices}
-    helpers = count, usd, interval, change_table, detail_tables, findings
+    helpers = count, usd, change_texts, change_table, detail_tables, findings
     for helper in (*helpers, _width, _leading_first, _warnings_about):
         environment.globals[helper.__name__.lstrip("_")] = helper
     return environment.get_template("page.html")
@@ -121,7 +121,11 @@ def _score_lines(grid: Grid) -> Iterator[_ScoreLine]:
         report.scores,
         key=lambda row: ((row.prompt, row.model) in stopped, -row.scores[report.lead]),
     ):
-        pooled = None if row.difference is None else Difference(row.difference, row.low, row.high)
+        pooled = (
+            None
+            if row.difference is None
+            else Difference(row.difference, row.low, row.high, row.relative)
+        )
         yield _ScoreLine(row, row.model, True, _entries(grid, row, pooled))
         for model in grid.hosts if row.model is None and grid.hosts[1:] else ():
             # A baseline that is itself a ranker is the same beside every model.
@@ -137,11 +141,11 @@ def _score_header(grid: Grid) -> list[str]:
 
 
 def _entries(grid: Grid, row: ScoreRow, change: Difference | None) -> list[Entry]:
-    bounds = Entry(interval(change.low, change.high), change.low) if change else MISSING
+    bounds = Entry(change_texts(change)[1], change.low) if change else MISSING
     return [
         Entry(row.prompt),
         Entry(row.model or "-"),
-        Entry(signed(change.difference), change.difference) if change else MISSING,
+        Entry(change_texts(change)[0], change.difference) if change else MISSING,
         *([] if grid.report.race else [bounds]),
         *(Entry(f"{score:.3f}", score) for score in row.scores.values()),
         Entry(usd(row.cost_per_1000), row.cost_per_1000),

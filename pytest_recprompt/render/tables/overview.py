@@ -8,10 +8,10 @@ from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.run import Stop, StopReason
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts
 from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.scores.results import option_name
-from pytest_recprompt.text import count, percent, signed, usd, without_middle
+from pytest_recprompt.text import count, percent, usd, without_middle
 
 _MOST_DATASETS = 4
 _CHANCE, _BLANK = "(chance)", Entry("")
@@ -80,6 +80,7 @@ def legend(grid: Grid) -> Iterator[str]:
         yield from sentences.changes_legend(grid)
     if 1 < len(grid.datasets) <= _MOST_DATASETS and not report.race:
         yield f"The columns named after datasets show {report.label(report.lead)}."
+    yield from sentences.clicks_meaning(report)
     yield from sentences.means_over_users(report)
     yield from sentences.chance_scores(report)
     if any(cell.cost is not None for cell in report.cells):
@@ -106,7 +107,8 @@ def _scores(
 def _change(row: ScoreRow) -> tuple[Entry, Entry]:
     if row.difference is None:
         return _BLANK, _BLANK
-    return Entry(signed(row.difference)), Entry(interval(row.low, row.high))
+    change, bounds = change_texts(row)
+    return Entry(change), Entry(bounds)
 
 
 def race_table(grid: Grid) -> Iterator[Table]:

@@ -6,8 +6,8 @@ from pytest_recprompt.analysis.comparisons import PairedRow, Segment
 from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, interval
-from pytest_recprompt.text import count, p_value, signed, without_middle
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts
+from pytest_recprompt.text import count, p_value, without_middle
 
 
 def slice_change_table(grid: Grid) -> Iterator[Table]:
@@ -50,12 +50,12 @@ def change_header(grid: Grid) -> list[str]:
 def change_entry(test: PairedRow) -> Entry:
     """Return the change, with the paired test's result as a word, since marks are Wilcoxon's."""
     word = {1: "better", 0: "", -1: "worse"}[test.sign]
-    return Entry(signed(test.difference), test.difference, after=word and f" {word}", tone=word)
+    return Entry(change_texts(test)[0], test.difference, after=word and f" {word}", tone=word)
 
 
 def change_entries(grid: Grid, test: PairedRow) -> list[Entry]:
     p = MISSING if test.p_holm is None else Entry(p_value(test.p_holm), test.p_holm)
-    bounds = Entry(interval(test.low, test.high), test.low)
+    bounds = Entry(change_texts(test)[1], test.low)
     return [change_entry(test), bounds, *[p] * is_tested(grid)]
 
 

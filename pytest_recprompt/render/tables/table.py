@@ -4,13 +4,14 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pylatexenc import latexencode
 
+from pytest_recprompt.analysis.stats.paired import Share
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render.grid import WORSE
-from pytest_recprompt.text import printable, signed
+from pytest_recprompt.text import printable, signed, signed_percent
 
 _MARKDOWN_SYNTAX = re.compile(
     r"""[\\`*\[\]|~$#]
@@ -99,6 +100,25 @@ class Table(NamedTuple):
 
 def interval(low: float | None, high: float | None) -> str:
     return "-" if low is None or high is None else f"{signed(low)} to {signed(high)}"
+
+
+class HasChange(Protocol):
+    @property
+    def difference(self) -> float | None: ...
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
+    @property
+    def relative(self) -> Share | None: ...
+
+
+def change_texts(change: HasChange) -> tuple[str, str]:
+    """Return a change and its interval. Those of `clicks` are percentages."""
+    if not (share := change.relative):
+        return signed(change.difference or 0), interval(change.low, change.high)
+    ends = [signed_percent(end) for end in (share.low, share.high) if end is not None]
+    return signed_percent(share.difference), " to ".join(ends) or "-"
 
 
 def by_rows(names: Sequence[str], columns: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
