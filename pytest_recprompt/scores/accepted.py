@@ -252,7 +252,9 @@ def parse_accepted(text: str, path: Path) -> dict[CellId, AcceptedCell]:
 def write_accepted(path: Path, cells: Iterable[AcceptedCell]) -> None:
     """Write a line for each cell and row, so that a diff shows who moved."""
     ordered = sorted(cells, key=lambda cell: in_order(cell.id))
-    head = f'{{"format":{FORMAT},"columns":{json.dumps(AcceptedRow._fields)},"cells":[\n'
+    has_clicks = any(row.clicked is not None for cell in ordered for row in cell.users)
+    columns = AcceptedRow._fields[: None if has_clicks else AcceptedRow._fields.index("clicked")]
+    head = f'{{"format":{FORMAT},"columns":{json.dumps(columns)},"cells":[\n'
     body = b",\n".join(b"\n".join(_lines(cell)) for cell in ordered)
     write_whole(path, [head.encode(), body, b"\n]}\n"])
 

@@ -85,4 +85,4 @@ def test_an_interval_stays_within_what_is_possible():
 
 
 def test_every_kind_of_warning_can_be_silenced_by_its_name():
-    assert tuple(kind.name for kind in KINDS) == get_args(WarningKind)
+    assert ("position_bias", *(kind.name for kind in KINDS)) == get_args(WarningKind)

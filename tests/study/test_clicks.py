@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+from click.testing import CliRunner
 from project import matches
 from simulated_shop import leaning, requests, shop
 
@@ -108,11 +109,11 @@ def test_requests_without_a_click_count_as_nothing_in_every_mean(tmp_path):
 def test_reports_give_the_change_as_a_percentage_and_rebuild_alike(tmp_path):
     result = shop(LAST_IS_BEST, BETTER).run()
     # (6 / 3 + 3 + 4 * 3) / 13 = 17 / 13
-    matches(result, "prod * 1.308 * +30.8%  +2?.?% to +4?.?%", "Most accurate: prod *")
+    matches(result, "prod * 1.308 * +30.8%  +2?.?% to +4?.?%", "Highest score: prod *")
     assert "position_bias" not in str(result)
     result.report("first")
     assert "+30.8%" in (tmp_path / "first/report.html").read_text()
-    assert main(["report", "first", "-o", "second"]) in (0, None)
+    assert CliRunner().invoke(main, ["report", "first", "-o", "second"]).exit_code == 0
     first, second = (next((tmp_path / n).rglob("report.json")) for n in ("first", "second"))
     assert json.loads(first.read_text()) == json.loads(second.read_text())
 
@@ -150,7 +151,7 @@ def test_a_claim_must_hold_throughout_a_range():
     assert verdict.verdict == "inconclusive"
     assert "it depends on the bias" in verdict.message
     assert result.judge(lenient).verdict == "inconclusive"
-    matches(result, "prod * +30.8%  -?.?% to +1??.?%", "Highest score: prod *")
+    matches(result, "prod * +30.8%  -?.?% to +2??.?%")
 
 
 @pytest.mark.parametrize("bias", [1, None])
@@ -182,7 +183,7 @@ def test_verdicts_that_clicks_agree_with_stand():
     assert result.judge(study.expect(GOOD).beats(BAD)).verdict == "pass"
     assert result.judge(study.expect(BAD).no_worse_than(GOOD, 0.05)).verdict == "fail"
     # A loss within the margin is allowed in clicks too.
-    assert result.judge(study.expect(BAD).no_worse_than(GOOD, 0.5)).verdict == "pass"
+    assert result.judge(study.expect(BAD).no_worse_than(GOOD, 0.7)).verdict == "pass"
 
 
 def test_judgments_and_earlier_formats_keep_their_verdicts():

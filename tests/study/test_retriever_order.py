@@ -78,7 +78,8 @@ def test_a_header_says_that_agreeing_with_the_order_is_no_fault(lab, header, is_
     path = write(lab.path / "d.jsonl", header, problems(30, 5))
     report = lab.report(lab.record(lab.study(baseline, datasets=[path])))
     assert report["given_order"] == (["d"] if is_ordered else [])
-    assert kinds(report) == ([] if is_ordered else ["positives", "same_answer"])
+    of_clicks = ["position_bias"] if header.get("source") == "impressions" else []
+    assert kinds(report) == of_clicks + ([] if is_ordered else ["positives", "same_answer"])
 
 
 def test_a_dataset_in_memory_says_it_with_an_argument(lab):
