@@ -7,8 +7,11 @@ from typing import TypeVar
 
 from scipy import special
 
+from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.analysis.stats.bounds import POWER
 from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, differences, mean
+from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.results import CellId
 
 _Version = TypeVar("_Version")
 
@@ -18,10 +21,9 @@ ROUNDS = (25, 50, 100)
 """The users of each round, after which half of the rewrites are left."""
 FINAL_ROUND = 200
 """The users on which the last rewrite meets its parent."""
-TEST_ALPHA = ALPHA / 2
-"""The held-out test is one-sided, and passes when the two-sided 95% interval lies above 0."""
 FEWEST_HELD_OUT, FEWEST_SEARCHED = 20, 10
 
+_TEST_ALPHA = ALPHA / 2  # one-sided, so that a pass is a 95% interval above 0
 # Far below a test's bar: the search only proposes, and a stricter rule would halve its gain.
 _PROMOTION_Z = 0.5
 
@@ -73,9 +75,14 @@ def next_best(
     return rewrites[0] if mean(changes) > _PROMOTION_Z * error else parent
 
 
+def held_out_claim(pairs: list[tuple[CellId, CellId]], metric: Metric) -> Claim:
+    """Return the claim that decides a search: the finalist's cells beat the original's."""
+    return Claim(relation="beats", pairs=pairs, metric=metric, alpha=_TEST_ALPHA, test="paired")
+
+
 def smallest_gain(users: int) -> float:
     """Return the gain that so many users show 4 times in 5, in standard deviations of a change."""
-    quantiles = special.stdtrit(users - 1, [1 - TEST_ALPHA, POWER])
+    quantiles = special.stdtrit(users - 1, [1 - _TEST_ALPHA, POWER])
     return float(quantiles.sum()) / math.sqrt(users)
 
 

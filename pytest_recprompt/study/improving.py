@@ -11,7 +11,6 @@ import msgspec
 from pytest_recprompt.analysis import search
 from pytest_recprompt.analysis.gates.comparison import Judgement
 from pytest_recprompt.analysis.gates.verdicts import judge
-from pytest_recprompt.analysis.run import Claim
 from pytest_recprompt.analysis.stats.paired import Floats
 from pytest_recprompt.analysis.table import ScoreTable
 from pytest_recprompt.cassettes.cassette import DiskError
@@ -204,13 +203,7 @@ class Search:
         passes = self._run([*new, *old], news)
         outputs = {cell: evaluator.output(done) for cell, done in passes.items()}
         pairs = [(job.id, other.id) for job, other in zip(new, old, strict=True)]
-        claim = Claim(
-            relation="beats",
-            pairs=pairs,
-            metric=self._metric,
-            alpha=search.TEST_ALPHA,
-            test="paired",
-        )
+        claim = search.held_out_claim(pairs, self._metric)
         results = {cell: output.result() for cell, output in outputs.items()}
         conditions = {cell: output.cell.conditions for cell, output in outputs.items()}
         return judge(claim, results, self._settings.k, {}, conditions)
