@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from pytest_recprompt.analysis.gates import relations
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
-from pytest_recprompt.analysis.search import smallest_gain
+from pytest_recprompt.analysis.search import held_out_scores, smallest_gain
 from pytest_recprompt.analysis.stats.bounds import USUAL_SPREAD
-from pytest_recprompt.analysis.stats.paired import mean
+from pytest_recprompt.analysis.stats.paired import PairedTest, mean
 from pytest_recprompt.render.terminal import wrapped
+from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.metrics import Metric, metric_label, score_range
 from pytest_recprompt.scores.results import OptionId, option_name
 from pytest_recprompt.text import count, percent, printable, signed, usd
@@ -46,6 +47,11 @@ class SearchReport(NamedTuple):
     costs: tuple[float | None, float | None]
     """USD for the generations and for the test, whenever they were paid."""
 
+    @property
+    def test(self) -> PairedTest | None:
+        comparison = self.judgement and self.judgement.comparison
+        return held_out_scores(comparison).test if comparison else None
+
 
 def reach(users: int, metric: Metric, k: int) -> str:
     """Return a sentence on the size of the gain that so many held-out users can show."""
@@ -53,7 +59,7 @@ def reach(users: int, metric: Metric, k: int) -> str:
     size = f"{gain:.2g} standard deviations of the users' changes"
     if score_range(metric, k) == (0, 1):
         size = f"{gain * USUAL_SPREAD:.2g}"
-    elif metric == "clicks":  # users' changes spread about as widely as the mean is high
+    elif metric == CLICKS:  # users' changes spread about as widely as the mean is high
         size = f"{gain:.0%}"
     return (
         f"{count(users, 'held-out user')} can show a gain in {metric_label(metric, k)} of about "
@@ -107,24 +113,26 @@ def _verdict(report: SearchReport) -> Iterator[str]:
             f"{judgement.verdict}: {name} stays as it is. Its best rewrite is not shown to beat it "
             f"on {users}."
         )
+    test = report.test
     assert judgement.comparison
+    assert test
     yield from _figures(judgement.comparison, metric_label(report.metric, report.k))
-    test = judgement.comparison.paired.test
     if judgement.verdict == "pass":
-        return
-    if judgement.verdict == "fail" and not (test.interval and test.interval[0] > 0):
+        yield from [f"warning: {judgement.leaning.message}"] if judgement.leaning else []
+    elif test.difference <= 0 or (test.interval and test.interval[0] <= 0):
         yield reach(report.held_out, report.metric, report.k)
-    else:  # a check other than the test has decided
-        yield judgement.lines[0]
+    else:  # the interval lies above 0, so another of a gate's checks has decided
+        yield from judgement.lines
 
 
 def _figures(comparison: Comparison, label: str) -> Iterator[str]:
-    paired, test = comparison.paired, comparison.paired.test
+    test = (paired := held_out_scores(comparison)).test
     interval = "the same for every user"
     if test.interval:
         interval = "95% interval {} to {}".format(*map(signed, test.interval))
     scores = f"{label} goes from {mean(paired.old):.3f} to {mean(paired.new):.3f}"
-    yield f"{scores}: {signed(test.difference)}, {interval}."
+    share = f" That is {paired.relative}." if paired.relative else ""
+    yield f"{scores}: {signed(test.difference)}, {interval}.{share}"
     new, old = relations.totals(comparison, relations.cost)
     cost = "The cost is unknown."
     if new is not None and old is not None:

@@ -206,7 +206,10 @@ class Search:
         claim = search.held_out_claim(pairs, self._metric)
         results = {cell: output.result() for cell, output in outputs.items()}
         conditions = {cell: output.cell.conditions for cell, output in outputs.items()}
-        return judge(claim, results, self._settings.k, {}, conditions)
+        requests = {
+            cell.dataset: found.requests for cell, found in outputs.items() if found.requests
+        }
+        return judge(claim, results, self._settings.k, {}, conditions, requests)
 
     def _jobs_of(self, draft: Draft) -> list[Job]:
         """Return a draft's cell on each dataset. A rewrite is named by a digest of its texts."""

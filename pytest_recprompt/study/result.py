@@ -192,8 +192,7 @@ class Improvement:
     """
 
     def __init__(self, report: "SearchReport", original: "Draft", finalist: "Draft") -> None:
-        judged = report.judgement
-        test = judged.comparison.paired.test if judged and judged.comparison else None
+        judged, test = report.judgement, report.test
         self.verdict = judged.verdict if judged else "fail"
         """Whether the finalist beat the original: "pass", "fail" or "inconclusive"."""
         self.gain = test.difference if test else None

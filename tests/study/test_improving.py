@@ -8,7 +8,7 @@ from lab import dataset, spent
 from project import problem
 from rewriting import FILE, rank, searchable, skills, writing
 
-from pytest_recprompt import RecpromptError, Reply, metric, prompt
+from pytest_recprompt import Dataset, RecpromptError, Reply, metric, prompt
 from pytest_recprompt.analysis.search import split_users
 from pytest_recprompt.prompts import baseline
 
@@ -197,6 +197,26 @@ def test_several_datasets_repeats_and_a_metric_of_one_s_own(lab):
     found = improve(lab, study, prod, skills(0, 90))
     assert found.verdict == "pass"
     assert re.search(r"liked_last goes from \S+ to 5.000.*now: Skill 0\.", said(found))
+
+
+def test_in_clicks_the_gain_and_its_interval_are_those_of_a_report(lab):
+    def log(users):
+        requests = [{**problem(int(user[1:])), "id": user} for user in users]
+        unclicked = [{**line, "id": f"{line['id']}b", "relevant": []} for line in requests[:20]]
+        for line in unclicked:
+            del line["positive"]
+        return Dataset("d", requests + unclicked, position_bias=(0.2, 0.4))
+
+    users = [*HELD_OUT, *SEARCHED]
+    study, prod = searchable(lab, datasets=[log(users)], metrics=["clicks"])
+    found = improve(lab, study, prod, skills(100))
+    assert found.verdict == "pass"
+    assert re.search(r"clicks goes from .* That is \+\d+\.\d% \(\+", said(found), re.I)
+    arguments = {"datasets": [log(HELD_OUT)], "metrics": ["clicks"], "baseline": prod}
+    check = lab.study(prod, found.prompt.named("new"), models=[lab.model(call=rank)], **arguments)
+    row = lab.report(lab.record(check))["paired"][0]
+    expected = row["difference"], row["low"], row["high"]
+    assert (found.gain, *found.interval) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
