@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from pytest_recprompt.analysis.search import REWRITES
@@ -52,8 +53,10 @@ _APPROACHES = (
 )
 _EXAMPLES = 3  # in each request
 _LONGEST_MESSAGE, _LONGEST_REPLY, _MOST_ANSWERS = 8000, 1000, 10
-_LEAST_GROWTH, _CHARACTERS_A_WORD = 300, 8  # few words ask for less than is allowed
+_LEAST_GROWTH = 300  # characters, so that a short text can grow too
+_CHARACTERS_A_WORD = 8  # generous, so that a writer that miscounts stays within the limit
 _FENCE = re.compile(r"(`{3,})(?:[\w-]*[ \t]*\n)?(.*?)(?:\1|\Z)", re.DOTALL)
+_CONTROLS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _WHOLE_NDCG = BuiltIn("ndcg", 10**6)
 
 
@@ -83,10 +86,11 @@ class Writer:
     def requests(self, parent: Draft, passes: Iterable[CellPass], generation: int) -> list[Request]:
         """Return a generation's requests, which share out the worst problems and the passages."""
         worst, requests = self._worst_examples(passes), []
+        examples = cycle(worst)
         for turn, approach in enumerate(_APPROACHES):
             number = (generation - 1) * REWRITES + turn
             place = (number + generation - 1) % len(parent.passages)
-            shown = (worst * _EXAMPLES * REWRITES)[turn * _EXAMPLES :][: min(_EXAMPLES, len(worst))]
+            shown = list(islice(examples, min(_EXAMPLES, len(worst))))
             text = _REQUEST.format(
                 text=parent.texts[place],
                 examples="\n\n".join(f"# Problem {n}\n{e.text}" for n, e in enumerate(shown, 1)),
@@ -147,7 +151,7 @@ class Writer:
             for name in _item_names(request.shown)
         ):
             return "quoting an item"
-        if not (draft := parent.edited(request.place, text)):
+        if _CONTROLS.search(text) or not (draft := parent.edited(request.place, text)):
             return "not plain text"
         if _essence(draft.texts) in self._seen:
             return "repeated"

@@ -19,7 +19,7 @@ def test_the_writer_and_each_round_go_in_a_batch_and_nothing_is_ordered_twice(la
     with ctrl_c_while_waiting(), pytest.raises(KeyboardInterrupt):
         study.improve(prod, batch=True, budget=5, **options)
     found = study.improve(prod, batch=True, budget=5, **options)
-    searched, held_out = found._report.searched, found._report.held_out
-    assert api.sizes == [25, 8, 2 * searched, searched - 25, 2 * held_out]
+    # The original and two different rewrites meet 24 users, and 36 are held out.
+    assert api.sizes == [24, 8, 2 * 24, 2 * 36]
     assert (found.verdict, api.requests, left_files(lab)) == ("pass", [], [])
     assert str(study.improve(prod, **options)) == str(found)

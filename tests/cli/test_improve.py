@@ -19,7 +19,7 @@ def counted(messages):
     return rank(messages)
 
 prod = prompt.from_file("prod.yaml")
-good, bad = model("good", call=writing("Skill 90.\\x1b[2J")), model("bad", call=skills(1))
+good, bad = model("good", call=writing("Skill 90. ::error::")), model("bad", call=skills(1))
 """
 
 
@@ -46,7 +46,7 @@ def test_from_a_search_to_the_winner_s_cell_and_the_losers_pruning(searching):
     assert (done.exit_code, searching.calls()) == (0, 120), done.output
     matches(done.stderr, "*held-out users can show a gain*", "*generation 1 of 1*", "Spent in *")
     matches(done.stdout, "pass: *", "+ *Skill 90.*", "To save it: recprompt improve * -o prod.yaml")
-    assert "\x1b" not in done.output
+    assert "::error" not in done.output
     assert (searching.path / "prod.yaml").read_text() == FILE
 
     saved = CliRunner().invoke(main, shlex.split(done.stdout.split("To save it: recprompt")[1]))

@@ -73,6 +73,11 @@ def test_any_text_reaches_the_model_as_it_is_and_comments_stay(tmp_path, text):
     check()
 
 
+def test_a_text_that_would_run_as_a_template_is_refused(tmp_path):
+    draft = draft_of(tmp_path, LAYOUTS[0])
+    assert draft.edited(0, "{% endraw %}{{ user }}{% raw %}") is None
+
+
 def test_only_blocks_of_plain_text_are_offered(tmp_path):
     text = "{% block all %}{% block a %}A{% endblock %}{{ candidates }}{% endblock %}"
     draft = draft_of(tmp_path, text + "{% block b %}{% endblock %}", "p.txt")

@@ -114,7 +114,7 @@ def test_a_gain_that_only_the_fallback_earns_does_not_pass(lab):
 def test_bad_rewrites_are_dropped_before_they_cost_anything(lab):
     cut_off = Reply("```\nSkill 99", 1, 1, finish_reason="length")
     replies = "```\n```", " skill\n30. ", "Skill 99. " * 40, "Skill 98, like OTHER  B.", cut_off
-    write = writing(*replies, "Skill 97 {% endraw %}", "Skill 70 {{ user }}", "Skill 70 {{ user }}")
+    write = writing(*replies, "Skill 97 \x1b[2J", "Skill 70 {{ user }}", "Skill 70 {{ user }}")
     found = improve(lab, *searchable(lab), write)
     assert (
         "ran 1 rewrite and dropped 7 (2 repeated, 1 empty, 1 too long, 1 quoting an item, "
