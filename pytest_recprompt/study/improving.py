@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from pytest_recprompt.analysis.gates.verdicts import judge
 from pytest_recprompt.analysis.stats.paired import Floats
 from pytest_recprompt.analysis.table import ScoreTable
 from pytest_recprompt.cassettes.cassette import DiskError
+from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.ranker import Ranker
@@ -22,7 +24,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import json_line, path_name, read_record, read_text, write_whole
 from pytest_recprompt.llm.model import Model, ModelError
 from pytest_recprompt.prompts.editing import Draft
-from pytest_recprompt.prompts.prompt import Prompt, given_name
+from pytest_recprompt.prompts.prompt import Parser, Prompt, given_name
 from pytest_recprompt.render.search import Generation, SearchReport, reach
 from pytest_recprompt.scores.results import CellId, total_cost
 from pytest_recprompt.study.conclusion import search_name
@@ -216,7 +218,9 @@ class Search:
         if draft not in self._jobs:
             prompt, digest = draft.prompt, hashlib.sha256(json.dumps(draft.texts).encode())
             if draft is not self._original:
-                prompt = prompt.named(f"{prompt.name}.{digest.hexdigest()[:8]}")
+                name = f"{prompt.name}.{digest.hexdigest()[:8]}"
+                parse = prompt.parse and partial(_parse_or_fail, prompt.parse)
+                prompt = dataclasses.replace(prompt, name=name, parse=parse)
             jobs = (self._design.job_for(Cell(prompt, c.model, c.dataset)) for c in self._cells)
             self._jobs[draft] = [dataclasses.replace(job, settings=self._settings) for job in jobs]
         return self._jobs[draft]
@@ -254,6 +258,16 @@ class Search:
                 f"{search.FEWEST_SEARCHED} of its own and {search.FEWEST_HELD_OUT} held out, and "
                 f"has {searched:,} and {held_out:,}. Add users, or change the share held out"
             )
+
+
+def _parse_or_fail(parse: Parser, reply: str, problem: Problem) -> list[ItemId]:
+    """Read a reply to a rewrite. If that breaks the user's parser, the rewrite is to blame."""
+    known = {str(item["id"]) for item in problem.candidates}
+    try:
+        ids = parse(reply, problem)
+        return [] if ids is None else [item for item in ids if str(item) in known]
+    except Exception:
+        return []
 
 
 def _cells_of(design: Design, prompt: Prompt, model: str | None) -> list[Cell]:

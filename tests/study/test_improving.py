@@ -1,5 +1,6 @@
 """Searching for a better prompt, with a simulated ranker and a simulated writer."""
 
+import json
 import re
 import shutil
 
@@ -122,6 +123,21 @@ def test_bad_rewrites_are_dropped_before_they_cost_anything(lab):
     ) in said(found)
     systems = {sent[0]["content"] for sent in lab.requests if sent[0]["role"] == "system"}
     assert systems == {"You rank items.\nSkill 30.", "You rank items.\nSkill 70 {{ user }}"}
+
+
+def test_a_rewrite_that_breaks_the_user_s_parser_loses(lab):
+    def answer(messages):
+        broken = {"Skill 1.": "No JSON.", "Skill 2.": "[77]"}
+        return broken.get(messages[0]["content"].splitlines()[-1]) or rank(messages)
+
+    def parse(reply, problem):
+        return [f"c{number - 1}" for number in json.loads(reply)]
+
+    options = {"parse": parse, "attempts": 1}
+    study, prod = searchable(lab, options=options, models=[lab.model(call=answer)])
+    found = improve(lab, study, prod, skills(1, 2, 90, 3, 4))
+    assert (found.verdict, found.prompt.parse) == ("pass", parse)
+    assert "now: Skill 90." in said(found)
 
 
 def test_the_writer_sees_the_text_the_prompt_and_the_answers_of_what_went_badly(lab):
