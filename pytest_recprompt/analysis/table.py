@@ -19,7 +19,16 @@ from pytest_recprompt.analysis.stats.paired import (
     group_means,
     mean,
 )
-from pytest_recprompt.scores.clicks import CLICKS, Bias, Curve, Requests, clicks, seen, user_weights
+from pytest_recprompt.scores.clicks import (
+    CLICKS,
+    Bias,
+    Curve,
+    Requests,
+    clicks,
+    count_by_user,
+    seen,
+    user_weights,
+)
 from pytest_recprompt.scores.metrics import Metric, score_range
 from pytest_recprompt.scores.results import (
     OptionId,
@@ -269,6 +278,13 @@ class ScoreTable:
             firsts = store.rows[np.unique(store.member, return_index=True)[1]]
             store.columns[name] = np.array([weights.get((r.dataset, r.user), 1) for r in firsts])
         return store.columns[name][store.member[self._index]]
+
+    @property
+    def share_with_click(self) -> float:
+        """The share of the click logs' users who have a click, and so have rows."""
+        requests = {name: self._store.requests.get(name, ()) for name in self.biases}
+        total, clicked = count_by_user(requests, self._segments)
+        return len(clicked) / len(total) if clicked else 1.0
 
     def shares_of_mean(self) -> Floats:
         """Return each row's share in the mean over members."""

@@ -42,6 +42,12 @@ class Slope(NamedTuple):
     value: float
     error: float
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval, widened to two decimals. A bias is not below 0."""
+        low, high = (100 * (self.value + z * self.error) for z in (-1.96, 1.96))
+        return max(0, math.floor(low) / 100), math.ceil(high) / 100
+
 
 def read_bias(given: object) -> tuple[float, float] | None:
     """Return the ends of a position bias such as 1, [0.6, 1.2] or "0.6..1.2". None is invalid."""

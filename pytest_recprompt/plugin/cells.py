@@ -63,12 +63,12 @@ def jobs_to_record(items: Sequence[pytest.Item]) -> "dict[Job, Mode]":
     """Return each cell that recording may pay for, once however many tests it has."""
     jobs: dict[Job, Mode] = {}
     for item in items:
-        if (job := job_of(item)) and EXCLUDED not in item.stash and not _is_skipped(item):
+        if (job := job_of(item)) and EXCLUDED not in item.stash and not is_skipped(item):
             jobs[job] = "rewrite" if jobs.get(job) == "rewrite" else mode_of(item)
     return jobs
 
 
-def _is_skipped(item: pytest.Item) -> bool:
+def is_skipped(item: pytest.Item) -> bool:
     from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks  # private
 
     with suppress(pytest.fail.Exception, TypeError):  # a bad mark is for its own test to report

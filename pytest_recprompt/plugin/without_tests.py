@@ -7,7 +7,13 @@ import pytest
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import NoLogprobsError
-from pytest_recprompt.plugin.cells import design_of, evaluator_of, jobs_to_record
+from pytest_recprompt.plugin.cells import (
+    design_of,
+    evaluator_of,
+    gate_of,
+    is_skipped,
+    jobs_to_record,
+)
 from pytest_recprompt.plugin.options import shortened
 from pytest_recprompt.render.spending import plan_lines
 from pytest_recprompt.study.conclusion import Note
@@ -37,16 +43,24 @@ class WithoutTests:
 
 
 def _plan(session: pytest.Session, notes: list[Note]) -> None:
-    config, evaluator, plans = session.config, evaluator_of(session.config), []
-    for plan in evaluator.plan(jobs_to_record(session.items)):
+    from pytest_recprompt.study.sizing import Sizer, size_lines  # it loads numpy and scipy
+
+    config, evaluator, planned = session.config, evaluator_of(session.config), {}
+    jobs, is_verbose = jobs_to_record(session.items), config.get_verbosity() > 0
+    for plan, job in zip(evaluator.plan(jobs), jobs, strict=True):
         if not plan.error:
-            plans.append(plan)
+            planned[job] = plan
         elif isinstance(plan.error, pytest.skip.Exception):
             notes.append(Note(f"{plan.name} is left out, as it skips its test: {plan.error}"))
         else:
             notes.append(Note(f"{plan.name} is left out. {plan.error}", "error"))
-    lines = plan_lines(plans, evaluator.budget, every_cell=config.get_verbosity() > 0)
-    notes += map(Note, map(printable, lines))
+    plans, gates = list(planned.values()), defaultdict(list)
+    for item in session.items:
+        if (gate := gate_of(item)) and not is_skipped(item):
+            gates[design_of(item)].append((item.name, gate.claim))
+    sizes = [s for design in gates for s in Sizer(evaluator, design, planned).sizes(gates[design])]
+    lines = plan_lines(plans, evaluator.budget, every_cell=is_verbose)
+    notes += map(Note, map(printable, [*lines, *size_lines(sizes, every_gate=is_verbose)]))
     if evaluator.mode == "none" and any(plan.calls or plan.reused for plan in plans):
         flag = "--recprompt-record=new_episodes"
         notes.append(Note(f"To record, replace --recprompt-plan with {flag}."))

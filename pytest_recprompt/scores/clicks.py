@@ -22,6 +22,8 @@ _NEXT_TO_NONE = 0.1  # a slope: the tenth place then gets four fifths of the fir
 Curve = float | tuple[float, ...]
 """The probability of seeing each place, or a bias b, where place p has p ** -b."""
 
+_Member = tuple[str, str]  # a dataset and a user
+_Segments = Sequence[tuple[str, str | None]]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
 Clicked = tuple[tuple[_Positive, _Positive | None, _Positive], ...]
 """For each clicked candidate: where it was shown, where a ranking puts it, and its grade."""
@@ -118,18 +120,25 @@ def count_requests(cases: Iterable[Case]) -> list[Requests]:
     return [Requests(g.labels, dict(g.total), dict(g.clicked)) for g in groups.values()]
 
 
-def user_weights(
-    requests: Mapping[str, Sequence[Requests]], within: Iterable[tuple[str, str | None]] = ()
-) -> dict[tuple[str, str], float]:
-    """Return, by dataset and user, the factor that makes requests without a click count as 0.
-
-    It is the share of the user's requests that have a click, times the share of the users who have
-    any. Only the requests `within` these values of segments are counted.
-    """
-    total, clicked = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+def count_by_user(
+    requests: Mapping[str, Sequence[Requests]], within: _Segments = ()
+) -> tuple[Counter[_Member], Counter[_Member]]:
+    """Count each user's requests within these values of segments, and those with a click."""
+    total, clicked = Counter[_Member](), Counter[_Member]()
     for dataset, groups in requests.items():
         for group in groups:
             if all(group.labels.get(name) == value for name, value in within):
                 total.update({(dataset, user): n for user, n in group.total.items()})
                 clicked.update({(dataset, user): n for user, n in group.clicked.items()})
+    return total, clicked
+
+
+def user_weights(
+    requests: Mapping[str, Sequence[Requests]], within: _Segments = ()
+) -> dict[_Member, float]:
+    """Return each user's factor that makes requests without a click count as 0 in a mean.
+
+    It is the share of their requests that have a click, times the share of users who have any.
+    """
+    total, clicked = count_by_user(requests, within)
     return {user: n / total[user] * len(clicked) / len(total) for user, n in clicked.items()}

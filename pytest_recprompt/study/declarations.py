@@ -46,6 +46,13 @@ class Declaration:
     line: int
     gates: list[DeclaredGate] = field(default_factory=list)
 
+    def claims(self) -> Iterator[tuple[str, "Claim"]]:
+        """Yield each gate's claim, with the name that it was assigned to, or else with its line."""
+        values = list(self.namespace.items())
+        for gate in self.gates:
+            names = (name for name, value in values if declared_gate(value) is gate)
+            yield next(names, f"the gate at line {gate.line}"), gate.claim
+
     def add_gate(self, claim: "Claim") -> Gate:
         def gate(*_: object) -> None:
             raise RecpromptError(

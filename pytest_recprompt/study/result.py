@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pytest_recprompt.engine.planning.plans import CellPlan
     from pytest_recprompt.prompts.editing import Draft
     from pytest_recprompt.render.search import SearchReport
+    from pytest_recprompt.study.sizing import GateSize
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,11 +46,14 @@ class Plan:
     batch_cost: float | None
     """With batches for the models that have them."""
     _text: str = field(compare=False)
+    gates: "tuple[GateSize, ...]" = ()
+    """For each statistical gate: its `name`, `users`, `pass_rate`, `users_needed` and `cost`."""
 
     @classmethod
-    def _of(cls, plans: Sequence["CellPlan"]) -> "Plan":
+    def _of(cls, plans: Sequence["CellPlan"], gates: "Sequence[GateSize]") -> "Plan":
         from pytest_recprompt.engine.planning.plans import cost_range
         from pytest_recprompt.render.spending import plan_lines
+        from pytest_recprompt.study.sizing import size_lines
 
         return cls(
             calls=sum(plan.calls for plan in plans),
@@ -59,7 +63,8 @@ class Plan:
             cost=total_cost(plan.cost for plan in plans),
             cost_range=cost_range(plans),
             batch_cost=total_cost(plan.batch_cost for plan in plans),
-            _text="\n".join(map(printable, plan_lines(plans))),
+            _text="\n".join(map(printable, [*plan_lines(plans), *size_lines(gates)])),
+            gates=tuple(gates),
         )
 
     def __repr__(self) -> str:

@@ -168,10 +168,13 @@ class Study:
     ) -> "Plan":
         """Estimate the calls, tokens and cost that `run` would buy. Nothing is called.
 
+        It also says whether the users are enough for each gate that has been declared.
+
         study.plan().cost  # USD
         """
         from pytest_recprompt.study.evaluator import Evaluator
         from pytest_recprompt.study.result import Plan
+        from pytest_recprompt.study.sizing import Sizer
 
         evaluator = Evaluator.for_study(self._design, Path(root), record)
         jobs = self._design.select(only)
@@ -179,7 +182,10 @@ class Study:
         pairs = zip(jobs, plans, strict=True)
         if errors := {job.id: plan.error for job, plan in pairs if plan.error}:
             raise evaluator.failure(self._design, errors, len(jobs))
-        return Plan._of(plans)
+        design = self._design
+        gates = [gate for declaration in design.declarations for gate in declaration.claims()]
+        sizer = Sizer(evaluator, design, dict(zip(jobs, plans, strict=True)))
+        return Plan._of(plans, list(sizer.sizes(gates)))
 
     def parametrize(self, test: _Test) -> _Test:
         """Run the test once for each cell, which it takes as its `cell` argument."""

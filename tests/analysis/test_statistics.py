@@ -16,7 +16,7 @@ from statsmodels.stats.power import ttest_power
 
 from pytest_recprompt import Result
 from pytest_recprompt.analysis.report import make_report
-from pytest_recprompt.analysis.stats.bounds import bounds, users_to_decide, users_to_show
+from pytest_recprompt.analysis.stats.bounds import bounds, pass_rate, users_to_pass, users_to_show
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, holm, paired_test, wilcoxon
 from pytest_recprompt.analysis.table import ScoreTable
@@ -213,7 +213,7 @@ def test_the_users_needed_at_the_extremes():
     assert users_to_show(0.05, np.zeros(50), 0.05) == 2
     assert users_to_show(0.5, spread_of(1e-9), 0.05) == 2
     assert users_to_show(1e-9, spread_of(0.3), 0.05) > 10**9
-    assert users_to_decide(spread_of(0.3, -0.05), 0.05) is None
+    assert users_to_pass(lambda users: pass_rate(spread_of(0.3), 1, 0, users)) is None
 
 
 @pytest.mark.parametrize("users", [10, 60, 300])
@@ -234,11 +234,11 @@ def test_a_rare_ruin_passes_the_margin_at_most_one_time_in_twenty():
 
 
 @pytest.mark.parametrize("mean", [0, -0.1])
-def test_the_users_that_would_decide_a_margin_do_so_four_times_in_five(mean):
-    users = users_to_decide(spread_of(0.3, mean), 0.05)
-    samples = np.random.default_rng(0).normal(mean, 0.3, (1000, users))
-    decided = [low > -0.05 or high < -0.05 for low, high in map(bounds, samples)]
-    assert np.mean(decided) == pytest.approx(0.8, abs=0.04)
+def test_the_users_needed_pass_a_harmless_change_four_times_in_five_whatever_was_seen(mean):
+    users = users_to_pass(lambda users: pass_rate(spread_of(0.3, mean), 1, 0.05, users))
+    assert users == 270
+    samples = np.random.default_rng(0).normal(0, 0.3, (500, users))
+    assert np.mean([bounds(sample)[0] > -0.05 for sample in samples]) == pytest.approx(0.8, abs=0.04)
 
 
 def test_mixed_model_leaves_out_a_prompt_that_it_cannot_tell_from_its_model():

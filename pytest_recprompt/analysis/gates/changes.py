@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_recprompt.analysis.gates import evidence, relations
 from pytest_recprompt.analysis.gates.comparison import Comparison, segment_name
-from pytest_recprompt.analysis.stats.paired import PairedScores, Share, mean
+from pytest_recprompt.analysis.stats.paired import Share, mean
 from pytest_recprompt.analysis.table import ROW_FIELDS, SegmentLabel
 from pytest_recprompt.scores.accepted import AcceptedCell
 from pytest_recprompt.scores.metrics import Metric, metric_label
@@ -130,10 +130,8 @@ def find_change(
 
 
 def _score(comparison: Comparison, level: int | None) -> Figure:
-    paired, label = comparison.paired, metric_label(comparison.claim.metric, comparison.k)
+    paired, label = comparison.over_range, metric_label(comparison.claim.metric, comparison.k)
     before, ends = float(paired.old.mean()), comparison.at_curves
-    if comparison.is_clicks:
-        paired = PairedScores.over([end.paired for end in ends])
     interval, share = paired.test.interval if level else None, paired.relative
     if level == 90:
         interval = comparison.bounds

@@ -84,6 +84,8 @@ class Comparison:
     """A problem that the fallback won, for either side, counts as a tie."""
     side_without_fallback: int | None = None
     """This side is scored as if its fallback were "none"."""
+    drops_repeats: bool = False
+    """Only one side has some of the repeats, or asked them in a random order."""
     curve: int = 0
     """Which of the position bias's curves `clicks` is taken at."""
 
@@ -140,6 +142,13 @@ class Comparison:
             )
             for value in sorted(values, key=lambda value: (value is None, value))
         }
+
+    def narrowed(self) -> "Comparison":
+        """Return the part that the claim's `user_type` and `where` leave."""
+        part = self.within("user_type", self.claim.user_type) if self.claim.user_type else self
+        for name, value in self.claim.where.items():
+            part = part.within(name, value)
+        return part
 
     def within(self, name: str, value: str) -> "Comparison":
         return self.split(name, value)[value]
@@ -202,6 +211,12 @@ class Comparison:
     @cached_property
     def paired(self) -> PairedScores:
         return self.by_user(self.claim.metric)
+
+    @property
+    def over_range(self) -> PairedScores:
+        """As `paired`, but in `clicks` with tests that hold at every curve of the bias."""
+        ends = [end.paired for end in self.at_curves]
+        return PairedScores.over(ends) if self.is_clicks else self.paired
 
     @property
     def is_unchanged(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
 from pytest_recprompt.analysis.run import Test
-from pytest_recprompt.analysis.stats.bounds import lower_bound, users_to_decide, users_to_show
+from pytest_recprompt.analysis.stats.bounds import lower_bound, users_to_show
 from pytest_recprompt.analysis.stats.mixed import Effect, mixed_model
 from pytest_recprompt.analysis.stats.paired import Floats, PairedScores, wilcoxon
 from pytest_recprompt.analysis.table import Measure, ScoreTable
@@ -151,19 +151,16 @@ def judge_regression(comparison: Comparison) -> Judgement:
         sentence = f"{name} is worse than {reference} {scope}, beyond the margin of {allowed}."
         return Judgement("fail", [sentence, *evidence])
 
-    changes, span, _ = comparison.bounded_changes()
-    needed = users_to_decide(changes / span, margin / span)
     sentence = (
         f"Cannot tell from {count(len(paired), 'user')} whether {name} is no worse than "
-        f"{reference} {scope}, within a margin of {allowed}: "
-        + (f"about {needed:,} would decide it." if needed else "the loss is right at the margin.")
+        f"{reference} {scope}, within a margin of {allowed}."
     )
     if claim.accepted:
         evidence.append(
             "Accepted scores cover only their own users. To decide with more, keep the old prompt "
             "in the study under another name, and compare with it directly."
         )
-    return Judgement("inconclusive", [sentence, *evidence], users_needed=needed)
+    return Judgement("inconclusive", [sentence, *evidence])
 
 
 def judge_cost(comparison: Comparison) -> Judgement:

@@ -11,6 +11,7 @@ from pytest_recprompt.analysis.gates import evidence, relations
 from pytest_recprompt.analysis.gates.changes import Change, find_change
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement, Verdict, segment_name
 from pytest_recprompt.analysis.gates.pairing import Pairing, ProblemCounts, is_edited
+from pytest_recprompt.analysis.gates.sizing import size_gate
 from pytest_recprompt.analysis.position_bias import Leaning
 from pytest_recprompt.analysis.run import Claim, GateRun, Run, Status
 from pytest_recprompt.analysis.table import ScoreTable, SegmentLabel
@@ -117,7 +118,7 @@ _RELATIONS = {
     "fails_no_more_than": ("fails no more often than {reference}", relations.judge_failures),
     "takes_no_longer_than": ("takes no longer than {seconds:g} s", relations.judge_latency),
 }
-_ON_SCORES = ("beats", "loses_to", "no_worse_than")
+ON_SCORES = ("beats", "loses_to", "no_worse_than")
 _MOST_SEGMENTS_SHOWN = 20
 _ACCEPT_AGAIN = (
     "Run the accepted code, without this change, with --recprompt-accept. That needs no new call."
@@ -134,6 +135,38 @@ def judge(
 ) -> Judgement:
     if claim.accepted and (new := [other for _, other in claim.pairs if other not in accepted]):
         return evidence.not_accepted(f"Nothing is accepted yet for {', '.join(map(str, new))}.")
+    whole = compare(claim, results, k, accepted, conditions, requests)
+    if unknown := evidence.unknown_segment(whole):
+        return unknown
+    comparison = whole.narrowed()
+    judgement = _judge_narrowed(whole, comparison, accepted)._replace(comparison=comparison)
+    lines, rows = judgement.lines, comparison.rows
+    edited = rows.new.where(rows.edited)
+    counts = ProblemCounts(edited.problems, rows.gone.problems, rows.added.problems)
+    for name in claim.where:
+        if lacking := whole.rows.sides[0].split(SegmentLabel(name)).get(None):
+            lines = [*lines, f"not judged: {count(lacking.problems, 'problem')} with no {name}"]
+    if whole.drops_repeats:
+        note = "repeats= or shuffle= has changed, so only the repeats asked alike are compared"
+        lines = [*lines, note]
+    if claim.accepted:
+        return judgement._replace(lines=[*lines, str(counts)], problems=counts)
+    if counts.added or counts.gone:
+        added = f"{count(counts.added, 'problem')} of {whole.name}"
+        gone = f"{counts.gone:,} of {whole.reference}"
+        lines = [*lines, f"left out, as the other side lacks them: {added} and {gone}"]
+    return judgement._replace(lines=lines)
+
+
+def compare(
+    claim: Claim,
+    results: Mapping[CellId, CellResult],
+    k: int,
+    accepted: Mapping[CellId, AcceptedCell],
+    conditions: Mapping[CellId, Conditions],
+    requests: Mapping[str, Sequence[Requests]],
+) -> Comparison:
+    """Pair the rows of a claim's cells with those of their references."""
     references = {
         other: accepted[other].result(k, results[cell].rows) if claim.accepted else results[other]
         for other, cell in {other: cell for cell, other in claim.pairs}.items()
@@ -162,31 +195,7 @@ def judge(
             rows = rows.first_repeat()
         drops_repeats |= sum(map(len, rows)) < len(new_rows[cell]) + len(old_rows[other])
         cells[cell, other] = rows
-    whole = comparison = Comparison(claim, k, cells, measured)
-    if unknown := evidence.unknown_segment(whole):
-        return unknown
-    if claim.user_type:
-        comparison = comparison.within("user_type", claim.user_type)
-    for name, value in claim.where.items():
-        comparison = comparison.within(name, value)
-
-    judgement = _judge_narrowed(whole, comparison, accepted)._replace(comparison=comparison)
-    lines, rows = judgement.lines, comparison.rows
-    edited = rows.new.where(rows.edited)
-    counts = ProblemCounts(edited.problems, rows.gone.problems, rows.added.problems)
-    for name in claim.where:
-        if lacking := whole.rows.sides[0].split(SegmentLabel(name)).get(None):
-            lines = [*lines, f"not judged: {count(lacking.problems, 'problem')} with no {name}"]
-    if drops_repeats:
-        note = "repeats= or shuffle= has changed, so only the repeats asked alike are compared"
-        lines = [*lines, note]
-    if claim.accepted:
-        return judgement._replace(lines=[*lines, str(counts)], problems=counts)
-    if counts.added or counts.gone:
-        added = f"{count(counts.added, 'problem')} of {whole.name}"
-        gone = f"{counts.gone:,} of {whole.reference}"
-        lines = [*lines, f"left out, as the other side lacks them: {added} and {gone}"]
-    return judgement._replace(lines=lines)
+    return Comparison(claim, k, cells, measured, drops_repeats=drops_repeats)
 
 
 def _is_same_problem(claim: Claim, cell: CellId, other: CellId) -> Callable[[Result, Result], bool]:
@@ -243,7 +252,7 @@ def _judge_narrowed(
         return Judgement("inconclusive", [sentence], has_evidence=False)
     if _is_all_added(comparison):
         return evidence.not_accepted(f"Nothing is accepted yet {comparison.scope}.")
-    if claim.relation in _ON_SCORES and (missing := evidence.unscored(whole, accepted)):
+    if claim.relation in ON_SCORES and (missing := evidence.unscored(whole, accepted)):
         return missing
     judgement = _judge_segments(comparison)
     if claim.accepted and evidence.has_repeats_of_unknown_order(comparison):
@@ -254,7 +263,7 @@ def _judge_narrowed(
                 "whether the later ones were shuffled"
             )
             return _cannot_tell(comparison, cause, _ACCEPT_AGAIN)
-    if claim.relation not in _ON_SCORES:
+    if claim.relation not in ON_SCORES:
         return judgement
     if judgement.passes(claim):
         judgement = _confirmed(judgement, comparison, accepted)
@@ -297,7 +306,7 @@ def _judge_segments(comparison: Comparison) -> Judgement:
         return _judge_one(comparison)
     # All the segments together can show a loss of clicks that none shows alone.
     judgement = _judge_each(comparison, by)
-    is_claimed = judgement.passes(comparison.claim) and comparison.claim.relation in _ON_SCORES
+    is_claimed = judgement.passes(comparison.claim) and comparison.claim.relation in ON_SCORES
     return _checked_by_clicks(judgement, comparison) if is_claimed else judgement
 
 
@@ -317,11 +326,17 @@ def _judge_one(comparison: Comparison) -> Judgement:
     if missing := evidence.too_many_gone(comparison, _in_words(comparison)):
         return missing
     relation = _RELATIONS[comparison.claim.relation][1]
-    if comparison.claim.relation not in _ON_SCORES:
+    if comparison.claim.relation not in ON_SCORES:
         return relation(comparison)
-    if comparison.is_clicks:
-        return _over_range([relation(end) for end in comparison.at_curves], comparison)
-    return _checked_by_clicks(relation(comparison), comparison)
+    judgement = _over_range([relation(end) for end in comparison.at_curves], comparison)
+    is_unsure = judgement.verdict == "inconclusive" and judgement.has_evidence
+    if is_unsure and comparison.claim.relation == "no_worse_than":
+        size = size_gate([comparison])
+        is_enough = size.needed and size.needed <= size.users
+        doubt = " So this one may be a real loss." if is_enough else ""
+        lines = [f"{judgement.lines[0]} A harmless change {size}.{doubt}", *judgement.lines[1:]]
+        judgement = judgement._replace(lines=lines, users_needed=None if is_enough else size.needed)
+    return _checked_by_clicks(judgement, comparison)
 
 
 def _over_range(judged: Sequence[Judgement], comparison: Comparison) -> Judgement:
@@ -330,18 +345,16 @@ def _over_range(judged: Sequence[Judgement], comparison: Comparison) -> Judgemen
         return judged[0]
     bias = " and ".join(map(str, dict.fromkeys(comparison.rows.new.biases.values())))
     if len(verdicts := {found.verdict for found in judged}) == 1:
-        first = max(judged, key=lambda found: found.users_needed or 0)
+        first = judged[0]
         return first._replace(lines=[*first.lines, f"the verdict is the same throughout {bias}"])
-    if verdicts >= {"pass", "fail"} or not any(found.users_needed for found in judged):
-        sentence = f"Cannot tell whether {_in_words(comparison)}: it depends on the bias."
-        first = Judgement("inconclusive", [sentence])
-    else:
-        first = max(judged, key=lambda found: found.users_needed or 0)
-        first = first._replace(verdict="inconclusive", lines=first.lines[:1])
-    ends = [f"  {line}" if n else line for end in judged[1:] for n, line in enumerate(end.lines)]
+    sentence = f"Cannot tell whether {_in_words(comparison)}: it depends on the bias."
+    if "fail" not in verdicts:
+        sentence = next(found.lines[0] for found in judged if found.verdict == "inconclusive")
     remedy = f"It must hold throughout {bias}. More shuffled requests narrow that range."
+    ends = [f"  {line}" if n else line for end in judged[1:] for n, line in enumerate(end.lines)]
+    # allow_inconclusive is for too few users, and not for a loss that is shown at one end.
     shows_loss = "fail" in verdicts and comparison.claim.relation == "no_worse_than"
-    return first._replace(lines=[*first.lines, remedy, *ends], has_evidence=not shows_loss)
+    return Judgement("inconclusive", [sentence, remedy, *ends], has_evidence=not shows_loss)
 
 
 def _checked_by_clicks(judgement: Judgement, comparison: Comparison) -> Judgement:
@@ -397,6 +410,9 @@ def _judge_each(comparison: Comparison, by: str) -> Judgement:
         for place, line in enumerate(found.lines)
     ]
     held = f"It holds in {len(judged) - len(others):,} of {count(len(judged), 'segment')}."
+    is_unsure = all(f.verdict == "inconclusive" and f.has_evidence for f in others.values())
+    if is_unsure and comparison.claim.relation == "no_worse_than":
+        held += f" In all at once, a harmless change {size_gate([comparison], by=by)}."
     return Judgement(
         shown[0][1].verdict,
         [sentence, *details, held, *notes],

@@ -14,7 +14,6 @@ USUAL_SPREAD = 0.3  # of differences in nDCG@3 between two prompts
 _FEW = 30
 _NEAR_MEDIAN = 0.01  # the saddlepoint's formula is 0 / 0 there, and no bound lies so close
 _MOST_USERS = 2**30
-_OUT_OF_REACH = 10**6
 
 
 def lower_bound(values: Floats, alpha: float, worst: float, weight: float = 1.0) -> float:
@@ -78,22 +77,29 @@ def users_to_show(difference: float, differences: Floats, alpha: float) -> int:
     return _smallest(is_enough, 2)
 
 
-def users_to_decide(differences: Floats, margin: float) -> int | None:
-    """Return the users with which `bounds` would lie on one side of -margin, with 80% power.
+def pass_rate(
+    differences: Floats, loss: float | None, room: float, users: float, alpha: float = ALPHA
+) -> float:
+    """Return how often the lower bound on so many users' mean is within `room` of the true one.
 
-    The differences are taken to keep their distribution. None stands for over a million.
+    The users vary as `differences` do. The bound is Gaffke's, or with no worst `loss` a normal one.
     """
-    seen = len(differences)
-    if seen == 1:
-        differences = differences + np.array([-USUAL_SPREAD, USUAL_SPREAD])
-    direction = math.copysign(1, differences.mean() + margin)
-    noise = float(special.ndtri(POWER) * differences.std())
+    centred = differences - differences.mean()
+    if len(differences) == 1:
+        centred = np.array([-USUAL_SPREAD, USUAL_SPREAD]) * (loss or 1)
+    error = float(centred.std()) / math.sqrt(users)
+    if loss is None:
+        bound = float(special.ndtri(alpha)) * error
+    else:
+        bound = lower_bound(centred, alpha, min(-loss, centred.min()), users / len(centred))
+    return float(special.ndtr((bound + room) / error)) if error > 1e-12 else float(bound > -room)
 
-    def is_enough(size: int) -> bool:
-        bound = lower_bound(direction * differences, ALPHA, -1, size / len(differences))
-        return bound - noise / math.sqrt(size) > -direction * margin
 
-    return _smallest(is_enough, seen + 1) if is_enough(_OUT_OF_REACH) else None
+def users_to_pass(rate: Callable[[int], float]) -> int | None:
+    """Return the users, to two digits, at which `rate` is 80%. None stands for over a million."""
+    sizes = [*range(1, 10), *(digits * 10**n for n in range(5) for digits in range(10, 100))]
+    place = bisect_left(sizes, True, key=lambda size: rate(size) >= POWER)
+    return sizes[place] if place < len(sizes) else None
 
 
 def _smallest(is_enough: Callable[[int], bool], least: int) -> int:

@@ -1,6 +1,5 @@
 """Find where a log's items were shown, and measure how clicks fall with the place."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ from pytest_recprompt.prepare.settings import SampleSettings
 from pytest_recprompt.text import count
 
 _FEWEST_SHUFFLED = 30  # requests with a click; from fewer, the slope's error is itself unsure
-_Z = 1.96  # for a 95% interval
 
 
 class Positions:
@@ -99,12 +97,11 @@ class Positions:
                 "use from a few hundred. Until then, give a range: --position-bias 0.6..1.2."
             )
         slope = fit_slope(self._shuffled)
-        if not slope or (high := slope.value + _Z * slope.error) <= 0 or high > MAX_BIAS:
+        if not slope or not 0 < slope.interval[1] <= MAX_BIAS:
             raise RecpromptError(
                 f"{self._log.file}: no position bias from 0 to {MAX_BIAS} fits the clicks of the "
                 f"{shuffled}. Check that --position-column has the places after shuffling."
             )
-        low = max(0, math.floor(100 * (slope.value - _Z * slope.error)) / 100)
-        high = math.ceil(100 * high) / 100
+        low, high = slope.interval
         self._work.notes.append(f"position bias: {low:g}..{high:g}, measured on {shuffled}")
         return low, high
