@@ -23,7 +23,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	status=0; for name in speed prepare parsers plan racing improving; do \
+	status=0; for name in speed prepare parsers plan racing clicks improving; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 # Needs uv. The header and the annotations are left out so that the file names no index.

@@ -3,6 +3,9 @@
 No model is called. Each request has 20 candidates. A user sees place p with probability 1 / p, and
 clicks what they see with a probability that is the item's appeal. Every order is a noisy guess at
 that appeal, so the clicks that it would really get can be computed.
+
+The model is then made wrong in two ways: users stop at their first click, and the bias is stated
+as 0.5 or 1.5 where it is 1. docs/clicks.md has the results.
 """
 
 import argparse
@@ -87,9 +90,9 @@ def true_change(case: Case, stop_at_first: bool) -> float:
     return 0.0 if case.new == "equal" else new / old - 1
 
 
-def measured_bias(random: np.random.Generator) -> tuple[float, float]:
+def measured_bias(random: np.random.Generator, stop_at_first: bool) -> tuple[float, float]:
     """Return the range that --shuffled-column would give."""
-    clicked = Shop(SHUFFLED, random).log("shuffled", False)[:SHUFFLED]
+    clicked = Shop(SHUFFLED, random).log("shuffled", stop_at_first)[:SHUFFLED]
     return fit_slope((PLACES, tuple(row.nonzero()[0] + 1)) for row in clicked).interval
 
 
@@ -139,8 +142,8 @@ def trial(number: int, case: Case, loss: float, setting: str) -> dict[str, float
         relative=True,
     )
     biases = {"stated": (1, 1)}
-    if setting == "right" and case.false_claim:
-        biases["measured"] = measured_bias(random)
+    if stop_at_first or (setting == "right" and case.false_claim):
+        biases["measured"] = measured_bias(random, stop_at_first)
     elif setting == "off by half":
         biases = {"0.5": (0.5, 0.5), "1.5": (1.5, 1.5)}
     found = {}
@@ -158,7 +161,7 @@ def report(pool: ProcessPoolExecutor, setting: str, trials: int) -> None:
     for case in CASES:
         truth, found = true_change(case, setting == "first click"), defaultdict(list)
         # A mean needs fewer trials than a rate of 5% does.
-        size = trials if case.false_claim else trials // 3
+        size = trials if case.false_claim or setting != "right" else trials // 3
         for run in [pool.submit(trial, n, case, -truth, setting) for n in range(size)]:
             for name, value in run.result().items():
                 found[name].append(value)
@@ -174,7 +177,7 @@ def report(pool: ProcessPoolExecutor, setting: str, trials: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200, help="where the model is right")
-    parser.add_argument("--wrong-trials", type=int, default=45, help="where it is wrong")
+    parser.add_argument("--wrong-trials", type=int, default=24, help="where it is wrong")
     options = parser.parse_args()
     with ProcessPoolExecutor(2) as workers:
         report(workers, "right", options.trials)

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 from scipy import special
 
-from pytest_recprompt.analysis.gates.comparison import Comparison
 from pytest_recprompt.analysis.run import Claim, Test
 from pytest_recprompt.analysis.stats.bounds import POWER
-from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, PairedScores, differences, mean
+from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, differences, mean
 from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.scores.results import CellId
@@ -82,13 +81,6 @@ def held_out_claim(pairs: list[tuple[CellId, CellId]], metric: Metric) -> Claim:
     # In clicks the paired test alone overlooks a rare large loss, so a gate's usual bound joins it.
     test: Test | None = None if metric == CLICKS else "paired"
     return Claim(relation="beats", pairs=pairs, metric=metric, alpha=_TEST_ALPHA, test=test)
-
-
-def held_out_scores(comparison: Comparison) -> PairedScores:
-    """Return the test's scores. In clicks, their interval holds over the whole range of biases."""
-    if comparison.is_clicks:
-        return PairedScores.over([end.paired for end in comparison.at_curves])
-    return comparison.paired
 
 
 def smallest_gain(users: int) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_recprompt.analysis.gates import relations
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
-from pytest_recprompt.analysis.search import held_out_scores, smallest_gain
+from pytest_recprompt.analysis.search import smallest_gain
 from pytest_recprompt.analysis.stats.bounds import USUAL_SPREAD
 from pytest_recprompt.analysis.stats.paired import PairedTest, mean
 from pytest_recprompt.render.terminal import wrapped
@@ -50,7 +50,7 @@ class SearchReport(NamedTuple):
     @property
     def test(self) -> PairedTest | None:
         comparison = self.judgement and self.judgement.comparison
-        return held_out_scores(comparison).test if comparison else None
+        return comparison.over_range.test if comparison else None
 
 
 def reach(users: int, metric: Metric, k: int) -> str:
@@ -126,7 +126,7 @@ def _verdict(report: SearchReport) -> Iterator[str]:
 
 
 def _figures(comparison: Comparison, label: str) -> Iterator[str]:
-    test = (paired := held_out_scores(comparison)).test
+    test = (paired := comparison.over_range).test
     interval = "the same for every user"
     if test.interval:
         interval = "95% interval {} to {}".format(*map(signed, test.interval))

@@ -77,13 +77,15 @@ class Bias(msgspec.Struct, frozen=True, omit_defaults=True):
         return None
 
     def __str__(self) -> str:
-        first, *ends = self.curves
-        if isinstance(first, tuple):
-            start = ", ".join(f"{value:g}" for value in first[:3])
-            return f"the examination curve {start}{', ...' if first[3:] else ''}"
-        if not self.is_stated:
-            return f"the log's own slope of {first:g}"
-        return f"a position bias of {'..'.join(f'{end:g}' for end in ends or [first])}"
+        biases = sorted({curve for curve in self.curves if not isinstance(curve, tuple)})
+        ends = "..".join(f"{bias:g}" for bias in dict.fromkeys([*biases[:1], *biases[-1:]]))
+        names = [f"a position bias of {ends}"] if biases else []
+        if not (self.is_stated or self.curves[1:]):
+            names = [f"the log's own slope of {ends}"]
+        for curve in (curve for curve in self.curves if isinstance(curve, tuple)):
+            start = ", ".join(f"{value:g}" for value in curve[:3])
+            names.append(f"the examination curve {start}{', ...' if curve[3:] else ''}")
+        return " or ".join(names)
 
 
 class Logged(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

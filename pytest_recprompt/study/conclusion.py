@@ -144,7 +144,8 @@ class Conclusion:
         for place, cell in enumerate(run.cells):
             if output := outputs.get(cell.id):
                 run.cells[place] = replace(output.cell, tests=cell.tests, status=cell.status)
-                run.requests |= {cell.dataset: output.requests} if output.requests else {}
+        requests = {cell.dataset: output.requests for cell, output in outputs.items()}
+        run.requests = {name: requests[name] for name in sorted(requests) if requests[name]}
         for dataset, titles in {(cell.dataset, outputs[cell].titles) for cell in outputs}:
             if titles:
                 run.add_titles(dataset, Titles.unpacked(titles))

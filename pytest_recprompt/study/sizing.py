@@ -119,7 +119,19 @@ class Sizer:
         cost = total_cost(map(self._cost, claim.cells())) if size.needed else None
         cost = cost and cost * (size.needed or 0) / size.users
         text = f"{name}: with {count(size.users, 'user')}, {words} {size}{_price(size, cost)}."
+        if not measured and (lacking := self._not_accepted(claim)):
+            text += f" The gate leaves out {count(lacking, 'problem')} until they are accepted."
         yield GateSize(name, size.users, size.pass_rate, size.needed, cost, bool(measured), text)
+
+    def _not_accepted(self, claim: Claim) -> int:
+        """Return how many problems were added to a cell since it was accepted, at most."""
+        added = [0]
+        for cell, other in claim.pairs:
+            if claim.accepted and other in self._accepted:
+                tasks = self._evaluator.datasets.problems(self._design.jobs[cell]).tasks
+                known = {row.key[0] for row in self._accepted[other].users}
+                added.append(len({task.case.problem.id for task in tasks} - known))
+        return max(added)
 
     def _gain(self, claim: Claim, level: float) -> tuple[float, str]:
         """Return the true difference that the gate should pass, and the words for it."""
@@ -198,7 +210,10 @@ class Sizer:
         """Return what a cell costs with none of its calls recorded."""
         if self._is_recorded(cell):
             return self._recorded(cell).cost
-        [plan] = self._evaluator.plan({self._design.jobs[cell]: "rewrite"})
+        job = self._design.jobs[cell]
+        plan = self._plans[job]
+        if not plan.calls or job.cassette(self._evaluator.cassettes).exists():
+            [plan] = self._evaluator.plan({job: "rewrite"})
         return None if plan.error else plan.cost
 
 

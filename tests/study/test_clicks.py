@@ -225,10 +225,16 @@ def test_a_change_of_the_bias_or_the_positions_is_no_change_of_the_prompt():
     edit = fixed([1, 2, 3])
     assert against_accepted(shop(LAST_IS_BEST, edit), edit).verdict == "fail"
     flattened = [problem | {"positions": [1, 1, 1]} for problem in LAST_IS_BEST]
+    # The clicks stay where they were, and every other item moves to the top.
+    others_first = [
+        p | {"positions": [n if n in p["relevant"] else 1 for n in (1, 2, 3)]} for p in LAST_IS_BEST
+    ]
     for study, name, cause in (
         (shop(LAST_IS_BEST, edit, bias=0.1), None, "bias of 0.1, and the accepted prod-log has a"),
         (shop(LAST_IS_BEST, edit, bias=0.1), "ndcg@10", "the clicks show the opposite"),
-        (shop(flattened, edit), None, "has its clicks at other positions"),
+        (shop(flattened, edit), None, "has its items at other positions"),
+        (shop(others_first, edit), None, "has its items at other positions"),
+        (shop(written(LAST_IS_BEST, examination=[1, 1, 1]), edit), "ndcg@10", "of 1 or the exam"),
     ):
         verdict = against_accepted(study, edit, metric=name, allow_inconclusive=True)
         assert (verdict.verdict, verdict.outcome) == ("inconclusive", "failed")

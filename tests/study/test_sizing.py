@@ -54,6 +54,15 @@ def test_the_dollars_are_those_of_recording_that_many_users(lab):
     assert after.cost == pytest.approx(cost / 40 * after.users_needed)
 
 
+def test_the_plan_says_that_added_problems_do_not_count_yet(tmp_path):
+    def study(users):
+        return Study("s", prompts=[as_given], datasets=[Dataset("d", map(problem, range(users)))])
+
+    study(20).run(root=tmp_path)._conclusion.accept(study(20)._design.cells)
+    (larger := study(50)).expect(as_given).no_worse_than(ACCEPTED, margin=0.1)
+    assert "leaves out 30 problems until they are accepted" in str(larger.plan(root=tmp_path))
+
+
 def test_a_percentage_of_a_low_score_takes_more_users(tmp_path):
     @ranker
     def knows(problem):

@@ -88,17 +88,16 @@ def _other_clicks(comparison: Comparison) -> Judgement | None:
         now, before = (side.bias for side in comparison.conditions[cell, other])
         reference = f"the accepted {other}" if comparison.claim.accepted else str(other)
         pairs = list(zip(rows.new.rows, rows.old.rows, strict=True))
-        # An edit to a problem may move its clicks, so edited ones count only if few others remain.
-        unedited = [pair for pair in pairs if not is_edited(*pair)]
-        checked = unedited if 10 * len(unedited) >= len(pairs) else pairs
+        # An edit to a problem may move its clicks, so a few edited ones do not count.
+        moved = [is_edited(new, old) for new, old in pairs if _has_moved(new, old)]
         if not now:
             cause = f"run.json lacks the position bias of {cell}"
         elif before and before.is_stated and before != now:
             cause = f"{cell} has {now}, and {reference} has {before}, which makes another metric"
         elif not all(old.logged for _, old in pairs):
             cause = f"{reference} has no positions, and its problems have been edited since"
-        elif any(_shown(new) - _shown(old) for new, old in checked):
-            cause = f"{cell} has its clicks at other positions than {reference} has"
+        elif not all(moved) or 100 * len(moved) > _MOST_GONE_PERCENT * len(pairs):
+            cause = f"{cell} has its items at other positions than {reference} has"
         else:
             continue
         advice = [_ACCEPT_DATASET] if comparison.claim.accepted else []
@@ -107,8 +106,14 @@ def _other_clicks(comparison: Comparison) -> Judgement | None:
     return None
 
 
-def _shown(row: Result) -> set[int]:
-    return {shown for shown, _, _ in row.logged.clicked} if row.logged else set()
+def _has_moved(new: Result, old: Result) -> bool:
+    """Return whether a click was shown elsewhere, or the same rank now stands for another place."""
+    if not (new.logged and old.logged):
+        return False
+    now, before = ({click[0] for click in side.clicked} for side in (new.logged, old.logged))
+    places, taken = sorted(new.logged.positions), {click[1] for click in old.logged.clicked}
+    ranks = (rank for rank, _ in old.grades if rank and rank <= len(places))
+    return not now <= before or any(places[rank - 1] not in taken for rank in ranks)
 
 
 def _metric_has_changed(
