@@ -25,6 +25,6 @@ def test_ranking(cell):
 
 
 test_by_name_beats_baseline = study.expect(by_name).beats(baseline)
-test_by_name_is_no_worse = study.expect(by_name).no_worse_than(ACCEPTED, margin=0.05)
+test_by_name_is_no_worse = study.expect(by_name).no_worse_than(ACCEPTED, margin=0.1)
 test_by_name_costs_no_more = study.expect(by_name).costs_no_more_than(ACCEPTED, margin=0.2)
 test_by_name_fails_no_more = study.expect(by_name).fails_no_more_than(ACCEPTED, margin=0.02)

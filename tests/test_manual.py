@@ -99,7 +99,7 @@ def test_getting_started(folder, follow, server):
     # A first request has no history, so the model ranks nothing and the logged order stands.
     prod, logged = report["cells"]
     assert (prod["problems"], prod["failure_rate"]) == (60, pytest.approx(1 / 3))
-    assert prod["scores"]["ndcg@10"] > logged["scores"]["ndcg@10"]
+    assert prod["scores"]["clicks"] > logged["scores"]["clicks"]
     assert len(server.requests) == 60
 
 

@@ -334,6 +334,8 @@ def _judge_one(comparison: Comparison) -> Judgement:
         size = size_gate([comparison])
         is_enough = size.needed and size.needed <= size.users
         doubt = " So this one may be a real loss." if is_enough else ""
+        if all(end.bounds[1] < 0 for end in comparison.at_curves):
+            doubt = " But this one is shown to be a loss."
         lines = [f"{judgement.lines[0]} A harmless change {size}.{doubt}", *judgement.lines[1:]]
         judgement = judgement._replace(lines=lines, users_needed=None if is_enough else size.needed)
     return _checked_by_clicks(judgement, comparison)
