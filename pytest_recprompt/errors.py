@@ -1,5 +1,7 @@
 """The one error and the one warning that users see."""
 
+import warnings
+
 
 class RecpromptError(ValueError):
     """Says what failed, where, and how to fix it. It is shown without a traceback."""
@@ -7,6 +9,10 @@ class RecpromptError(ValueError):
 
 class RecpromptWarning(UserWarning):
     """The work goes on, but may not be what the user meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RecpromptWarning, stacklevel=2)
 
 
 def check_format(found: object, known: int, where: object) -> None:

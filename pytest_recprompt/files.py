@@ -5,21 +5,22 @@ import json
 import os
 import re
 import uuid
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BytesIO, StringIO, TextIOWrapper
+from io import BufferedIOBase, BytesIO, TextIOWrapper
+from itertools import filterfalse, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from pytest_recprompt.errors import RecpromptError, RecpromptWarning, check_format
-from pytest_recprompt.text import printable, to_bytes
+from pytest_recprompt.errors import RecpromptError, check_format, warn
+from pytest_recprompt.text import SURROGATES, printable, to_bytes
 
 _Record = TypeVar("_Record")
 
 MAX_FILE_BYTES = 2**30
+MAX_LINE = 16 * 2**20
 
 _LFS_POINTER = b"version https://git-lfs."
 # If chardet may choose any code page, it can read a catalogue of cafés as Cyrillic.
@@ -39,51 +40,62 @@ def path_name(name: str) -> str:
 
 def read_text(path: Path) -> str:
     """Return the text of a file in any usual encoding, with its line ends as newlines."""
-    return "".join(_decoded_lines(path))
+    return "".join(_all_lines(path))
 
 
 def read_lines(path: Path) -> Iterator[str]:
     """Return a file's lines without their ends. Each is freed once it has been taken."""
-    lines = _decoded_lines(path)[::-1]
+    lines = _all_lines(path)[::-1]
     return (lines.pop().removesuffix("\n") for _ in range(len(lines)))
 
 
-def _decoded_lines(path: Path) -> list[str]:
+def _all_lines(path: Path) -> list[str]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RecpromptError(f"{path}: the file is over the limit of 1 GiB.")
         content = path.read_bytes()
-        refuse_lfs_pointer(path, content)
-        with suppress(UnicodeError):
-            return TextIOWrapper(BytesIO(content), json.detect_encoding(content)).readlines()
-        encoding = guess_encoding(content, path, "If that is wrong, save it as UTF-8.")
-        return StringIO(content.decode(encoding), newline=None).readlines()
     except OSError as error:
         raise RecpromptError(f"{path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
-        raise RecpromptError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
+    refuse_lfs_pointer(path, content)
+    encoding = guess_encoding(BytesIO(content), path, "If that is wrong, save it as UTF-8.")
+    with as_text(BytesIO(content), encoding, path, "Save it as UTF-8.") as text:
+        return text.readlines()
 
 
-def guess_encoding(content: bytes, where: object, remedy: str) -> str:
-    """Return the form of Unicode, or chardet's guess with a warning if most lines are not UTF-8.
+@contextmanager
+def as_text(file: Any, encoding: str, where: object, remedy: str) -> Iterator[TextIOWrapper]:
+    """Read an open binary file as text. If it is not in this encoding, name the first bad line."""
+    text = TextIOWrapper(file, encoding)
+    try:
+        yield text
+    except UnicodeError:
+        text.seek(0)
+        text.reconfigure(errors="surrogateescape")
+        bad_lines = (n for n, line in enumerate(text, 1) if re.search(f"[{SURROGATES}]", line))
+        with suppress(UnicodeError, StopIteration):
+            where = f"{where}:{next(bad_lines)}"
+        name = encoding.removesuffix("-sig").upper()
+        raise RecpromptError(f"{where}: this is not {name} text. {remedy}") from None
+
+
+def guess_encoding(file: BufferedIOBase, where: object, remedy: str) -> str:
+    """Return a file's form of Unicode. If most lines are not UTF-8, warn and ask chardet.
 
     chardet is not always asked, because it calls UTF-8 with one bad line Windows-1252.
     """
-    if (form := json.detect_encoding(content)) != "utf-8":
-        return form
-    lines = [line for line in content.splitlines() if not line.isascii()]
+    blocks = iter(lambda: file.read(2**20) + file.readline(MAX_LINE), b"")
+    sample = b"".join([next(blocks, b""), *islice(filterfalse(bytes.isascii, blocks), 3)])
+    form, lines = json.detect_encoding(sample), [*filterfalse(bytes.isascii, sample.splitlines())]
     bad = [line for line in lines if line.decode(errors="ignore").encode() != line]
-    if 2 * len(bad) <= len(lines):
+    if form != "utf-8" or 2 * len(bad) <= len(lines):
         return form
     import chardet  # slow to import
 
-    rest = content[content.index(bad[0]) :]
+    rest = sample[sample.index(bad[0]) :]
     if not (guess := chardet.detect(rest, include_encodings=_CODE_PAGES)["encoding"]):
         raise RecpromptError(f"{where}: this is not a text file.")
     example = re.findall(r"[ -~]{0,30}[^\0-\x7f].{0,30}|$", bad[0].decode(guess, "ignore"))[0]
-    message = f"{where} is not UTF-8. It was read as {guess}, giving {example!r}. {remedy}"
-    warnings.warn(printable(message), RecpromptWarning, stacklevel=1)
+    warn(printable(f"{where} is not UTF-8. It was read as {guess}, giving {example!r}. {remedy}"))
     return guess
 
 

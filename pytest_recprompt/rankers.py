@@ -28,7 +28,7 @@ def _as_given(problem: Problem) -> list[ItemId]:
 
 
 def _at_random(problem: Problem) -> list[ItemId]:
-    """Return an order that is the same on every machine, and blind to the dataset's."""
+    """Return a random order that is the same on every machine, whatever the dataset's order."""
     return sorted(
         _as_given(problem),
         key=lambda item: hashlib.sha256(json.dumps([problem.id, item]).encode()).digest(),
@@ -148,16 +148,17 @@ class _Neighbours:
         self._users, self._items = index.levels
         # The last column is empty, and stands for every unknown item.
         shape = len(self._users), len(self._items) + 1
-        self._first_met = sparse.csc_array((pairs["min"].to_numpy(), tuple(index.codes)), shape)
-        self._last_met = sparse.csr_array((pairs["max"].to_numpy(int), tuple(index.codes)), shape)
+        entries: Any = tuple(index.codes)
+        self._first_times: Any = sparse.csc_array((pairs["min"].to_numpy(), entries), shape)
+        self._last_times: Any = sparse.csr_array((pairs["max"].to_numpy(), entries), shape)
 
     def scores(self, problem: Problem, *, no_future: bool) -> list[float]:
         """Return each candidate's sum of cosines with the items of the history."""
         history = list(dict.fromkeys(str(item.get("id")) for item in problem.history))
         ids = [*history, *(str(item["id"]) for item in problem.candidates)]
-        columns, size = _places(self._items, ids), len(history)
-        met = self._first_met[:, columns]
-        if history and not met.nnz:
+        columns, size = _indices(self._items, ids), len(history)
+        used = self._first_times[:, columns]
+        if history and not used.nnz:
             raise RecpromptError(f"{self._path} has none of this problem's items. {_REMEDY}")
         if leaked := self._leaked(problem, ids, columns, size):
             raise RecpromptError(
@@ -167,25 +168,25 @@ class _Neighbours:
         if no_future and history and problem.user not in self._users:
             raise RecpromptError(f"{self._path} lacks this user, whose time is needed. {_REMEDY}")
         now = self._latest.get(problem.user, 0) if no_future else math.inf
-        met.data = (met.data < now).astype(float)
-        met = met.multiply(1 / met.sum(axis=0).clip(1) ** 0.5).tocsc()
-        # Rounded, so that the order of a sum cannot break a tie.
-        return [round(float(score), 10) for score in met[:, size:].T @ met[:, :size].sum(axis=1)]
+        used.data = (used.data < now).astype(float)
+        used = used.multiply(1 / used.sum(axis=0).clip(1) ** 0.5).tocsc()
+        scores = used[:, size:].T @ used[:, :size].sum(axis=1)
+        return [round(float(score), 10) for score in scores]  # so that float error breaks no tie
 
     def _leaked(self, problem: Problem, ids: list[str], columns: list[int], size: int) -> set[str]:
-        """Return the candidates that the file should not say this user met.
+        """Return the candidates that the file pairs with this user, giving the answer away.
 
         `ids` and `columns` have the `size` items of the history first, and then the candidates.
         """
         if problem.user not in self._users:
             return set()
-        times = self._last_met[_places(self._users, [problem.user])][:, columns].toarray()[0]
-        # A sampled user has met no candidate. A request may repeat an item that is older than
-        # its history, but a newer one would be in the history, unless it came after the request.
+        times = self._last_times[_indices(self._users, [problem.user])][:, columns].toarray()[0]
+        # A sampled user has interacted with no candidate. A logged request may show an item from
+        # before its history began. A later one that is not in the history came after the request.
         since = 0 if problem.id == problem.user else times[:size].max(initial=0) or math.inf
         return {ids[place] for place in (times > since).nonzero()[0]} - set(ids[:size])
 
 
-def _places(index: Any, names: list[str]) -> list[int]:
+def _indices(index: Any, names: list[str]) -> list[int]:
     """Return each name's place in a pandas index, or -1."""
     return list(index.get_indexer(names))

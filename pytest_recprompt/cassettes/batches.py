@@ -40,7 +40,7 @@ class PendingBatch(msgspec.Struct, kw_only=True):
     address: str
     """A digest that tells apart models of one name."""
     marker: str
-    """What the batch is found by if its id is lost."""
+    """The upload's id, or the previous batch's, by which this batch is found if its id is lost."""
     usd: float
     """What it is expected to cost."""
     reserved: float = 0.0

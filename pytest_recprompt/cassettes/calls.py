@@ -36,7 +36,7 @@ class Http(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     headers: tuple[tuple[str, str], ...] = ()
     base64: bool = False
     redacted: bool = False
-    """It held a credential, which only the real service can give again."""
+    """Whether a credential in it was masked. Only the real service can give that again."""
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -57,7 +57,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     """The logprobs of the options of a `chat.choose`."""
     http: Http | None = None
     rewrite: int = 0
-    """How many rewrites the cassette had had, with this call's. After a merge, the latest plays."""
+    """The number of the rewrite that bought this call. After a merge, the highest plays."""
 
     def cost(self, declared: Price | None) -> float | None:
         return cost_of(self.input_tokens, self.output_tokens, declared or self.price)
@@ -77,7 +77,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What was recorded last, so that a later change can be shown."""
+    """The model, the settings and one problem's requests, so that a later change can be shown."""
 
     model: dict[str, str | None] = {}
     settings: dict[str, Any] = {}
@@ -127,7 +127,7 @@ def parse_calls(content: bytes, path: Path) -> CassetteFile:
                 calls.append(row)
             else:
                 headers.append(row)
-    return CassetteFile(max(headers, key=_header, default=Header()), calls, has_conflict)
+    return CassetteFile(max(headers, key=_header_line, default=Header()), calls, has_conflict)
 
 
 def by_key(calls: Sequence[Call]) -> dict[str, Call]:
@@ -179,7 +179,7 @@ def _read_line(line: bytes, where: str) -> Header | Call:
 def prepare_to_append(path: Path) -> None:
     """Leave a file that has a header and ends with a whole line."""
     lines = [line + b"\n" for line in _whole_lines(_read(path), path) if line.strip()]
-    _write_if_changed(path, lines or [_header(Header())])
+    _write_if_changed(path, lines or [_header_line(Header())])
 
 
 def append_call(path: Path, call: Call) -> None:
@@ -198,10 +198,10 @@ def append_call(path: Path, call: Call) -> None:
 def write_calls(path: Path, header: Header, calls: Iterable[Call]) -> None:
     """Write the file in its stable order. Of two replies with one key, both are kept."""
     ordered = [call for replies in replies_by_key(calls) for call in replies]
-    _write_if_changed(path, [_header(header), *map(json_line, msgspec.to_builtins(ordered))])
+    _write_if_changed(path, [_header_line(header), *map(json_line, msgspec.to_builtins(ordered))])
 
 
-def _header(header: Header) -> bytes:
+def _header_line(header: Header) -> bytes:
     return json_line({"format": FORMAT, **msgspec.to_builtins(header)})
 
 

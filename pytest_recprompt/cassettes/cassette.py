@@ -41,7 +41,7 @@ class DiskError(RecpromptError):
 
 
 class Cassette:
-    """The calls of a file, or of none. Calls that are added stay in memory."""
+    """The calls in a file, or no calls if there is no path. Added calls stay in memory."""
 
     def __init__(self, path: Path | None = None) -> None:
         stored = read_calls(path) if path else CassetteFile(Header(), [], False)
@@ -89,7 +89,7 @@ class Cassette:
         return [key for key in self._index if key not in self.played]
 
     def superseded(self) -> list[str]:
-        """Return the ids, for `prune`, of the replies that another reply played in place of."""
+        """Return the ids, for `prune`, of merged replies whose key played another reply."""
         merged = (call for key in self.played & self._merged.keys() for call in self._merged[key])
         return sorted(_reply_id(call) for call in merged if call not in self._played_merged)
 
@@ -139,7 +139,7 @@ class WritableCassette(Cassette):
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        """Sort the file, unless an error may have left calls in flight. An empty one goes."""
+        """Sort the file, unless an error may have left calls in flight. Delete an empty one."""
         self._free_space()
         if not self.calls:
             self.path.unlink(missing_ok=True)
@@ -176,7 +176,7 @@ def recorded_rankers(folder: Path) -> set[str]:
 
 
 def prune(path: Path, unused: Collection[str]) -> int:
-    """Drop the calls with these keys or these ids of replies, and return how many went."""
+    """Drop the calls with these keys or these ids of replies, and return how many were dropped."""
     with file_lock(path):
         header, calls, _ = read_calls(path)
         needed = (call for call in dict.fromkeys(calls) if call.key not in unused)

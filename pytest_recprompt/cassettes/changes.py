@@ -2,7 +2,8 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
+from os.path import commonprefix
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,7 +22,6 @@ _CONTEXT, _LONGEST_CHANGE, _MOST_LINES = 60, 400, 40
 def describe(model: Model, problem_id: str, sent: Sent) -> Header:
     """Return the header of a cassette that keeps these requests in full."""
     requests = [messages for messages, _ in sent]
-    following = [*requests[1:], []]
     turn_settings = [_shown(settings) for _, settings in sent if settings]
     return Header(
         model={"name": model.name, "id": model.id, "revision": model.revision},
@@ -31,7 +31,7 @@ def describe(model: Model, problem_id: str, sent: Sent) -> Header:
         ],
         user=problem_id,
         # Leave out each request that the next one only continues or repeats.
-        requests=[a for a, b in zip(requests, following, strict=False) if b[: len(a)] != a],
+        requests=[a for a, b in pairwise([*requests, []]) if b[: len(a)] != a],
     )
 
 
@@ -45,12 +45,9 @@ def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def changes(recorded: Header, current: Header, since: str = "recorded") -> list[str]:
     """Return lines that say how the model, its settings and the conversation have changed."""
+    whose = "The model's" if "id" in recorded.model else "The ranker's"
     lines = [
-        *_changed(
-            "The model's" if "id" in recorded.model else "The ranker's",
-            recorded.model,
-            current.model,
-        ),
+        *_changed(whose, recorded.model, current.model),
         *_changed("The model's", recorded.settings, current.settings),
     ]
     for old, new in zip_longest(recorded.turn_settings, current.turn_settings):
@@ -111,13 +108,9 @@ def _diff(old: list[str], new: list[str]) -> Iterator[str]:
 
 
 def _shared_ends(old: str, new: str) -> tuple[int, int]:
-    start = _shared_start(old, new)
-    return start, _shared_start(old[start:][::-1], new[start:][::-1])
-
-
-def _shared_start(old: str, new: str) -> int:
-    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))
+    """Return the lengths of the start and of the end that two lines have in common."""
+    start = len(commonprefix([old, new]))  # noqa: RUF071
+    return start, len(commonprefix([old[start:][::-1], new[start:][::-1]]))  # noqa: RUF071
 
 
 def _cut(line: str, same_start: int, same_end: int, longest: int) -> str:

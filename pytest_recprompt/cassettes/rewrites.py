@@ -1,20 +1,19 @@
 """Recording a cassette anew: it grows in a partial file, so it can resume and loses nothing."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_recprompt.cassettes.calls import read_calls
 from pytest_recprompt.cassettes.cassette import Cassette, WritableCassette
-from pytest_recprompt.errors import RecpromptWarning
+from pytest_recprompt.errors import warn
 from pytest_recprompt.files import file_lock, read_lines, write_whole
 from pytest_recprompt.text import count, printable
 
 
 class RewriteJournal:
-    """The cassettes that an unfinished rewrite has replaced, so that going on skips them.
+    """The cassettes that an unfinished rewrite has replaced, so that resuming skips them.
 
     It lives on the controller, and knows a cassette by `journal_entry`.
     """
@@ -42,7 +41,7 @@ class RewriteJournal:
         self._finished.add(name)
 
     def close(self) -> None:
-        """Once every cassette of the run is whole, the next rewrite starts afresh."""
+        """Forget the run's cassettes if all are finished, so the next rewrite starts afresh."""
         if self._begun and self._begun == self._finished:
             with file_lock(self.path):
                 self._write({k: v for k, v in self._read().items() if k not in self._finished})
@@ -116,7 +115,7 @@ def rewriting(
             "code answered from a cache of its own, clear that and rewrite again. If it no longer "
             "makes calls, delete the file."
         )
-        warnings.warn(printable(message), RecpromptWarning, stacklevel=1)
+        warn(printable(message))
 
 
 def _partial(path: Path) -> Path:

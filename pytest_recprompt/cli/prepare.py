@@ -22,11 +22,11 @@ from pytest_recprompt.cli.prepare_options import (
 )
 from pytest_recprompt.data.dataset import write_dataset
 from pytest_recprompt.data.lines import MAX_CANDIDATES
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.impressions.problems import RequestSample, sample_requests
 from pytest_recprompt.prepare.logs import ImpressionLog, RawLog
 from pytest_recprompt.prepare.raw.downloads import ExpectedFile, find_events, find_files
-from pytest_recprompt.prepare.raw.workspace import Workspace, open_workspace, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace, open_workspace
 from pytest_recprompt.prepare.readers.impressions import IMPRESSION_FILES, read_impressions
 from pytest_recprompt.prepare.readers.public import (
     AMAZON_FILES,

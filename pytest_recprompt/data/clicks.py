@@ -11,7 +11,7 @@ MAX_BIAS = 5
 BIAS_RULE = f"a number from 0 to {MAX_BIAS}, such as 1, or a range, such as 0.6..1.2"
 CURVE_RULE = "a number above 0 for each place, such as 1, 0.6, 0.45"
 
-_MOST_PLACES = 1000  # that get a click rate
+_MOST_PLACES = 1000  # later places get no click rate
 _NUMBER = r"\s*(\d+(?:\.\d+)?|\.\d+)\s*"
 
 LoggedRequest = tuple[tuple[int, ...], tuple[int, ...]]
@@ -50,7 +50,7 @@ class Slope(NamedTuple):
 
 
 def read_bias(given: object) -> tuple[float, float] | None:
-    """Return the ends of a position bias such as 1, [0.6, 1.2] or "0.6..1.2". None is invalid."""
+    """Return the ends of a position bias such as 1, [0.6, 1.2] or "0.6..1.2", or else None."""
     if isinstance(given, str):
         found = re.fullmatch(rf"{_NUMBER}(?:(?:\.\.|-){_NUMBER})?", given)
         given = found and [float(found[1]), float(found[2] or found[1])]
@@ -61,7 +61,7 @@ def read_bias(given: object) -> tuple[float, float] | None:
 
 
 def read_curve(given: object) -> tuple[float, ...] | None:
-    """Return the probability of seeing each place, from a list of them. None is invalid."""
+    """Return the probability of seeing each place, or None if it is not a list of them."""
     if isinstance(given, list) and all(is_number(seen) and 1e-9 <= seen <= 1e9 for seen in given):
         return tuple(map(float, given)) or None
     return None

@@ -24,7 +24,7 @@ from pytest_recprompt.files import MAX_FILE_BYTES, json_line, read_lines, write_
 
 FORMAT = 3
 
-_ENOUGH_TO_TELL = 5  # problems; in fewer, a key may be the positive's alone by chance
+_ENOUGH_TO_TELL = 5  # problems; in fewer, the positive may be alone in having a key by chance
 _GIVEAWAY_SHARE = 0.8  # of the problems
 _MOST_CHECKED = 200  # problems, spread over the dataset
 _MOST_SHARED = 200_000  # items
@@ -182,7 +182,7 @@ def _with_click_log(cases: list[Case]) -> list[Case]:
     click_log = cases[0].click_log
     if click_log and click_log.bias == (0, 0):
         return [replace(case, click_log=None) for case in cases]
-    if click_log.rates if click_log else not any(case.positions for case in cases):
+    if (click_log and click_log.rates) or not any(case.positions for case in cases):
         return cases
     requests = []
     for case in cases:

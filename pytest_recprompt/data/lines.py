@@ -15,10 +15,10 @@ from pytest_recprompt.data.clicks import (
     read_curve,
 )
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS, Case, Item, ItemId, Problem
+from pytest_recprompt.files import MAX_LINE
 
 MAX_CANDIDATES = 1000
 MAX_DEPTH = 32
-MAX_LINE = 16 * 2**20
 MAX_GRADE = MAX_POSITION = 2**31 - 1
 
 _REQUIRED_KEYS = ("user", "history", "candidates")
@@ -57,7 +57,9 @@ def decode(line: str) -> dict[str, Any]:
     if len(line) > MAX_LINE:
         raise BadLineError("the line is over the limit of 16 MiB")
     try:
-        row = json.loads(line, object_pairs_hook=_object, parse_constant=_not_a_number)
+        row = json.loads(
+            line, object_pairs_hook=_without_repeated_keys, parse_constant=_refuse_constant
+        )
     except json.JSONDecodeError as error:
         raise BadLineError(
             f"bad JSON at column {error.colno} ({error.msg}); each line holds one whole object"
@@ -72,7 +74,7 @@ def decode(line: str) -> dict[str, Any]:
     return row
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -80,26 +82,29 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _not_a_number(name: str) -> None:
-    raise BadLineError(f"bad JSON: {name} is no JSON value; write null or leave the key out")
+def _refuse_constant(name: str) -> None:
+    raise BadLineError(f"bad JSON: {name} is not a JSON value; write null or leave the key out")
 
 
-def _check_depth(values: Iterable[Any], room: int) -> None:
+def _check_depth(values: Iterable[Any], levels_left: int) -> None:
     for value in values:
         if type(value) is dict or type(value) is list:
-            if not room:
+            if not levels_left:
                 raise BadLineError(_TOO_DEEP)
-            _check_depth(value.values() if type(value) is dict else value, room - 1)
+            _check_depth(value.values() if type(value) is dict else value, levels_left - 1)
 
 
-def _check_keys(row: Mapping[str, Any], known: Sequence[str], what: str) -> None:
+def _check_keys(row: Mapping[str, Any], known: Sequence[str]) -> None:
     for key in row:
         if key not in known:
-            raise BadLineError(f"unknown key {key!r}; the keys of {what} are {', '.join(known)}")
+            message = f"unknown key {key!r}; the keys of a problem are {', '.join(_PROBLEM_KEYS)}"
+            if known is _HEADER_KEYS:  # the line may have been meant as either
+                message += f"; those of a header are {', '.join(known)}"
+            raise BadLineError(message)
 
 
 def read_header(row: Mapping[str, Any]) -> DatasetHeader:
-    _check_keys(row, _HEADER_KEYS, f"a problem are {', '.join(_PROBLEM_KEYS)}; those of a header")
+    _check_keys(row, _HEADER_KEYS)
     item = _name(row.get("item", "item"), '"item"')
     click_log = _click_log(row)
     # Format 2 had no such key, and `prepare impressions` kept the logged order.
@@ -139,7 +144,7 @@ def _name(value: object, what: str) -> str:
 def read_case(row: Mapping[str, Any], dataset: str, header: DatasetHeader) -> Case:
     if "format" in row and is_header(row):
         raise BadLineError("a header belongs on the first line only")
-    _check_keys(row, _PROBLEM_KEYS, "a problem")
+    _check_keys(row, _PROBLEM_KEYS)
     for key in _REQUIRED_KEYS:
         if key not in row:
             raise BadLineError(f'the problem has no "{key}"')
@@ -176,7 +181,7 @@ def _positions(given: Any, candidates: int, click_log: ClickLog | None) -> tuple
             if type(place) not in (int, float) or not 1 <= place <= MAX_POSITION or place % 1:
                 raise BadLineError(
                     f"a position must be a whole number from 1, not {json.dumps(place)[:40]}; "
-                    "the first place is 1, and an item that was not shown is no candidate"
+                    "the first place is 1, and an item that was not shown is not a candidate"
                 )
     if click_log and 0 < (covered := len(click_log.examination)) < max(given):
         raise BadLineError(

@@ -16,12 +16,17 @@ ItemId = str | int
 
 HIDDEN_KEYS = frozenset({"id", "popularity", "meta"})
 FEEDBACK_KEYS = frozenset({"rating", "review"})
-_UNCHANGING = frozenset({str, int, float, bool, type(None)})
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """One request to rank: a user's history, oldest first, and the candidates."""
+    """One request to rank: a user's history, oldest first, and the candidates.
+
+    Prompts, parsers, rankers and metrics are given one. To try a parser, make your own:
+
+        Problem(user="u1", history=[{"title": "Heat"}], candidates=[{"id": 7, "title": "Up"}])
+    """
 
     user: str
     history: list[Item]
@@ -49,12 +54,12 @@ class Problem:
 def _copied(value: Any) -> Any:
     """Return a deep copy. Unlike deepcopy, it separates the equal items that a dataset shares."""
     if type(value) is dict:
-        if _UNCHANGING.issuperset(map(type, value.values())):
+        if _IMMUTABLE.issuperset(map(type, value.values())):
             return value.copy()
         return {key: _copied(part) for key, part in value.items()}
     if type(value) is list:
         return list(map(_copied, value))
-    return value if type(value) in _UNCHANGING else deepcopy(value)
+    return value if type(value) in _IMMUTABLE else deepcopy(value)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def openings(
 
 
 def shared(requests: Collection[Sequence[Opening]]) -> set[Opening]:
-    """Return the openings at which two or more of these requests part, or end."""
+    """Return the openings that two or more requests share, and after which they differ or end."""
     counts = Counter(opening for request in requests for opening in request)
     return {
         opening
@@ -66,9 +66,9 @@ def expected_use(
     requests: Iterable[tuple[Sequence[Message], Mapping[str, Any]]], shortest: float
 ) -> tuple[int, int]:
     """Return the bytes that one problem's requests would read from the cache, and write to it."""
-    each = [openings(messages, settings, shortest) for messages, settings in requests]
-    marked, cached, read, written = shared(each), set[Opening](), 0, 0
-    for request in each:
+    by_request = [openings(messages, settings, shortest) for messages, settings in requests]
+    marked, cached, read, written = shared(by_request), set[Opening](), 0, 0
+    for request in by_request:
         marks = [opening for opening in request if opening in marked]
         known = max((mark.size for mark in marks if mark in cached), default=0)
         read += known
@@ -79,15 +79,15 @@ def expected_use(
 
 def with_marks(messages: Sequence[Message], marks: Sequence[Opening]) -> list[dict[str, Any]]:
     """Return the messages, cut into blocks at the marks. Their text stays as it is."""
-    sendable: list[dict[str, Any]] = [*messages]
+    marked: list[dict[str, Any]] = [*messages]
     for place in {mark.message for mark in marks}:
         text, start, blocks = messages[place]["content"], 0, list[dict[str, Any]]()
         for mark in (mark for mark in marks if mark.message == place):
             blocks.append({"type": "text", "text": text[start : mark.end]})
-            # Earlier ones only cut, so that the blocks stay those that were cached.
+            # Anthropic takes few marks. Earlier ones still end a block, as when it was cached.
             if mark in marks[-_MOST_MARKS:]:
                 blocks[-1]["cache_control"] = {"type": "ephemeral"}
             start = mark.end
         rest = [{"type": "text", "text": text[start:]}] if text[start:] else []
-        sendable[place] = {**messages[place], "content": blocks + rest}
-    return sendable
+        marked[place] = {**messages[place], "content": blocks + rest}
+    return marked

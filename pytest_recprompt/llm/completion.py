@@ -23,7 +23,7 @@ def completer(model: Model) -> Callable[[Model, Sequence[Message], Mapping[str, 
 
 
 def check_logprobs(model: Model, settings: Mapping[str, Any]) -> None:
-    """Refuse a model that is known to give no logprobs. Of a function, only its reply can tell."""
+    """Refuse a model that is known to give no logprobs. A function is checked by its reply."""
     if not model.call:
         with _importing:
             from pytest_recprompt.llm import provider

@@ -6,9 +6,8 @@ Providers share no error codes, so much of this goes by the words of their messa
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_recprompt.llm.model import (
     CONTEXT_OVERFLOW,
@@ -98,7 +97,12 @@ _TOO_LARGE = re.compile(r"request too large", re.IGNORECASE)
 _NO_QUOTA_TODAY = re.compile(r"quotaId\W+\w+PerDay|Quota exceeded for metric: \S+ limit: 0\b")
 # Anthropic sends these as a rate limit, though they last until the month or the contract ends.
 _SPEND_LIMIT = re.compile(r"_spend_limit_reached")
-# Each has its statuses, and the words of providers that send it under another status.
+_SETTING_NAMES = {
+    "temperature": r"temperature",
+    "top_logprobs": r"top.?logprobs|logprobs of \d",  # the second is vLLM's wording
+    "max_tokens": r"max_(completion_|output_)?tokens",
+}
+# Errors that no retry can fix: their statuses, their words under other statuses, and our advice.
 _FATAL = [
     (
         (402,),
@@ -121,8 +125,7 @@ _FATAL = [
 ]
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     """A failed request as the provider reported it, before litellm changed its status or text."""
 
     message: str
@@ -130,8 +133,8 @@ class Failure:
     text: str
     """The message with the response's body."""
     status: int
-    headers: Mapping[str, str]
-    kind: str
+    headers: Mapping[str, str] = {}
+    kind: str = ""
     """The name of litellm's error class."""
     broke_off: bool = False
     """The request reached the provider, and neither a whole reply nor an error status came back."""
@@ -142,7 +145,7 @@ class Failure:
     def of(
         cls, error: Exception, sent: bool, body: str, earlier: BaseException | None
     ) -> "Failure":
-        """Read litellm's error and its causes, down to the `earlier` one that was being handled."""
+        """Read litellm's error and its causes, except an `earlier` error from before the call."""
         causes = list(_causes(error, earlier))
         by_name: dict[str, Any] = {type(cause).__name__: cause for cause in causes}
         message, kind = str(error), type(error).__name__
@@ -174,11 +177,11 @@ class Failure:
             return None
         return REFUSAL if self.kind == "ContentPolicyViolationError" else rejection(self.text)
 
-    @property
-    def is_about_temperature(self) -> bool:
-        """Whether litellm or the provider refused the request and named its temperature."""
-        refused = self.status in (400, 422) or self.kind == "UnsupportedParamsError"
-        return refused and not self.broke_off and "temperature" in self.text.lower()
+    def refuses(self, setting: str) -> bool:
+        """Return whether litellm or the provider refused the request and named this setting."""
+        is_refusal = self.status in (400, 422) or self.kind == "UnsupportedParamsError"
+        is_named = re.search(_SETTING_NAMES[setting], self.text, re.IGNORECASE)
+        return is_refusal and not self.broke_off and bool(is_named)
 
 
 def _causes(error: BaseException | None, earlier: BaseException | None) -> Iterator[BaseException]:
@@ -196,7 +199,7 @@ def _tokens(body: str) -> tuple[int, int] | None:
 
 
 def model_error(failure: Failure, model: Model, settings: Mapping[str, Any]) -> ModelError:
-    """Return the error to raise for a failure that is no rejection, with advice for the user."""
+    """Return the error to raise for a failure that is not a rejection, with advice for the user."""
     text, status = failure.text, failure.status
     said = f"Model {model.name!r} failed: {printable(redact(failure.message, settings)[:600])}\n"
     wait = _retry_after(failure)
@@ -212,14 +215,14 @@ def model_error(failure: Failure, model: Model, settings: Mapping[str, Any]) -> 
         return FatalError(f"{said}The account has no quota left for this model today.")
     if _SPEND_LIMIT.search(text):
         return FatalError(f"{said}The account has reached its spend limit.")
-    # A limit that names the key, or that says when it ends, is still only a limit.
+    # A rate limit may mention the API key or the model, and must not be taken for a fatal error.
     is_a_limit = wait is not None or THROTTLED.search(text)
     for statuses, words, advice in _FATAL:
         if status in statuses or (not is_a_limit and re.search(words, text, re.IGNORECASE)):
             return FatalError(said + advice)
     if wait and wait > _LONGEST_WAIT:
         return FatalError(f"{said}The provider asks for a wait of {wait / 60:,.0f} minutes.")
-    if failure.is_about_temperature:
+    if failure.refuses("temperature"):
         return ModelError(f"{said}Leave temperature= out, or pass temperature=None to send none.")
     should_retry = failure.headers.get("x-should-retry")
     if should_retry == "false" and (status in _RETRIED or status >= 500):

@@ -102,8 +102,8 @@ class Limiter:
     ) -> int | str:
         """Return a permit for a request that may cost `usd`, or WAIT, or why there is none.
 
-        A ranker has no `concurrency`. It never waits for a ranker's requests, as waiting could
-        block the very event loop that they run on.
+        A ranker passes no `concurrency`. Its requests never wait for one another, since waiting
+        could block the event loop that they run on.
         """
         deadline = time.monotonic() + _LONGEST_WAIT
         with self.changed:

@@ -24,7 +24,7 @@ _CERTAIN = -1e-4
 
 
 class DefaultCount(int):
-    """A count in the settings of `chat.choose` that gives way if the model refuses it."""
+    """A count in the settings of `chat.choose` that is replaced if the model refuses it."""
 
 
 def choice_settings(model: Model, turn: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,8 +48,8 @@ def first_token_logprobs(logprobs: Mapping[str, Any] | None) -> dict[str, float]
         case {"content": [{"token": str(token)} as first, *_]}:
             sampled = first.get("logprob")
             others = [(top["token"], top.get("logprob")) for top in first.get("top_logprobs") or ()]
-        case {"tokens": [str(token), *_], "token_logprobs": [sampled, *_], **rest}:  # Together
-            others = list(((rest.get("top_logprobs") or [None])[0] or {}).items())
+        case {"tokens": [str(token), *_], "token_logprobs": [sampled, *_]}:  # Together
+            others = list(((logprobs.get("top_logprobs") or [None])[0] or {}).items())
         case _:
             return None
     # With no alternatives, every answer would look certain.

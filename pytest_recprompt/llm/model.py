@@ -128,7 +128,8 @@ class Model:
     `id` is litellm's name for it, by default `name`. `price` is USD per million input and output
     tokens. `concurrency` caps the calls in flight and `requests_per_minute` their pace, over all
     workers. `max_retries` caps the repeats of one call after an outage. Change `revision` when
-    what stands behind the name has changed.
+    the model behind the name has changed, so that its calls are recorded anew.
+
     `temperature` is 0.1 by default, or none for a model that refuses one; `None` sends none.
     Other keywords go to litellm.
 
@@ -152,12 +153,14 @@ class Model:
         if not isinstance(name, str) or not name.strip():
             raise RecpromptError(f"A model's name must be some text, not {name!r}.")
         retries = 0 if max_retries is None else max_retries
+        pace = 1 if requests_per_minute is None else requests_per_minute
+        is_pace = isinstance(pace, int | float) and 0 < pace < math.inf
         for valid, rule in [
             (id is None or isinstance(id, str), "id= is litellm's name for the model"),
             (call is None or callable(call), "call= is a function of the messages"),
             (is_price(price), "price= is (input, output), in USD per million tokens"),
             (type(concurrency) is int and concurrency > 0, "concurrency= is an int from 1"),
-            (_is_pace(requests_per_minute), "requests_per_minute= is a number above 0"),
+            (is_pace, "requests_per_minute= is a number above 0"),
             (type(retries) is int and retries >= 0, "max_retries= is an int from 0"),
         ]:
             if not valid:
@@ -174,7 +177,7 @@ class Model:
         generation_settings(self.settings)  # so that a bad one is refused where it is written
 
     def replace(self, **changes: Any) -> "Model":
-        """Return a copy with other arguments, such as another `name` or `api_base`."""
+        """Return a copy with other arguments: `model.replace(name="cold", temperature=0)`."""
         names = ("name", "id", "price", "concurrency", "requests_per_minute", "revision")
         arguments = {name: getattr(self, name) for name in names}
         arguments |= {"call": self.call, "max_retries": self.max_retries, **self.settings}
@@ -183,10 +186,6 @@ class Model:
     def __repr__(self) -> str:
         # Settings stay out: they may hold a key.
         return f"Model({self.name!r})"
-
-
-def _is_pace(pace: object) -> bool:
-    return pace is None or (isinstance(pace, int | float) and 0 < pace < math.inf)
 
 
 def is_price(price: object) -> bool:
@@ -204,7 +203,7 @@ _LONGEST_SETTING = 100
 
 
 class ModelIdentity(msgspec.Struct, frozen=True, kw_only=True):
-    """What stood behind a model's name in a run."""
+    """The id, revision and settings that a model had in a run."""
 
     name: str
     id: str | None

@@ -25,7 +25,7 @@ def listed_id(model: Model) -> str:
 
 
 def budget_price(model: Model, input_tokens: float = 0) -> Price | None:
-    """Return the higher of the declared and the listed price. A declared (0, 0) stands."""
+    """Return the higher of the declared and the listed price. A declared (0, 0) is kept."""
     if model.call or model.price == (0, 0):
         return model.price
     declared, listed = model.price, listed_price(listed_id(model), input_tokens)

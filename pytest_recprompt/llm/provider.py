@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,8 +12,9 @@ from typing import Any
 
 from pytest_recprompt.llm.batches.support import BATCH_DEPLOYMENT
 from pytest_recprompt.llm.cache_marks import MARKS, with_marks
-from pytest_recprompt.llm.defaults import RefusedDefaults, defaults_in, refused_in, with_fallbacks
+from pytest_recprompt.llm.defaults import defaults_in, refused_in, with_fallbacks
 from pytest_recprompt.llm.faults import BROKEN_OFF, OFF_SCHEMA, Failure, model_error
+from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.logprobs import CHOICE, first_token_logprobs
 from pytest_recprompt.llm.model import (
     REFUSAL,
@@ -65,7 +67,8 @@ _TIMEOUT = 600
 # In any provider's JSON. A reply's own text cannot match, since its quotes are escaped.
 _FINISH_REASON = re.compile(r'"(?:finish|stop|done)_?[rR]eason":\s*"([^"]+)"')
 
-_refused_defaults = RefusedDefaults()
+# The names of the defaults that were refused, by the digest of a model and its address.
+_refused_defaults: dict[tuple[bytes, str], set[str]] = defaultdict(set)
 
 
 class _TemperatureDropped(BaseException):
@@ -108,7 +111,8 @@ def complete(model: Model, messages: Sequence[Message], settings: Mapping[str, A
     given = _without_none({**_for_a_choice(model, settings), BATCH_DEPLOYMENT: None})
     messages = [{**message, "content": sendable(message["content"])} for message in messages]
     marked = with_marks(messages, given.pop(MARKS, ()))
-    known = _refused_defaults.of(model, given)
+    digest = model_digest(model.name, model.id, None, given)
+    known = _refused_defaults[digest, str(given.get("api_base"))]
     refused = set(known)
     while True:
         sent = _without_none(with_fallbacks(given, refused))
@@ -192,11 +196,18 @@ def _request(
         ) from None
     except Exception as error:
         failure = Failure.of(error, observer.sent, observer.body, earlier)
-        if not (reason := failure.rejection):
-            return failure
-        reply = Reply("", *failure.tokens or (0, 0), finish_reason=reason)
-        price = listed_price(listed_id(model), failure.tokens[0]) if failure.tokens else None
-        return Completion(reply, price, time.perf_counter() - started, price)
+        return reply_if_rejected(model, failure, time.perf_counter() - started)
+
+
+def reply_if_rejected(
+    model: Model, failure: Failure, latency: float | None
+) -> Completion | Failure:
+    """Return an overflow or a refusal as an empty reply, and any other failure as it is."""
+    if not (reason := failure.rejection):
+        return failure
+    reply = Reply("", *failure.tokens or (0, 0), finish_reason=reason)
+    price = listed_price(listed_id(model), failure.tokens[0]) if failure.tokens else None
+    return Completion(reply, price, latency, price)
 
 
 def read_response(model: Model, response: Any, body: str) -> Completion:
@@ -249,8 +260,7 @@ def _breakdown(response: Any, reply: Reply, reasons: set[str]) -> str | None:
 
 
 def _reply(response: Any) -> Reply:
-    text, reason, usage = "", "stop", getattr(response, "usage", None)
-    logprobs = None
+    text, reason, logprobs, usage = "", "stop", None, getattr(response, "usage", None)
     if response.choices:
         choice = response.choices[0]
         logprobs = first_token_logprobs(_plain_logprobs(choice))

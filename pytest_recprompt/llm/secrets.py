@@ -31,9 +31,9 @@ def known_secrets(settings: Mapping[str, Any]) -> list[str]:
     )
 
 
-def _secrets(values: Mapping[str, Any], inside_one: bool = False) -> Iterator[str]:
+def _secrets(values: Mapping[str, Any], is_inside_secret: bool = False) -> Iterator[str]:
     for name, value in values.items():
-        is_secret = inside_one or bool(CREDENTIAL.search(str(name)))
+        is_secret = is_inside_secret or bool(CREDENTIAL.search(str(name)))
         if isinstance(value, Mapping):
             yield from _secrets(value, is_secret)
         elif is_secret and isinstance(value, str):

@@ -14,9 +14,9 @@ from typing import Any
 
 from duckdb.sqltypes import VARCHAR
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.raw.table import ChosenColumns
-from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted
 from pytest_recprompt.text import SURROGATES, count
 
 _INLINE = "a|b|big|cite|code|em|font|i|s|small|span|strike|strong|sub|sup|tt|u|wbr"

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.catalogue import Field
 from pytest_recprompt.prepare.raw.table import ChosenColumns, RawFile
-from pytest_recprompt.prepare.raw.workspace import Workspace, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.text import count
 
 # A check on a log looks at shares, so that a stray row cannot switch it off.

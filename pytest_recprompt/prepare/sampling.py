@@ -7,7 +7,7 @@ from typing import Any
 
 from duckdb.sqltypes import VARCHAR
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.files import write_whole
 from pytest_recprompt.prepare.catalogue import describe_items, load_items, with_feedback
 from pytest_recprompt.prepare.logs import (
@@ -17,7 +17,7 @@ from pytest_recprompt.prepare.logs import (
     untitled_cause,
 )
 from pytest_recprompt.prepare.negatives import Negatives, find_offers
-from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 from pytest_recprompt.prepare.settings import LIKED, USER_TYPES, SampleSettings
 from pytest_recprompt.prepare.times import Period, define_times, find_period, split_time
 from pytest_recprompt.text import count

@@ -3,13 +3,12 @@
 import json
 import math
 import subprocess
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.files import refuse_lfs_pointer
 from pytest_recprompt.scores.accepted import AcceptedCell, AcceptedRow, parse_accepted
 from pytest_recprompt.scores.metrics import Metric, built_in
@@ -62,12 +61,12 @@ def read_history(path: Path) -> History:
     listing = _git(path, "rev-list", "--first-parent", "--format=%H %cI", "HEAD", "--", path.name)
     dates = dict(line.split() for line in listing.decode().splitlines()[1::2])  # newest first
     if _git(path, "rev-parse", "--is-shallow-repository").strip() == b"true":
-        _warn(
+        warn(
             f"{path} is in a shallow clone, so its history may be cut short. Run `git fetch "
             "--unshallow`; on GitHub Actions, give actions/checkout `fetch-depth: 0`."
         )
     if _git(path, "--no-optional-locks", "status", "--porcelain", "--", path.name):
-        _warn(f"{path} has changes that are not committed. The history leaves them out.")
+        warn(f"{path} has changes that are not committed. The history leaves them out.")
 
     names: dict[Metric, None] = {}
     for commit in list(dates):
@@ -76,7 +75,7 @@ def read_history(path: Path) -> History:
                 names |= dict.fromkeys(_metrics(cell))
         except RecpromptError as error:
             cause = str(error).partition(". ")[0]  # the remedy is of no use for an old commit
-            _warn(f"The history leaves out commit {commit[:7]}. {cause}.")
+            warn(f"The history leaves out commit {commit[:7]}. {cause}.")
             del dates[commit]
 
     history = History(list(reversed(dates)), list(names), defaultdict(list), {})
@@ -120,10 +119,6 @@ def _cells_at(path: Path, commit: str) -> list[AcceptedCell]:
     refuse_lfs_pointer(path, content)
     text = content.decode(json.detect_encoding(content), "replace")
     return [cell for cell in parse_accepted(text, path).values() if cell.users]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RecpromptWarning, stacklevel=1)
 
 
 def _metrics(cell: AcceptedCell) -> list[Metric]:

@@ -85,6 +85,12 @@ def test_a_windows_line_in_utf_8_is_named(tmp_path, bad):
         read_dataset(tmp_path / "d.jsonl")
 
 
+def test_utf_16_that_is_cut_inside_a_character_is_refused(tmp_path):
+    (tmp_path / "d.jsonl").write_bytes(line().encode("utf-16")[:-1])
+    with pytest.raises(RecpromptError, match=r"d\.jsonl(:1)?: this is not UTF-16 text"):
+        read_dataset(tmp_path / "d.jsonl")
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [

@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+from collections import defaultdict
 from email.utils import formatdate
 from time import time
 
@@ -10,7 +11,6 @@ import pytest
 from loopback import HANG_UP, USAGE, anthropic_message, completion, converse, failure
 
 from pytest_recprompt import Model, Reply
-from pytest_recprompt.llm.defaults import RefusedDefaults
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.model import FatalError, ModelError, OutageError
 
@@ -25,7 +25,7 @@ def ask(server, monkeypatch):
     """Call a model whose server gives these responses, and return (reply, billed price)."""
     from pytest_recprompt.llm import provider
 
-    monkeypatch.setattr(provider, "_refused_defaults", RefusedDefaults())
+    monkeypatch.setattr(provider, "_refused_defaults", defaultdict(set))
 
     def call(id, *responses, text="Rank.", turn=None, **options):
         server.script = list(responses)

@@ -117,4 +117,4 @@ def test_a_text_of_several_lines_is_no_swallowed_row(prepare):
 
 def test_a_windows_line_in_utf_8_is_named(prepare):
     items = ITEMS_CSV.encode() + "090,Thé,Drama\n".encode("cp1252")
-    assert "items.csv:92: this is not utf-8" in prepare.refusal(lambda: prepare.table(items=items))
+    assert "items.csv:92: this is not UTF-8" in prepare.refusal(lambda: prepare.table(items=items))

@@ -23,11 +23,11 @@ _POLL = 0.002  # seconds
 
 
 class Halt(BaseException):
-    """Stops a ranker. It is no Exception, which an SDK would retry and a ranker might swallow."""
+    """Stops a ranker. An SDK would retry an Exception, and a ranker might swallow one."""
 
 
 class _SharedWorkerError(RecpromptError):
-    """A request could be any of several problems'."""
+    """A request could belong to any of several problems."""
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class RunningProblem:
     def __init__(self, ranker: str) -> None:
         self.ranker = ranker
         self.fault: Exception | None = None
-        """What stopped the problem, whatever the ranker made of it."""
+        """The error that stopped the problem, even if the ranker caught it."""
         self.workers: list[_Worker] = []
 
     def is_waiting_for_a_reply(self) -> bool:
@@ -85,7 +85,7 @@ class RunningProblem:
 class _Origin(NamedTuple):
     problem: RunningProblem
     workers: tuple[_Worker, ...] = ()
-    """From the one that the problem started to the one that is running."""
+    """The chain of workers, from the one that the problem started to the one that is running."""
 
 
 _origin: ContextVar[_Origin | None] = ContextVar("recprompt_origin", default=None)
@@ -118,7 +118,7 @@ def running(problem: RunningProblem) -> Iterator[None]:
 
 
 def current_problem() -> RunningProblem | None:
-    """Return the problem that is making a request here, None if it is no ranker's, or raise."""
+    """Return the problem that makes this request, or None outside rankers. Raise if unclear."""
     origin, problems = _origin.get(), list(_running)
     if origin and origin.problem is _OUTSIDE.problem:
         return None
@@ -149,7 +149,7 @@ def on_an_event_loop() -> bool:
 
 
 def _wait_for_threads(problem: RunningProblem) -> None:
-    """When one of a ranker's threads raises, the others go on making this problem's requests."""
+    """Wait for a problem's threads. When one raises, the others go on making its requests."""
     started = time.monotonic()
     while True:
         if problem.is_waiting_for_a_reply():

@@ -107,8 +107,8 @@ def _needs_its_own_classes(target: Any) -> bool:
 def _stubbed_from_outside(module: ModuleType, stubs: dict[str, type]) -> Iterator[None]:
     """Give stubs to those who ask the module for its classes, and leave its globals as they are.
 
-    The real classes name themselves, so vcrpy lifts all its patches whenever it connects, and other
-    threads' requests slip through. This way nothing has to be lifted.
+    The real classes look themselves up in those globals. So vcrpy undoes all its patches whenever
+    it connects, and other threads' requests then go unrecorded. This way nothing has to be undone.
     """
 
     class Stubbed(ModuleType):
@@ -134,12 +134,12 @@ def _real_classes_in_this_thread() -> Iterator[None]:
 
 
 def _connect_later(connection: Any, *args: Any, **kwargs: Any) -> None:
-    """vcrpy would ask about the connection's previous request, which would count as a new one."""
+    """Put off connecting. vcrpy's connect() would count the previous request a second time."""
     vars(connection)["_deferred_connect"] = args, kwargs
 
 
 @contextmanager
-def _one_call(*, is_async: bool) -> Iterator[None]:
+def _client_call(*, is_async: bool) -> Iterator[None]:
     with ExitStack() as closing:
         closing.callback(_call.reset, _call.set((closing, is_async)))
         yield
@@ -149,7 +149,7 @@ def _blocking(send: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         while True:
             try:
-                with _one_call(is_async=False):
+                with _client_call(is_async=False):
                     return send(*args, **kwargs)
             except AskAgain as again:
                 done: Future[None] = again.after
@@ -162,7 +162,7 @@ def _awaited(send: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         while True:
             try:
-                with _one_call(is_async=True):
+                with _client_call(is_async=True):
                     return await send(*args, **kwargs)
             except AskAgain as again:
                 done: Future[None] = again.after

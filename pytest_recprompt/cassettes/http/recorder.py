@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pytest_recprompt.cassettes.calls import Call, MissingCallError
+from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.http import attribution
 from pytest_recprompt.cassettes.http.attribution import Halt, RunningProblem
 from pytest_recprompt.cassettes.http.request import HttpRequest, estimated_tokens
@@ -18,7 +19,7 @@ from pytest_recprompt.cassettes.http.response import (
     corrected,
     grants_a_credential,
     is_a_stored_outage,
-    outage_in,
+    outage,
     to_call,
     to_response,
 )
@@ -27,18 +28,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import call_key
 from pytest_recprompt.llm.secrets import redact, stand_in_keys
 
-__all__ = ["Halt", "HttpRecorder", "ProblemRequests", "Sender", "Store", "estimated_tokens"]
-
-_QUIET = 0.2  # seconds
-
-
-class Store(Protocol):
-    """The cell's cassette."""
-
-    def get(self, key: str) -> Call | None: ...
-
-    def add(self, call: Call) -> None:
-        """Put the call on disk at once. It is thread-safe, and may raise RecpromptError."""
+_QUIET = 0.2  # seconds with no halted request, after which stray threads are taken to have ended
 
 
 class Sender(Protocol):
@@ -51,6 +41,14 @@ class Sender(Protocol):
         """
 
 
+class _Asked(NamedTuple):
+    """A request, with the digest that it is stored under and all that it may be found under."""
+
+    request: HttpRequest
+    digest: bytes
+    digests: list[bytes]
+
+
 class HttpRecorder:
     """Answers one cell's requests from its store, and sends and stores those that it lacks.
 
@@ -59,7 +57,7 @@ class HttpRecorder:
     """
 
     def __init__(
-        self, name: str, revision: str | None, store: Store, sender: Sender, *, live: bool
+        self, name: str, revision: str | None, store: Cassette, sender: Sender, *, live: bool
     ) -> None:
         self.name, self.revision = name, revision
         self.store, self.sender, self.live = store, sender, live
@@ -107,7 +105,7 @@ class ProblemRequests(RunningProblem):
         self.exchanges: list[tuple[HttpRequest, Call]] = []
         self.missing: list[HttpRequest] = []
         self.unanswered: dict[bytes, str] = {}
-        """Why, by the digest of each request whose last try got no answer."""
+        """The reason why a request's last try got no answer, by the request's digest."""
         self.bought = False
         self._samples: Counter[bytes] = Counter()
 
@@ -116,10 +114,11 @@ class ProblemRequests(RunningProblem):
         recorder = self.recorder
         digest = request.digest(recorder.name, recorder.revision)
         digests = request.digests(recorder.name, recorder.revision, live=recorder.live)
+        asked = _Asked(request, digest, digests)
         with recorder.lock, self.halting():
             call = self.stored(digests)
             if call and not (recorder.live and grants_a_credential(call)):
-                self.answered(digest, digests, request, call)
+                self.answered(asked, call)
                 return to_response(call)
             if self.fault:
                 self.missing.append(request)
@@ -128,9 +127,9 @@ class ProblemRequests(RunningProblem):
             # A blocking client on an event loop cannot wait: the other request may need the loop.
             if not call and (is_async or not attribution.on_an_event_loop()):
                 for other in recorder.in_flight:
-                    if other.digest == digest and other.problem is not self:
+                    if other.asked.digest == digest and other.problem is not self:
                         raise AskAgain(other.closed)
-            sent = _SentRequest(self, request, digest, digests, is_async)
+            sent = _SentRequest(self, asked, is_async)
             recorder.in_flight.append(sent)
         with self.halting():
             try:
@@ -138,8 +137,8 @@ class ProblemRequests(RunningProblem):
             except BaseException as refusal:
                 sent.close()
                 with recorder.lock:
-                    if call and isinstance(refusal, MissingCallError):  # the masked one will do
-                        self.answered(digest, digests, request, call)
+                    if call and isinstance(refusal, MissingCallError):  # play the masked response
+                        self.answered(asked, call)
                         return to_response(call)
                 self.unanswered.pop(digest, None)
                 self.missing.append(request)
@@ -158,12 +157,10 @@ class ProblemRequests(RunningProblem):
                 self._samples[digest] += 1
         return None
 
-    def answered(
-        self, digest: bytes, digests: list[bytes], request: HttpRequest, call: Call
-    ) -> None:
-        self._samples.update(digests)
-        self.unanswered.pop(digest, None)
-        self.exchanges.append((request, call))
+    def answered(self, asked: _Asked, call: Call) -> None:
+        self._samples.update(asked.digests)
+        self.unanswered.pop(asked.digest, None)
+        self.exchanges.append((asked.request, call))
 
     def is_waiting_for_a_reply(self) -> bool:
         sent = list(self.recorder.in_flight)
@@ -183,22 +180,14 @@ class ProblemRequests(RunningProblem):
 class _SentRequest:
     """A request on its way to the real service."""
 
-    def __init__(
-        self,
-        problem: ProblemRequests,
-        request: HttpRequest,
-        digest: bytes,
-        digests: list[bytes],
-        is_async: bool,
-    ) -> None:
-        self.problem, self.request, self.digest, self.is_async = problem, request, digest, is_async
-        self._digests = digests
+    def __init__(self, problem: ProblemRequests, asked: _Asked, is_async: bool) -> None:
+        self.problem, self.asked, self.is_async = problem, asked, is_async
         self.closed: Future[None] = Future()
         self._settle: Callable[[Call | None], None] = lambda call: None
         self._billed: Call | None = None
 
     def admit(self) -> None:
-        self._settle = self.problem.recorder.sender.admit(estimated_tokens(self.request))
+        self._settle = self.problem.recorder.sender.admit(estimated_tokens(self.asked.request))
         self._started = time.perf_counter()
 
     def receive(self, response: Response) -> None:
@@ -210,24 +199,24 @@ class _SentRequest:
             self.close()
 
     def _store(self, response: Response, latency: float) -> None:
-        problem, request, store = self.problem, self.request, self.problem.recorder.store
-        stored, status = problem.stored(self._digests), response["status"]["code"]
-        call = to_call(problem.next_key(self.digest), request, response, latency)
-        outage = outage_in(request, response)
-        self._billed = call if outage is None or status < 300 else None
-        if outage is not None:
-            said = redact(masked_for_display("", outage), request.credentials)
-            problem.unanswered[self.digest] = f"{request.line} got status {status}: {said[:300]}"
+        problem, (request, digest, digests) = self.problem, self.asked
+        stored, status = problem.stored(digests), response["status"]["code"]
+        call = to_call(problem.next_key(digest), request, response, latency)
+        fault = outage(request.method, status, response["body"]["string"].decode(errors="replace"))
+        self._billed = call if fault is None or status < 300 else None
+        if fault is not None:
+            said = redact(masked_for_display("", fault), request.credentials)
+            problem.unanswered[digest] = f"{request.line} got status {status}: {said[:300]}"
             return
         if not stored:
-            store.add(call)
+            problem.recorder.store.add(call)
             problem.bought = True
         elif not grants_a_credential(stored):
             raise AskAgain(self.closed)  # another problem's reply came first, and is what replays
-        problem.answered(self.digest, self._digests, request, stored or call)
+        problem.answered(self.asked, stored or call)
 
     def close(self) -> None:
-        """Settle with the sender, once, and wake those who wait for the same reply."""
+        """Tell the sender what was billed, once, and wake the problems that wait for this reply."""
         recorder = self.problem.recorder
         with recorder.lock:
             if self not in recorder.in_flight:
@@ -241,7 +230,7 @@ class _SentRequest:
 
 
 class _UnrecordedRequest:
-    """A request that is no ranker's. It goes to the real service, and nothing is stored."""
+    """A request from outside any ranker. It goes to the real service, and nothing is stored."""
 
     def receive(self, response: Response) -> None:
         pass
@@ -256,7 +245,7 @@ class _Patches:
     def __init__(self) -> None:
         self._lock, self._stack, self._holders = threading.Lock(), ExitStack(), 0
         self.strays = 0
-        """How many requests were stopped for want of a problem."""
+        """How many requests were stopped because no running problem could be found for them."""
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""A ranker's HTTP request, less its host and its secrets. Its digest is part of the format."""
+"""A ranker's HTTP request, without its host and its secrets. Its digest is part of the format."""
 
 import hashlib
 import json

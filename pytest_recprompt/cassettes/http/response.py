@@ -31,12 +31,6 @@ class AskAgain(BaseException):
         self.after = after
 
 
-def outage_in(request: HttpRequest, response: Response) -> str | None:
-    """Return what is wrong with a response that must not be stored, or None for an answer."""
-    body = response["body"]["string"].decode(errors="replace")
-    return outage(request.method, response["status"]["code"], body)
-
-
 def to_call(key: str, request: HttpRequest, response: Response, latency: float) -> Call:
     """Return the call to store for a response: priced, and without its credentials."""
     body: bytes = response["body"]["string"]
@@ -58,7 +52,7 @@ def to_call(key: str, request: HttpRequest, response: Response, latency: float) 
     try:
         text, is_binary = cleaned(body.decode()), False
         usage = read_usage(text) if status < 300 else Usage()
-        reply = masked_response(text, key, is_a_models=usage.input_tokens != 0)
+        reply = masked_response(text, key, is_from_model=usage.input_tokens != 0)
     except UnicodeDecodeError:
         reply = text = base64.b64encode(body).decode()
         usage, is_binary = Usage(), True
@@ -90,7 +84,7 @@ def is_a_stored_outage(call: Call) -> bool:
 
 
 def grants_a_credential(call: Call) -> bool:
-    """Return whether recording must send a stored call again. A model's is never bought twice."""
+    """Return whether recording must send a stored call again. A model's reply never is."""
     return bool(call.http and call.http.redacted and call.input_tokens == 0)
 
 
@@ -151,7 +145,7 @@ def outage(method: str, status: int, body: str) -> str | None:
     if status >= 300:
         return None
     found = events(body)
-    for part in (part for event in found for part in parts(event)):
+    for part in parts(found):
         if error := _error(part):
             is_absent = method == "GET" and _NOT_FOUND.search(error)
             return None if is_absent or rejection(error) else error

@@ -110,9 +110,9 @@ def masked_for_display(name: str, value: Any) -> Any:
     return _masked(value, _CREDENTIAL)
 
 
-def masked_response(text: str, key: str, *, is_a_models: bool) -> str:
+def masked_response(text: str, key: str, *, is_from_model: bool) -> str:
     """Return a response's body with the credentials that it grants masked."""
-    if is_a_models:  # its `signature` and its `token`s are part of the reply
+    if is_from_model:  # its `signature` and its `token`s are part of the reply
         return masked_for_key(text)
     expires, places = bool(_EXPIRES.search(text)), count(1)
 

@@ -1,12 +1,12 @@
 """What a model's response says, in OpenAI's and Anthropic's shapes, whole or streamed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pytest_recprompt.cassettes.http.request import json_object
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens")
-_ONLY_A_MODELS = {"choices", "stop_reason", "stopReason", "eval_count", "incomplete_details"}
+_KEYS_OF_A_MODEL = {"choices", "stop_reason", "stopReason", "eval_count", "incomplete_details"}
 
 
 class Usage(NamedTuple):
@@ -24,31 +24,31 @@ class Usage(NamedTuple):
 
 
 def read_usage(body: str) -> Usage:
-    """Return no tokens for a response that is no model's, and None for a model's that has none."""
+    """Return a response's tokens: 0 if it is not from a model, and None if a model gave none."""
     counts: dict[str, int] = {}
-    model, finish_reason, is_a_models = None, "stop", False
-    for part in (part for event in events(body) for part in parts(event)):
+    model, finish_reason, is_from_model = None, "stop", False
+    for part in parts(events(body)):
         for name, value in _counts(_object(part, "usage") or _object(part, "usageMetadata")):
             counts[name] = max(value, counts.get(name, 0))  # a stream's counts are running totals
         model = part["model"] if isinstance(part.get("model"), str) else model
-        is_a_models |= bool(_ONLY_A_MODELS & part.keys()) or part.get("object") == "response"
+        is_from_model |= bool(_KEYS_OF_A_MODEL & part.keys()) or part.get("object") == "response"
         finish_reason = "length" if _is_cut_off(part) else finish_reason
 
     def most(*names: str) -> int:
         return max(counts.get(name, 0) for name in names)
 
-    # Anthropic counts what its cache served, or took in, apart.
-    apart = most("cache_read_input_tokens") + most("cache_creation_input_tokens")
-    input_tokens = counts.get("prompt_tokens", most("input_tokens") + apart)
+    # Anthropic's input_tokens leave out those read from its cache or written to it.
+    cache_tokens = most("cache_read_input_tokens") + most("cache_creation_input_tokens")
+    input_tokens = counts.get("prompt_tokens", most("input_tokens") + cache_tokens)
     if not input_tokens:  # some servers send zeros for counts that they do not keep
-        if is_a_models or any("token" in name.lower() for name in counts):
+        if is_from_model or any("token" in name.lower() for name in counts):
             return Usage(None, None, model, finish_reason)
         return Usage()
     stated = most("completion_tokens", "output_tokens")
     # Some servers count reasoning in the total alone.
     output_tokens = max(stated, most("total_tokens") - input_tokens)
     has_output = output_tokens or {"completion_tokens", "output_tokens"} & counts.keys()
-    is_an_embedding = "prompt_tokens" in counts and not is_a_models
+    is_an_embedding = "prompt_tokens" in counts and not is_from_model
     return Usage(
         input_tokens,
         output_tokens if has_output or is_an_embedding else None,
@@ -86,9 +86,10 @@ def events(body: str) -> list[dict[str, Any]]:
     return [event for line in lines if (event := json_object(line.removeprefix("data:")))]
 
 
-def parts(event: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Return an event, and the response or the part of one that a stream's event wraps."""
-    return [event, *(_object(event, name) for name in ("message", "response", "delta"))]
+def parts(events: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """Yield each event, and the response or the part of one that a stream's event wraps."""
+    for event in events:
+        yield from [event, *(_object(event, name) for name in ("message", "response", "delta"))]
 
 
 def _counts(usage: Mapping[str, Any]) -> Iterator[tuple[str, int]]:

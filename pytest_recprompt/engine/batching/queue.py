@@ -6,6 +6,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_recprompt.cassettes.batches import BatchFolder, PendingBatch, PendingCall
@@ -29,7 +30,7 @@ from pytest_recprompt.llm.prices import longest_reply
 from pytest_recprompt.text import count, to_bytes, usd
 
 if TYPE_CHECKING:
-    from pytest_recprompt.llm.batches.api import BatchApi, Result
+    from pytest_recprompt.llm.batches.api import BatchApi, BatchResult
 
 Say = Callable[[str], None]
 
@@ -98,14 +99,13 @@ class BatchQueue:
         """The calls that this run does not ask for again."""
         self.error: ModelError | None = None
         """The error after which no more batches are submitted."""
-        self._made_api: BatchApi | None = None
         self._room = math.inf  # requests that the account's queue is thought to take
         self._logprobs_trial = 1
         self._tries: Counter[str] = Counter()
         self._failed_batches = 0
         self._failed_polls: Counter[str] = Counter()
         self._lost_since: dict[str, float] = {}
-        self._others: set[tuple[str, str]] = set()  # a lost batch's name, and an id that is not its
+        self._others: set[tuple[str, str]] = set()  # a lost batch's name, and an id ruled out
         self._running: set[str] = set()
         self._last_said: dict[str, str] = {}
 
@@ -123,7 +123,7 @@ class BatchQueue:
         self._limiter.had_batches = True
 
     def submit(self, orders: Sequence[Order]) -> None:
-        """Submit the orders that there is room for, in few batches. The rest wait a round."""
+        """Submit as many orders as the provider's queue takes. The rest wait for the next round."""
         try:
             for batch, lines in self._packed(orders[: int(min(self._room, len(orders)))]):
                 self._create(batch, lines)
@@ -146,16 +146,15 @@ class BatchQueue:
                 else:
                     self._leave_pending(batch, error)
 
-    @property
+    @cached_property
     def _api(self) -> "BatchApi":
-        if not self._made_api:  # these take seconds to import
-            kind: type[BatchApi]
-            if self.provider == "anthropic":
-                from pytest_recprompt.llm.batches.anthropic_api import AnthropicApi as kind
-            else:
-                from pytest_recprompt.llm.batches.openai_api import OpenAiApi as kind
-            self._made_api = kind(self.solver.model, self.provider)
-        return self._made_api
+        if self.provider == "anthropic":  # these modules take seconds to import
+            from pytest_recprompt.llm.batches.anthropic_api import AnthropicApi
+
+            return AnthropicApi(self.solver.model, self.provider)
+        from pytest_recprompt.llm.batches.openai_api import OpenAiApi
+
+        return OpenAiApi(self.solver.model, self.provider)
 
     def _packed(self, orders: Iterable[Order]) -> Iterator[tuple[PendingBatch, list[bytes]]]:
         api, batch, lines, size = self._api, self._new_batch(), list[bytes](), 0
@@ -238,12 +237,12 @@ class BatchQueue:
             self._note_failure(status.error, len(batch.calls))
             return
         self._collect(batch, results)
-        # Whoever cancels wants the spending to stop. Running the command afterwards asks for more.
+        # A batch that is cancelled during this run stops it. A later run buys its calls again.
         if status.is_cancelled and batch.name in self._running:
             self.error = ModelError(f"Model {self.solver.model.name!r}: {batch.id} was cancelled.")
 
     def _find(self, batch: PendingBatch) -> bool:
-        """Look for a batch whose id was never heard. Return whether it now has one."""
+        """Look for a batch whose id never reached us. Return whether it now has one."""
         now, size = time.monotonic(), len(batch.calls)
         waited = now - self._lost_since.setdefault(batch.name, now)
         running = None
@@ -269,8 +268,9 @@ class BatchQueue:
             self._end(batch, [])
         return False
 
-    def _collect(self, batch: PendingBatch, results: "dict[str, Result]") -> None:
+    def _collect(self, batch: PendingBatch, results: "dict[str, BatchResult]") -> None:
         model, calls, charges = self.solver.model.replace(id=batch.model_id), [], []
+        retries = _RETRIES if model.max_retries is None else model.max_retries
         has_logprobs = False
         for key, asked in batch.calls.items():
             try:
@@ -290,9 +290,7 @@ class BatchQueue:
                         self._folder.note(f"{asked.variant}.no-{name}")
                     continue
                 self._tries[key] += 1
-                if self._tries[key] > (
-                    _RETRIES if model.max_retries is None else model.max_retries
-                ):
+                if self._tries[key] > retries:
                     self.failed[key] = error
             except ModelError as error:
                 self.failed[key] = error
@@ -302,7 +300,7 @@ class BatchQueue:
             self._folder.note(f"{batch.address}.logprobs", holds=False)
         elif has_logprobs:
             self._folder.note(f"{batch.address}.logprobs")
-        elif any(batch.calls[call.key].options for call in calls):  # refusals show nothing
+        elif any(batch.calls[call.key].options for call in calls):  # all were refused, so try more
             self._logprobs_trial *= 4
         for answered, cost, is_estimate in charges:
             self._limiter.charge(

@@ -1,4 +1,4 @@
-"""Recording in batches: round after round, every call that the cells lack and can ask for yet."""
+"""Recording in rounds of batches. A round buys the calls that depend on no missing reply."""
 
 import threading
 from collections import Counter, defaultdict
@@ -37,7 +37,7 @@ class BatchRecording:
     limiter: Limiter
     say: Say
     errors: dict[Job, BaseException] = field(default_factory=dict)
-    """Why each cell that failed is not whole."""
+    """The error of each cell that could not be recorded in full."""
     left: dict[Job, str] = field(default_factory=dict)
     """Why each cell that needs an ordinary recording cannot go in a batch."""
 
@@ -139,7 +139,7 @@ class _Buyer:
     def __init__(self, recording: BatchRecording, queue: BatchQueue, folder: BatchFolder) -> None:
         self._recording, self.queue, self._folder = recording, queue, folder
         self.lacking: dict[Job, list[str]] = {}
-        """The cells that are not whole yet, with the keys that they wait for."""
+        """The cells that still lack calls, with the keys of those calls."""
         self._has_begun = False
         self._gathered_at: object = None
 
@@ -166,7 +166,7 @@ class _Buyer:
         return bool(orders)
 
     def give_up(self) -> None:
-        """Give each cell that is not whole its reason."""
+        """Note why each cell that still lacks calls could not get them."""
         limiter, queue = self._recording.limiter, self.queue
         for job, keys in self.lacking.items():
             error = next((queue.failed[key] for key in keys if key in queue.failed), None)
@@ -210,7 +210,7 @@ class _Buyer:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:  # users' code may exit, or skip its test
-                self._recording.errors[job] = error
+                recording.errors[job] = error
                 continue
             stored.update(call.key for call in cassette.calls)
             if done.missing:

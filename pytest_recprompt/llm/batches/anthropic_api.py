@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from pytest_recprompt.llm.batches.api import BatchApi, Result, Status
+from pytest_recprompt.llm.batches.api import BatchApi, BatchResult, BatchStatus
 from pytest_recprompt.llm.model import Model
 
 # isort: split
@@ -46,25 +46,25 @@ class AnthropicApi(BatchApi):
         return self._batches.create(requests=requests, extra_headers=headers).id
 
     def find(self, marker: str, size: int) -> list[str]:
-        if marker:  # another workspace, whose list would lack the batch, does not know this one
+        if marker:  # this fails in another workspace, where the list would lack our batch
             self._batches.retrieve(marker)
         later = takewhile(lambda batch: batch.id != marker, self._batches.list(limit=1000))
         return [batch.id for batch in later if _size(batch.request_counts) == size]
 
-    def status(self, id: str) -> Status:
+    def status(self, id: str) -> BatchStatus:
         batch = self._batches.retrieve(id)
         text = batch.processing_status
-        return Status(text, text == "ended", bool(batch.cancel_initiated_at))
+        return BatchStatus(text, text == "ended", bool(batch.cancel_initiated_at))
 
-    def results(self, id: str) -> Iterator[Result]:
+    def results(self, id: str) -> Iterator[BatchResult]:
         for row in self._batches.results(id):
             result: Any = row.result.to_dict(mode="json", warnings=False)
             if result["type"] == "succeeded":
-                yield Result(row.custom_id, 200, result["message"])
+                yield BatchResult(row.custom_id, 200, result["message"])
             else:
                 error = result.get("error", {}).get("error") or f"the request {result['type']}"
                 kind = error.get("type") if isinstance(error, dict) else None
-                yield Result(row.custom_id, _STATUSES.get(kind or "", 503), error)
+                yield BatchResult(row.custom_id, _STATUSES.get(kind or "", 503), error)
 
     def clean_up(self, marker: str) -> None:
         """Nothing is uploaded to Anthropic."""

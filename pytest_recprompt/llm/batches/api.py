@@ -1,9 +1,9 @@
-"""What the providers' batch APIs share: a batch's requests and results are ordinary calls'."""
+"""What the providers' batch APIs share. Requests and results are treated as in ordinary calls."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -17,19 +17,13 @@ from litellm.llms.base_llm.chat.transformation import BaseLLMException
 from pytest_recprompt.llm.batches.support import BatchApiError, NoBatchesError
 from pytest_recprompt.llm.defaults import RefusedDefaultsError, refused_in
 from pytest_recprompt.llm.faults import Failure, model_error
-from pytest_recprompt.llm.model import (
-    Completion,
-    Model,
-    ModelError,
-    OutageError,
-    Reply,
-)
+from pytest_recprompt.llm.model import Completion, Model, ModelError, OutageError
 from pytest_recprompt.prompts.chat import Message
 
 _BROKE_OFF = {"APIConnectionError", "TransportError", "JSONDecodeError"}
 
 
-class Status(NamedTuple):
+class BatchStatus(NamedTuple):
     text: str
     """The status in the provider's words."""
     has_ended: bool
@@ -39,7 +33,7 @@ class Status(NamedTuple):
     """Why the batch failed as a whole."""
 
 
-class Result(NamedTuple):
+class BatchResult(NamedTuple):
     custom_id: str
     status: int
     body: Any
@@ -63,13 +57,14 @@ class BatchApi(ABC):
     most_requests: int
     most_bytes: int
     finds_for_certain: bool
+    """Whether `find` returns only our batch. If not, only a batch's results show whose it is."""
 
     def __init__(self, model: Model, provider: str) -> None:
         self.model, self.provider = model, provider
 
     @abstractmethod
     def prepare(self, lines: Sequence[bytes]) -> str:
-        """Do what is free before a batch is created. Return a marker for `create` and `find`."""
+        """Take the unpaid steps, such as an upload. Return a marker for `create` and `find`."""
 
     @abstractmethod
     def create(self, lines: Sequence[bytes], marker: str) -> str:
@@ -80,10 +75,10 @@ class BatchApi(ABC):
         """Return the ids of the batches that a `create` whose answer was lost may have made."""
 
     @abstractmethod
-    def status(self, id: str) -> Status: ...
+    def status(self, id: str) -> BatchStatus: ...
 
     @abstractmethod
-    def results(self, id: str) -> Iterator[Result]:
+    def results(self, id: str) -> Iterator[BatchResult]:
         """Yield the results of an ended batch, in any order. Some requests may have none."""
 
     @abstractmethod
@@ -104,7 +99,9 @@ class BatchApi(ABC):
         """Return a request's JSON, with the body that an ordinary call would send."""
         return json.dumps(self._entry(custom_id, self._unsent(messages, settings))).encode()
 
-    def completion(self, result: Result, model: Model, defaults: Collection[str]) -> Completion:
+    def completion(
+        self, result: BatchResult, model: Model, defaults: Collection[str]
+    ) -> Completion:
         """Return or raise what an ordinary call would, for a request that held these defaults."""
         outcome = self._outcome(result, model)
         if refused := refused_in(outcome, defaults):
@@ -113,12 +110,10 @@ class BatchApi(ABC):
             raise model_error(outcome, model, model.settings)
         return outcome
 
-    def _outcome(self, result: Result, model: Model) -> Completion | Failure:
+    def _outcome(self, result: BatchResult, model: Model) -> Completion | Failure:
         text = json.dumps(result.body, ensure_ascii=False)
         if result.status != 200 or (isinstance(result.body, dict) and result.body.get("error")):
-            failure = self._failure(result.status, text)
-            reason = failure.rejection
-            return Completion(Reply("", 0, 0, finish_reason=reason)) if reason else failure
+            return provider.reply_if_rejected(model, self._failure(result.status, text), None)
         try:
             response = self._response(result.body)
         except Exception:  # litellm has no one error for a body that it cannot read
@@ -133,15 +128,11 @@ class BatchApi(ABC):
         """Turn the errors of the provider's client into BatchApiError."""
         try:
             yield
+        except ModelError:
+            raise
         except Exception as error:
-            if isinstance(error, ModelError):
-                raise
             broke_off = any(kind.__name__ in _BROKE_OFF for kind in type(error).__mro__)
-            raise self._error(Failure.of(error, broke_off, "", None)) from None
-
-    def _error(self, failure: Failure) -> BatchApiError:
-        error = model_error(failure, self.model, self.model.settings)
-        return BatchApiError(error, failure.status, failure.text, failure.broke_off)
+            raise BatchApiError(Failure.of(error, broke_off, "", None), self.model) from None
 
     def _failure(self, status: int, text: str) -> Failure:
         kind = ""
@@ -161,11 +152,3 @@ class BatchApi(ABC):
             if "messages" in request.get("complete_input_dict", ()):
                 return request
         raise NoBatchesError("litellm does not call it by chat completions")
-
-
-def json_lines(content: bytes) -> Iterator[dict[str, Any]]:
-    """Yield the results in a file. A damaged line does not cost the others."""
-    for line in content.splitlines():
-        with suppress(ValueError):
-            if isinstance(row := json.loads(line), dict) and "custom_id" in row:
-                yield row

@@ -7,7 +7,7 @@ from functools import cache
 from time import monotonic, sleep
 from typing import Any
 
-from pytest_recprompt.llm.batches.api import BatchApi, Result, Status, json_lines
+from pytest_recprompt.llm.batches.api import BatchApi, BatchResult, BatchStatus
 from pytest_recprompt.llm.batches.support import BATCH_DEPLOYMENT, BatchApiError, NoBatchesError
 from pytest_recprompt.llm.faults import Failure
 from pytest_recprompt.llm.key import generation_settings
@@ -54,7 +54,7 @@ class OpenAiApi(BatchApi):
         if upload.status in (*unready, "error"):
             cause = upload.status_details or f"its status is {upload.status}"
             text = f"the provider did not process the batch's upload: {cause}"
-            raise self._error(Failure(text, text, 400, {}, ""))
+            raise BatchApiError(Failure(text, text, 400), self.model)
 
     def clean_up(self, marker: str) -> None:
         self._call("file_delete", file_id=marker)
@@ -64,7 +64,7 @@ class OpenAiApi(BatchApi):
         return str(self._call("create_batch", **fields).id)
 
     def find(self, marker: str, size: int) -> list[str]:
-        # Another account, whose list would lack the batch, does not know its file either.
+        # This fails in another account, where an empty list would wrongly mean no batch.
         uploaded = self._call("file_retrieve", file_id=marker).created_at
         after: dict[str, str] = {}
         while True:
@@ -75,28 +75,36 @@ class OpenAiApi(BatchApi):
                 return []
             after = {"after": page.data[-1].id}
 
-    def status(self, id: str) -> Status:
+    def status(self, id: str) -> BatchStatus:
         batch, error = self._call("retrieve_batch", batch_id=id), None
         if batch.status == "failed":
             causes = (batch.errors and batch.errors.data) or []
             text = " ".join(dict.fromkeys(f"{cause.code}: {cause.message}" for cause in causes))
-            error = self._error(Failure(text or "the batch failed", text, 400, {}, ""))
+            error = BatchApiError(Failure(text or "the batch failed", text, 400), self.model)
         counts = batch.request_counts
         done = f", {counts.completed:,} done" if counts and counts.completed else ""
-        return Status(batch.status + done, batch.status in _ENDED, "cancel" in batch.status, error)
+        return BatchStatus(
+            batch.status + done, batch.status in _ENDED, "cancel" in batch.status, error
+        )
 
-    def results(self, id: str) -> Iterator[Result]:
+    def results(self, id: str) -> Iterator[BatchResult]:
         batch = self._call("retrieve_batch", batch_id=id)
         requests = cache(lambda: self._requests(batch.input_file_id))
         for file in filter(None, (batch.output_file_id, batch.error_file_id)):
             for result in filter(None, map(_result, self._rows(file))):
                 if result.status == 400 and _NO_TOKENS_LEFT in json.dumps(result.body):
-                    yield Result(result.custom_id, 200, _cut_off(requests().get(result.custom_id)))
+                    yield BatchResult(
+                        result.custom_id, 200, _cut_off(requests().get(result.custom_id))
+                    )
                 else:
                     yield result
 
     def _rows(self, file: str) -> Iterator[dict[str, Any]]:
-        return json_lines(self._call("file_content", file_id=file).content)
+        """Yield the rows of a file at the provider, and skip any damaged line."""
+        for line in self._call("file_content", file_id=file).content.splitlines():
+            with suppress(ValueError):
+                if isinstance(row := json.loads(line), dict) and "custom_id" in row:
+                    yield row
 
     def _requests(self, file: str) -> dict[str, Any]:
         """Return the bodies in an upload by their ids, or none if the provider will not give it."""
@@ -134,12 +142,12 @@ class OpenAiApi(BatchApi):
         return getattr(litellm, function)(**given | ours | fields)
 
 
-def _result(row: Mapping[str, Any]) -> Result | None:
+def _result(row: Mapping[str, Any]) -> BatchResult | None:
     if (response := row.get("response")) and response.get("body"):
-        return Result(row["custom_id"], response.get("status_code", 200), response["body"])
+        return BatchResult(row["custom_id"], response.get("status_code", 200), response["body"])
     if error := row.get("error"):
         is_unrun = any(word in json.dumps(error) for word in _NOT_RUN)
-        return Result(row["custom_id"], 503 if is_unrun else 400, error)
+        return BatchResult(row["custom_id"], 503 if is_unrun else 400, error)
     return None
 
 

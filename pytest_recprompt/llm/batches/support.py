@@ -2,6 +2,7 @@
 
 import re
 
+from pytest_recprompt.llm.faults import Failure, model_error
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, OutageError
 
 BATCH_SHARE = 0.5
@@ -17,6 +18,7 @@ NO_REWRITE = (
 
 _PROVIDERS = "openai", "azure", "hosted_vllm", "anthropic"
 _UNPREFIXED = {"openai": r"(ft:)?(gpt-|chatgpt-|o\d)[^/]*", "anthropic": r"claude-[^/@]*"}
+_QUEUE_LIMIT = re.compile(r"token_limit_exceeded|enqueued token limit", re.IGNORECASE)
 
 
 def batch_provider(model: Model) -> str | None:
@@ -26,9 +28,6 @@ def batch_provider(model: Model) -> str | None:
     return provider if provider in _PROVIDERS and not model.call else None
 
 
-_QUEUE_LIMIT = re.compile(r"token_limit_exceeded|enqueued token limit", re.IGNORECASE)
-
-
 class NoBatchesError(ModelError):
     """The model turns out to have no batch API. The message is the reason, as a clause."""
 
@@ -36,12 +35,13 @@ class NoBatchesError(ModelError):
 class BatchApiError(ModelError):
     """A request to a batch API failed, or a whole batch did."""
 
-    def __init__(self, error: ModelError, status: int, text: str, broke_off: bool) -> None:
+    def __init__(self, failure: Failure, model: Model) -> None:
+        error = model_error(failure, model, model.settings)
         super().__init__(str(error))
-        self.status = status
+        self.status = status = failure.status
         self.is_outage = isinstance(error, OutageError)
-        self.was_refused = 400 <= status < 500 and status != 408 and not broke_off
+        self.was_refused = 400 <= status < 500 and status != 408 and not failure.broke_off
         """The provider answered that it did not carry out the request."""
         is_limit = status in (413, 429) and not isinstance(error, FatalError)
-        self.is_too_large = is_limit or bool(_QUEUE_LIMIT.search(text))
+        self.is_too_large = is_limit or bool(_QUEUE_LIMIT.search(failure.text))
         """The batch is over the provider's limit, or over the room in the account's queue."""

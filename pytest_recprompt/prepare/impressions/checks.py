@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.logs import ENOUGH_TO_TELL, NEARLY_ALL, ImpressionLog
-from pytest_recprompt.prepare.raw.workspace import Workspace, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.text import count
 
 

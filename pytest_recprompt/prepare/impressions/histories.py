@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.impressions.requests import MAX_LABELS, is_only_shown
 from pytest_recprompt.prepare.logs import (
     ENOUGH_TO_TELL,
@@ -18,7 +18,7 @@ from pytest_recprompt.prepare.logs import (
     refuse_rounded_id,
 )
 from pytest_recprompt.prepare.raw.table import ChosenColumns
-from pytest_recprompt.prepare.raw.workspace import Workspace, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.times import define_times, split_time
 from pytest_recprompt.text import count
 

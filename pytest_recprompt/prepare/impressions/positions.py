@@ -5,9 +5,9 @@ from typing import Any
 
 from pytest_recprompt.data.clicks import MAX_BIAS, LoggedRequest, click_rates, fit_slope
 from pytest_recprompt.data.lines import MAX_POSITION
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.logs import NEARLY_ALL, ImpressionLog
-from pytest_recprompt.prepare.raw.workspace import Workspace, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.settings import SampleSettings
 from pytest_recprompt.text import count
 

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.catalogue import describe_items, load_items, shorten, with_feedback
 from pytest_recprompt.prepare.impressions.checks import check_problems, check_rows
 from pytest_recprompt.prepare.impressions.histories import Event, Histories, define_common_times
@@ -21,7 +21,7 @@ from pytest_recprompt.prepare.impressions.requests import (
     load_rows,
 )
 from pytest_recprompt.prepare.logs import ImpressionLog, text_list
-from pytest_recprompt.prepare.raw.workspace import Workspace, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace
 from pytest_recprompt.prepare.settings import SampleSettings
 from pytest_recprompt.text import count
 

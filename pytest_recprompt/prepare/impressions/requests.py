@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.logs import (
     NEARLY_ALL,
     ImpressionLog,
@@ -18,7 +18,7 @@ from pytest_recprompt.prepare.logs import (
     text_list,
     untitled_cause,
 )
-from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 from pytest_recprompt.prepare.times import find_period, split_time
 from pytest_recprompt.text import count, listed
 

@@ -9,7 +9,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.errors import RecpromptError, warn
+from pytest_recprompt.files import MAX_LINE
 from pytest_recprompt.prepare.columns import (
     LINES_SEARCHED,
     Column,
@@ -17,8 +18,8 @@ from pytest_recprompt.prepare.columns import (
     columns_named,
     find_header,
 )
-from pytest_recprompt.prepare.raw.table import MAX_LINE, RawFile, RawTable
-from pytest_recprompt.prepare.raw.workspace import Workspace, quoted, warn
+from pytest_recprompt.prepare.raw.table import RawFile, RawTable
+from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 from pytest_recprompt.text import count, listed
 
 _DOUBLED_QUOTES = """quote = '"', escape = '"'"""

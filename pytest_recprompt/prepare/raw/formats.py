@@ -14,9 +14,10 @@ from urllib.parse import unquote
 import duckdb
 
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import MAX_LINE
 from pytest_recprompt.prepare.columns import Column, named
 from pytest_recprompt.prepare.raw.delimited import open_csv, open_headerless_file, sheet_as_csv
-from pytest_recprompt.prepare.raw.table import MAX_LINE, RawFile, RawTable, unreadable
+from pytest_recprompt.prepare.raw.table import RawFile, RawTable, unreadable
 from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted
 from pytest_recprompt.text import count, listed
 

@@ -15,18 +15,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import duckdb
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import guess_encoding
+from pytest_recprompt.files import as_text, guess_encoding
 from pytest_recprompt.prepare.columns import Column, named, plain
 from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted
 from pytest_recprompt.text import listed
 
-MAX_LINE = 16 * 2**20
 _DOWNLOAD_AGAIN = "Download it again."
 
 _MAX_GROWTH, _ALWAYS_ALLOWED = 200, 2**28
@@ -113,31 +111,15 @@ class RawFile:
 
     @contextmanager
     def open_text(self, work: Workspace, encoding: str) -> Iterator[io.TextIOWrapper]:
-        try:
-            with self.open(work, "Decoding") as file:
-                yield io.TextIOWrapper(file, encoding)  # type: ignore[arg-type]
-        except UnicodeError:
-            raise RecpromptError(
-                f"{self}{self._bad_line(encoding)}: this is not {encoding.removesuffix('-sig')} "
-                "text. Save the whole file as UTF-8, or give the right --encoding."
-            ) from None
-
-    def _bad_line(self, encoding: str) -> str:
-        """Return a colon and the number of the first line that is not in this encoding, if any."""
-        with self.open() as file, suppress(UnicodeError):
-            text = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[type-var]
-            for number, line in enumerate(text, 1):
-                if re.search("[\udc80-\udcff]", line):
-                    return f":{number}"
-        return ""
+        remedy = "Save the whole file as UTF-8, or give the right --encoding."
+        with self.open(work, "Decoding") as file, as_text(file, encoding, self, remedy) as text:
+            yield text
 
     def find_encoding(self, work: Workspace) -> str:
         """Return the user's --encoding, or the one that a sample of the file suggests."""
         if not (found := work.encoding):
             with self.open(work, "Checking") as file:
-                blocks = iter(lambda: file.read(2**20) + file.readline(MAX_LINE), b"")
-                sample = [next(blocks, b""), *islice((b for b in blocks if not b.isascii()), 3)]
-            found = guess_encoding(b"".join(sample), self, "If that is wrong, give --encoding.")
+                found = guess_encoding(file, self, "If that is wrong, give --encoding.")
         return "utf-8-sig" if found == "utf-8" else found
 
     def check_is_data(self) -> None:

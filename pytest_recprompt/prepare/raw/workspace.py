@@ -14,7 +14,7 @@ from typing import Any
 import duckdb
 from duckdb.sqltypes import VARCHAR
 
-from pytest_recprompt.errors import RecpromptError, RecpromptWarning
+from pytest_recprompt.errors import RecpromptError
 
 _MEMORY = "1GB"  # DuckDB spills the rest to the scratch folder
 _THREADS = 4  # each thread has buffers, and more would not fit in that memory
@@ -159,10 +159,6 @@ def _literal_as_json(text: str) -> str:
         return json.dumps(parse_literal(text))
     except (ValueError, TypeError):
         return ""
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, RecpromptWarning, stacklevel=1)
 
 
 def quoted(text: str) -> str:
