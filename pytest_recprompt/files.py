@@ -99,7 +99,7 @@ def guess_encoding(file: BufferedIOBase, where: object, remedy: str) -> str:
     return guess
 
 
-def refuse_lfs_pointer(path: Path, content: bytes) -> None:
+def refuse_lfs_pointer(path: object, content: bytes) -> None:
     if content.startswith(_LFS_POINTER):
         raise RecpromptError(
             f"{path} is a git-LFS pointer, not the file itself. Run `git lfs pull`; on GitHub "

@@ -17,8 +17,8 @@ from click.core import ParameterSource
 from pytest_recprompt.cli.prepare_options import (
     IMPRESSIONS_ONLY,
     NOT_FOR_IMPRESSIONS,
+    OPTIONS,
     ROLES,
-    prepare_options,
 )
 from pytest_recprompt.data.dataset import write_dataset
 from pytest_recprompt.data.lines import MAX_CANDIDATES
@@ -27,19 +27,8 @@ from pytest_recprompt.prepare.impressions.problems import RequestSample, sample_
 from pytest_recprompt.prepare.logs import ImpressionLog, RawLog
 from pytest_recprompt.prepare.raw.downloads import ExpectedFile, find_events, find_files
 from pytest_recprompt.prepare.raw.workspace import Workspace, open_workspace
+from pytest_recprompt.prepare.readers import public
 from pytest_recprompt.prepare.readers.impressions import IMPRESSION_FILES, read_impressions
-from pytest_recprompt.prepare.readers.public import (
-    AMAZON_FILES,
-    FOOD_FILES,
-    MIND_FILES,
-    MOVIELENS_FILES,
-    YELP_FILES,
-    read_amazon,
-    read_food,
-    read_mind,
-    read_movielens,
-    read_yelp,
-)
 from pytest_recprompt.prepare.readers.table import RECBOLE_FILES, TABLE_FILES, read_table
 from pytest_recprompt.prepare.sampling import UserSample, sample_users, write_train
 from pytest_recprompt.prepare.settings import ColumnChoices, SampleSettings
@@ -52,18 +41,18 @@ _RAW_ENDINGS = re.compile(r"\.(csv|tsv|dat|gz|zip|tar|parquet|inter|item|xlsx)")
 _FORMATS: dict[str, tuple[Sequence[ExpectedFile], Callable[..., RawLog]]] = {
     "impressions": (IMPRESSION_FILES, read_impressions),
     "table": (TABLE_FILES, read_table),
-    "amazon": (AMAZON_FILES, read_amazon),
-    "yelp": (YELP_FILES, read_yelp),
-    "mind": (MIND_FILES, read_mind),
-    "food": (FOOD_FILES, read_food),
-    "movielens": (MOVIELENS_FILES, read_movielens),
+    "amazon": (public.AMAZON_FILES, public.read_amazon),
+    "yelp": (public.YELP_FILES, public.read_yelp),
+    "mind": (public.MIND_FILES, public.read_mind),
+    "food": (public.FOOD_FILES, public.read_food),
+    "movielens": (public.MOVIELENS_FILES, public.read_movielens),
     "recbole": (RECBOLE_FILES, read_table),
 }
 
 _MANY_DROPPED = 0.05  # of a log's rows
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(params=OPTIONS, context_settings={"show_default": True})
 @click.argument("name", metavar="FORMAT", type=click.Choice(_FORMATS, case_sensitive=False))
 @click.argument(
     "paths",
@@ -72,14 +61,6 @@ _MANY_DROPPED = 0.05  # of a log's rows
     required=True,
     type=click.Path(exists=True, path_type=Path),
 )
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The dataset file to write.",
-)
-@prepare_options
 def prepare(
     name: str,
     paths: tuple[Path, ...],
@@ -152,13 +133,16 @@ def prepare(
         del recorded["seed"]  # with it, a list of the real ids would give the order of the users
         recorded["hash_users"] = True
     write_dataset(output, {**header, "source": name, "settings": recorded}, sample.problems)
-    _print_written(sample, output)
+    if isinstance(sample, RequestSample):
+        _print_requests(sample, output)
+    else:
+        _print_users(sample, output)
     if hashed:
         _print("Users' and requests' ids are hashed. Histories, segments and context are not.")
         if not settings.seed:
             _print(
-                "With a list of your users' ids, the default seed tells who is who. "
-                "Give a long, secret --seed."
+                "The order of the users follows from the default seed, so anyone with a list of "
+                "their ids could match those to the hashes. Give a long, secret --seed."
             )
 
 
@@ -177,20 +161,18 @@ def _keyed_hash() -> Callable[[str], str]:
 def _refuse_unused_options(name: str, has_events: bool) -> None:
     """Refuse an option that would have no effect on this format."""
     context = click.get_current_context()
-    unused = set(IMPRESSIONS_ONLY)
+    unused = dict.fromkeys(IMPRESSIONS_ONLY, "is for `recprompt prepare impressions`")
     if name == "impressions":
-        unused = {*NOT_FOR_IMPRESSIONS, *(() if has_events else ["rating_column", "review_column"])}
+        cause = "`prepare impressions` takes the candidates and their labels from the log"
+        unused = dict.fromkeys(NOT_FOR_IMPRESSIONS, f"has no use here: {cause}")
+        if not has_events:
+            unused["rating_column"] = unused["review_column"] = "is used only with --events"
     elif context.params["label_column"] == "":  # for a table that only looks like impressions
-        unused.remove("label_column")
+        del unused["label_column"]
     for option in context.command.params:
         is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
         if is_given and option.name in unused:
-            if name == "impressions":
-                raise RecpromptError(
-                    f"{option.opts[0]} has no use here: `prepare impressions` takes the candidates "
-                    "and their labels from the log."
-                )
-            raise RecpromptError(f"{option.opts[0]} is for `recprompt prepare impressions`.")
+            raise RecpromptError(f"{option.opts[0]} {unused[option.name]}.")
 
 
 def _take_column_choices(options: dict[str, Any]) -> ColumnChoices:
@@ -198,7 +180,8 @@ def _take_column_choices(options: dict[str, Any]) -> ColumnChoices:
     roles = {role: options.pop(f"{role}_column") for role in ROLES}
     return ColumnChoices(
         roles={role: column for role, column in roles.items() if column is not None},
-        **{key: options.pop(key) for key in ("show", "segments", "context", "grades")},
+        segments=options.pop("segment"),
+        **{key: options.pop(key) for key in ("show", "context", "grades")},
     )
 
 
@@ -255,13 +238,6 @@ def _print_read(sample: UserSample | RequestSample, notes: Sequence[str], row: s
         f"{count(rows, row)} {cause}" for cause, rows in sample.summary.dropped.items()
     ]
     raise RecpromptError("\n  ".join(["No user is eligible:", *causes]))
-
-
-def _print_written(sample: UserSample | RequestSample, output: Path) -> None:
-    if isinstance(sample, RequestSample):
-        _print_requests(sample, output)
-    else:
-        _print_users(sample, output)
 
 
 def _print_users(sample: UserSample, output: Path) -> None:

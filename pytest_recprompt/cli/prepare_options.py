@@ -3,7 +3,6 @@
 import codecs
 import math
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from pytest_recprompt.text import SURROGATES
 # Options for `prepare impressions` alone, and those that it has no use for.
 IMPRESSIONS_ONLY = (
     *("request_column", "label_column", "position_column", "order_column", "shuffled_column"),
-    *("grades", "segments", "context", "events", "position_bias", "examination", "list_separator"),
+    *("grades", "segment", "context", "events", "position_bias", "examination", "list_separator"),
 )
 NOT_FOR_IMPRESSIONS = (
     *("light", "heavy", "cut_light", "min_rating"),
@@ -54,14 +53,6 @@ def _sizes(_: click.Context, option: click.Parameter, text: str) -> tuple[int, i
     raise click.BadParameter("give the fewest and the most items, from 2 up, as in 6-11.")
 
 
-def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    try:
-        "".encode(name or "utf-8")  # unlike lookup(), this refuses codecs that are not for text
-    except (LookupError, UnicodeError):
-        raise click.BadParameter("give a name that Python knows, such as cp1250.") from None
-    return name and codecs.lookup(name).name
-
-
 def _grades(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
     grades: dict[str, int] = {}
     for pair in filter(str.strip, re.split("[,;]", ",".join(texts))):
@@ -73,198 +64,183 @@ def _grades(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
     return grades
 
 
-def _bias(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, float] | None:
-    if text is not None and not read_bias(text):
-        raise click.BadParameter(f"give {BIAS_RULE}.")
-    return read_bias(text)
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name or "utf-8")  # unlike lookup(), this refuses codecs that are not for text
+    except (LookupError, UnicodeError):
+        raise click.BadParameter("give a name that Python knows, such as cp1250.") from None
+    return name and codecs.lookup(name).name
 
 
-def _curve(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, ...]:
-    if text is None:
-        return ()
+def _bias(text: str) -> tuple[float, float]:
+    if bias := read_bias(text):
+        return bias
+    raise click.BadParameter(f"give {BIAS_RULE}.")
+
+
+def _curve(text: str) -> tuple[float, ...]:
     with suppress(ValueError):
         if curve := read_curve([*map(float, re.findall(r"[^\s,\[\]]+", text))]):
             return curve
     raise click.BadParameter(f"give {CURVE_RULE}.")
 
 
-def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    if text is None:
-        return None
+def _separator(text: str) -> str:
     text = _SEPARATOR_NAMES.get(text.lower(), text)
     if not re.fullmatch(rf'[^"\w\r\n{SURROGATES}]+', text) or len(text.encode()) > 4:
-        raise click.BadParameter("give one to four signs, or space or tab.")
+        raise click.BadParameter("give one to four punctuation marks, or the word space or tab.")
     return text
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+def _moment(text: str) -> str:
     try:
-        if text is not None:
-            read_moment(text := text.strip())
+        read_moment(text.strip())
     except ValueError:
         raise click.BadParameter("give a time like 2025-03-01 or 2025-03-01T09:30+09:00.") from None
+    return text.strip()
+
+
+def _finite(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise click.BadParameter("give a number.")
+
+
+def _word(text: str) -> str:
+    if not text.strip():
+        raise click.BadParameter("give a word.")
     return text
 
 
-def _finite(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
-    if number is not None and not math.isfinite(number):
-        raise click.BadParameter("give a number.")
-    return number
+def _option(usage: str, help: str, **settings: Any) -> click.Option:
+    """Return an option from its flag and the name of its value, as in "--since TIME"."""
+    flag, _, metavar = usage.partition(" ")
+    return click.Option([flag], metavar=metavar or None, help=help, **settings)
 
 
-def _word(_: click.Context, __: click.Parameter, word: str | None) -> str | None:
-    if word is not None and not word.strip():
-        raise click.BadParameter("give a word.")
-    return word
+def _count(flag: str, default: int, least: int, most: int, help: str) -> click.Option:
+    return _option(f"{flag} N", help, default=default, type=click.IntRange(least, most))
 
 
-def _count(flag: str, default: int, least: int, most: int, text: str) -> Any:
-    return click.option(
-        flag, default=default, type=click.IntRange(least, most), metavar="N", help=text
-    )
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
-
-_OPTIONS = [
+OPTIONS: list[click.Parameter] = [
+    click.Option(["-o", "--output"], required=True, type=_FILE, help="The dataset file to write."),
     _count("--users", _DEFAULT.users, 1, 10**9, "Users of each type; in impressions, in all."),
-    click.option(
-        "--grades",
+    _option(
+        "--grades NAME=N,...",
+        "Impressions: the grade of each label, or of each yes/no column: click=1,purchase=3.",
         multiple=True,
         callback=_grades,
-        metavar="NAME=N,...",
-        help="Impressions: the grade of each label, or of each yes/no column: click=1,purchase=3.",
     ),
-    click.option(
-        "--position-bias",
-        callback=_bias,
-        metavar="B[..B]",
-        help="Impressions: users see place p with probability p to the power of -B. "
+    _option(
+        "--position-bias B[..B]",
+        "Impressions: users see place p with probability p to the power of -B. "
         "Give 1, a range such as 0.6..1.2, or 0 if the labels are judgments and not clicks.",
+        type=_bias,
     ),
-    click.option(
-        "--examination",
-        callback=_curve,
-        metavar="P,P,...",
-        help="Impressions: the probability that users see each place, in place of --position-bias.",
+    _option(
+        "--examination P,P,...",
+        "Impressions: the probability that users see each place, in place of --position-bias.",
+        type=_curve,
     ),
-    click.option(
-        "--segment",
-        "segments",
+    _option(
+        "--segment NAME",
+        "Impressions: a column to slice reports and gates by. Repeat it for more.",
         multiple=True,
-        metavar="NAME",
-        help="Impressions: a column to slice reports and gates by. Repeat it for more.",
     ),
-    click.option(
-        "--context",
+    _option(
+        "--context NAME",
+        "Impressions: a column for your own prompts, such as the query. Repeat it for more.",
         multiple=True,
-        metavar="NAME",
-        help="Impressions: a column for your own prompts, such as the query. Repeat it for more.",
     ),
-    click.option(
+    _option(
         "--events",
+        "Impressions: a log of user, item and time to take the histories from.",
         type=click.Path(exists=True, path_type=Path),
-        help="Impressions: a log of user, item and time to take the histories from.",
     ),
-    click.option(
-        "--since",
-        callback=_moment,
-        metavar="TIME",
-        help="Make problems only from this time on, such as 2025-03-01. Histories go back further.",
+    _option(
+        "--since TIME",
+        "Make problems only from this time on, such as 2025-03-01. Histories go back further.",
+        type=_moment,
     ),
-    click.option(
-        "--until", callback=_moment, metavar="TIME", help="Make problems only before this time."
-    ),
-    click.option(
+    _option("--until TIME", "Make problems only before this time.", type=_moment),
+    _option(
         "--hash-users",
+        "Write users' and requests' ids as hashes, with the key in RECPROMPT_HASH_KEY.",
         is_flag=True,
-        help="Write users' and requests' ids as hashes, with the key in RECPROMPT_HASH_KEY.",
     ),
-    click.option("--seed", default=_DEFAULT.seed, help="Decides the users, ties and negatives."),
-    click.option(
-        "--light",
+    _option("--seed", "Decides the users, ties and negatives.", default=_DEFAULT.seed),
+    _option(
+        "--light MIN-MAX",
+        "A light user's distinct items, the positive included.",
         default="{}-{}".format(*_DEFAULT.light),
         callback=_sizes,
-        metavar="MIN-MAX",
-        help="A light user's distinct items, the positive included.",
     ),
-    click.option(
-        "--heavy",
+    _option(
+        "--heavy MIN[-MAX]",
+        "A heavy user's distinct items, the positive included.",
         default=str(_DEFAULT.heavy[0]),
         callback=_sizes,
-        metavar="MIN[-MAX]",
-        help="A heavy user's distinct items, the positive included.",
     ),
-    click.option(
+    _option(
         "--cut-light",
+        "Make light users of those in between, by cutting their histories.",
         is_flag=True,
-        help="Make light users of those in between, by cutting their histories.",
     ),
     _count("--history", _DEFAULT.history, 1, 1000, "The most history items to show."),
-    click.option(
-        "--candidates",
+    _option(
+        "--candidates N",
+        "Candidates in a problem, the positive included. In impressions, the first N that were "
+        f"shown.  [default: {_DEFAULT.candidates}; in impressions, {MAX_CANDIDATES}]",
         type=click.IntRange(2, MAX_CANDIDATES),
-        metavar="N",
-        help="Candidates in a problem, the positive included. "
-        "In impressions, the first N that were shown.  "
-        f"[default: {_DEFAULT.candidates}; in impressions, {MAX_CANDIDATES}]",
     ),
-    click.option(
-        "--min-rating",
-        type=float,
-        callback=_finite,
-        help=f"The lowest rating of the positive; 0 for any.  [default: {LIKED} of five stars]",
+    _option(
+        "--min-rating FLOAT",
+        f"The lowest rating of the positive; 0 for any.  [default: {LIKED} of five stars]",
+        type=_finite,
     ),
-    click.option(
+    _option(
         "--negatives",
+        "Draw all negatives with the same chance, or by their popularity.",
         default=_DEFAULT.negatives,
         type=click.Choice(["uniform", "popularity"], case_sensitive=False),
-        help="Draw all negatives with the same chance, or by their popularity.",
     ),
-    click.option(
+    _option(
         "--no-future",
+        "Take negatives and popularity only from the rows before each positive.",
         is_flag=True,
-        help="Take negatives and popularity only from the rows before each positive.",
     ),
-    click.option(
+    _option(
         "--train-out",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="Also write a CSV of user,item,time to train a baseline on, without the answers.",
+        "Also write a CSV of user,item,time to train a baseline on, without the answers.",
+        type=_FILE,
     ),
     _count("--max-chars", _DEFAULT.max_chars, 20, 100_000, "Cut each text at this length."),
-    click.option("--item-word", callback=_word, help="What prompts call an item: product, song."),
-    click.option("--domain", callback=_word, help='The word in "an expert in ... recommendation".'),
-    click.option(
+    _option("--item-word TEXT", "What prompts call an item: product, song.", type=_word),
+    _option("--domain TEXT", 'The word in "an expert in ... recommendation".', type=_word),
+    _option(
         "--date-order",
+        "The order of day, month and year in dates like 01/02/2024.",
         type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
-        help="The order of day, month and year in dates like 01/02/2024.",
     ),
-    click.option("--time-format", help="A strptime format, or 'number' for times in any one unit."),
-    click.option(
-        "--separator",
-        callback=_separator,
-        help="A CSV file's separator, if it is not a comma, a semicolon, a tab or a bar.",
+    _option("--time-format", "A strptime format, or 'number' for times in any one unit."),
+    _option(
+        "--separator TEXT",
+        "A CSV file's separator, if it is not a comma, a semicolon, a tab or a bar.",
+        type=_separator,
     ),
-    click.option(
-        "--list-separator",
-        callback=_separator,
-        help="Impressions: what stands between the items where a cell lists them, such as '|'.",
+    _option(
+        "--list-separator TEXT",
+        "Impressions: what stands between the items where a cell lists them, such as '|'.",
+        type=_separator,
     ),
-    click.option(
-        "--encoding", callback=_encoding, help="The encoding of text files that are not UTF-8."
-    ),
-    *(
-        click.option(f"--{role}-column", metavar="NAME", help=f"The column {holding}.")
-        for role, holding in ROLES.items()
-    ),
-    click.option(
-        "--show",
+    _option("--encoding TEXT", "The encoding of text files that are not UTF-8.", type=_encoding),
+    *(_option(f"--{role}-column NAME", f"The column {holds}.") for role, holds in ROLES.items()),
+    _option(
+        "--show NAME",
+        "A column to show after the title, in place of the usual ones. Repeat it for more.",
         multiple=True,
-        metavar="NAME",
-        help="A column to show after the title, in place of the usual ones. Repeat it for more.",
     ),
 ]
-
-
-def prepare_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

@@ -149,12 +149,12 @@ _REQUEST = (
     "(request|req|impression|imp|search|srch|query|slate|list|ranking|recommendation|reco?|serve"
     "|pageview|feed)"
 )
-_DID = (
+_OUTCOME = (
     "(click|clicks|clicked|purchase|purchases|purchased|bought|ordered|converted|conversion|booked"
     "|booking|cart|carted|addtocart|addedtocart|liked|played|watched|engaged)"
 )
 _CLICKED = "(is|was|has)?(click|clicks|clicked)(flag|bool)?"
-OUTCOME_NAMES = f"(is|was|has|num)?{_DID}(flag|bool|count)?"
+OUTCOME_NAMES = f"(is|was|has|num)?{_OUTCOME}(flag|bool|count)?"
 
 REQUEST = Column(
     "request",
@@ -202,7 +202,7 @@ ANSWER_NAMES = "|".join(
     [
         *POSITION.patterns,
         *LABEL.patterns,
-        f"{_DID}({_WHEN}|at|on|{_THING}{_ID}?|position|rank)|dwell.*|watchtime|revenue",
+        f"{_OUTCOME}({_WHEN}|at|on|{_THING}{_ID}?|position|rank)|dwell.*|watchtime|revenue",
         "(model|ranker|ranking|rank|retriever|retrieval|relevance|rec|final|predicted|bm25)?score",
         "p?ctr|p?cvr|prediction|propensity(score)?|similarity",
     ]

@@ -136,7 +136,7 @@ def _find_eligible(work: Workspace, settings: SampleSettings, start: str) -> dic
     (fewest, most), (heavy, heaviest) = settings.light, settings.heavy
     between = f"have {most + 1} to {heavy - 1} items, between light and heavy"
     filters = {
-        "have no item from --since on": f"time < {start}",
+        "have no item at or after --since": f"time < {start}",
         f"have fewer than {fewest} items (--light)": f"size < {fewest}",
     }
     if not settings.cut_light:
@@ -267,7 +267,7 @@ def _load_interactions(
     """)
     period = find_period(work, log.file, "interactions", settings.since, settings.until)
     if later := work.row(f"DELETE FROM interactions WHERE time >= {period.end}")[0]:
-        dropped["are from --until on"] = later
+        dropped["are at or after --until"] = later
     work.begin("Finding repeats")
     work.db.execute("""
         CREATE TABLE user_items AS
@@ -329,10 +329,10 @@ def _load_ratings(work: Workspace, log: RawLog) -> dict[float, int]:
         WHERE NOT is_blank(cell)
     """)
     scale = "rating BETWEEN 0 AND 5" if log.five_stars else "true"
-    [misfit] = work.row(f"SELECT min(cell) FROM ratings WHERE rating IS NULL OR NOT {scale}")
-    if misfit is not None:
+    [invalid] = work.row(f"SELECT min(cell) FROM ratings WHERE rating IS NULL OR NOT {scale}")
+    if invalid is not None:
         remedy = " from 0 to 5." if log.five_stars else ". To use none, give --rating-column ''."
-        raise RecpromptError(f"{log.file}: the rating {misfit[:60]!r} is no plain number{remedy}")
+        raise RecpromptError(f"{log.file}: the rating {invalid[:60]!r} is not a number{remedy}")
     return dict(work.rows("SELECT rating, sum(rows) FROM ratings GROUP BY ALL"))
 
 

@@ -41,7 +41,7 @@ class SampleSettings:
     max_chars: int = 1200
     """The length at which texts are cut: about 300 tokens."""
     position_bias: tuple[float, float] | None = None
-    examination: tuple[float, ...] = ()
+    examination: tuple[float, ...] | None = None
     since: str | None = None
     until: str | None = None
 

@@ -90,7 +90,7 @@ def find_period(
     asked = " and ".join(filter(None, ends))
     inside = f"time >= {period.start} AND time < {period.end}"
     if not work.row(f"SELECT count(*) FROM {table} WHERE {inside}")[0]:
-        raise RecpromptError(f"{where}: nothing is {asked}. {span}")
+        raise RecpromptError(f"{where}: no row has a time {asked}. {span}")
     work.notes.append(f"problems are {asked}, and their histories from any earlier time")
     return period
 
@@ -162,11 +162,11 @@ def _by_format(work: Workspace, time_format: str, where: object) -> str:
     if time_format == _AS_NUMBERS:
         query = "to_number(spelt)"
     try:
-        [misfit] = work.row(f"SELECT min(spelt) FROM timed WHERE {query} IS NULL")
+        [invalid] = work.row(f"SELECT min(spelt) FROM timed WHERE {query} IS NULL")
     except duckdb.InvalidInputException as error:
         raise RecpromptError(f"--time-format: {str(error).split('Error: ', 1)[-1]}") from None
-    if misfit is not None:
-        raise RecpromptError(f"{where}: the time {misfit[:60]!r} does not fit --time-format.")
+    if invalid is not None:
+        raise RecpromptError(f"{where}: the time {invalid[:60]!r} does not fit --time-format.")
     return query
 
 
@@ -203,15 +203,15 @@ def _date_order(work: Workspace, where: object) -> str:
         raise RecpromptError(
             f"{where}: cannot read the time {unreadable[:60]!r}{how}. {_FORMAT_REMEDY}"
         )
-    misfits = {
+    unread = {
         order: work.row(f"SELECT min(time) FROM dates WHERE {date} IS NULL")[0]
         for order, date in dates.items()
     }
-    orders = [order for order, misfit in misfits.items() if misfit is None]
+    orders = [order for order, invalid in unread.items() if invalid is None]
     if not orders:
         raise RecpromptError(
-            f"{where}: no one order of day and month reads both {misfits['dmy']!r} and "
-            f"{misfits['mdy']!r}. Write all the dates in one way."
+            f"{where}: no one order of day and month reads both {unread['dmy']!r} and "
+            f"{unread['mdy']!r}. Write all the dates in one way."
         )
     differ = " OR ".join(f"{dates[order]} != {dates[orders[0]]}" for order in orders)
     [ambiguous] = work.row(f"SELECT min(time) FROM dates WHERE {differ}")

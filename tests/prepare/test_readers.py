@@ -77,7 +77,7 @@ def test_a_python_literal_is_never_run(prepare):
         "meta_CDs_and_Vinyl.json.gz": f"{{'asin': open({str(trace)!r}, 'w').name}}"
     }
     paths = [prepare.write(*file) for file in files.items()]
-    assert ":1: this is no JSON object" in prepare.refusal(lambda: prepare.run("amazon", *paths))
+    assert ":1: this is not a JSON object" in prepare.refusal(lambda: prepare.run("amazon", *paths))
     assert not trace.exists()
 
 

@@ -195,7 +195,7 @@ REFUSALS = {
     "Line: 494": plus("u1", "001"),
     "Line: 2": {"log": [("u1", "001", 4, 5, START)]},
     "unterminated quote": {"items": ITEMS_CSV + '091,"Cut off'},
-    "the rating 'good' is no plain number": plus("u1", "001", "good", START),
+    "the rating 'good' is not a number": plus("u1", "001", "good", START),
     "the time '1.26E+09' was rounded": {"log": [("u1", "001", 4, "1.26E+09")]},
     "the id '9.78E+12' was rounded": plus("u1", "9.78E+12", 4, START),
     "cannot read the time 'last week'": plus("u1", "001", 4, "last week"),

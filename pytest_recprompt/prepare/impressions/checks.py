@@ -13,9 +13,9 @@ from pytest_recprompt.text import count
 def check_rows(work: Workspace, log: ImpressionLog) -> set[str]:
     """Check the tables `shown` and `candidates`. Return the request fields to leave out."""
     _refuse_varying(work, log)
-    telling_fields = _telling_fields(work, log)
+    hidden = _leaking_fields(work, log)
     _warn_of_order(work, log)
-    return telling_fields
+    return hidden
 
 
 def check_problems(log: ImpressionLog, problems: Sequence[Mapping[str, Any]]) -> None:
@@ -71,12 +71,12 @@ def _refuse_varying(work: Workspace, log: ImpressionLog) -> None:
                 )
 
 
-def _telling_fields(work: Workspace, log: ImpressionLog) -> set[str]:
+def _leaking_fields(work: Workspace, log: ImpressionLog) -> set[str]:
     """Find the log's columns that give the answer away, such as a price paid.
 
     With an items file, such a column is left out. Without one, it is refused.
     """
-    telling = set()
+    leaking = set()
     for place, name in enumerate(log.request_fields, 1):
         cell = f"cells[{place}]"
         value = f"if(is_blank({cell}) OR to_number({cell}) = 0, '', {cell})"
@@ -96,8 +96,8 @@ def _telling_fields(work: Workspace, log: ImpressionLog) -> set[str]:
                 "alone."
             )
         warn(f"{message} This column of the log was left out.")
-        telling.add(name)
-    return telling
+        leaking.add(name)
+    return leaking
 
 
 def _marks_relevant(work: Workspace, table: str, condition: str) -> bool:
@@ -107,7 +107,7 @@ def _marks_relevant(work: Workspace, table: str, condition: str) -> bool:
             count(*) FILTER (grade = 0), count(*) FILTER (grade = 0 AND is_marked)
         FROM (SELECT grade, {condition} AS is_marked FROM {table})
     """)
-    # Under five marked rows may be chance, unless they outnumber the strays.
+    # Under five marked rows may be chance, unless they outnumber the marked irrelevant rows.
     is_enough = others >= ENOUGH_TO_TELL and (marked >= 5 or marked > max(1, strays))
     return bool(is_enough and marked / relevant >= 10 * strays / others)
 

@@ -91,7 +91,7 @@ class Histories:
         """)
         if log.events:
             _load_events(work, log.events)
-            _postpone_own_clicks(work)
+            _postpone_early_clicks(work)
         else:
             _load_clicks(work)
         self._coming: dict[str, deque[tuple[float, Event]]] = defaultdict(deque)
@@ -146,7 +146,9 @@ def _uncertainty(work: Workspace, log: ImpressionLog) -> str:
     name = events.table.file.short_name
     if has_midnights or step >= _MINUTE:
         cut = "day" if has_midnights else _STEPS[step]
-        work.notes.append(f"{name}: an event that is dated to the {cut} counts once that is over")
+        work.notes.append(
+            f"{name}: times are given to the {cut}, so an event joins histories once its {cut} ends"
+        )
     cases = [f"WHEN is_date AND in_seconds(time) % {_DAY} = 0 THEN {_DAY}"]
     if has_midnights:
         cases.append(f"WHEN in_seconds(time) % {_QUARTER} = 0 THEN {_DAY}")
@@ -169,7 +171,7 @@ def _load_clicks(work: Workspace) -> None:
     """)
 
 
-def _postpone_own_clicks(work: Workspace) -> None:
+def _postpone_early_clicks(work: Workspace) -> None:
     """Keep a request's own click out of its history, where the events do not name requests.
 
     If the clicked item has no event in the hour after the request, then its events just before
@@ -197,8 +199,8 @@ def _postpone_own_clicks(work: Workspace) -> None:
     """)
     if moved:
         work.notes.append(
-            f"took {count(moved, 'event')} just before a request for its own click, "
-            "which is not in its history"
+            f"left {count(moved, 'event')} out of a request's history: an event just before a "
+            "request, of the item clicked in it, is taken to be that click"
         )
 
 
@@ -214,7 +216,7 @@ def _load_events(work: Workspace, events: ChosenColumns) -> None:
                 FROM raw
             ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id))
     """)
-    rows, misfit = work.row("""
+    rows, invalid = work.row("""
         SELECT count(*), min(rating_cell) FILTER (rating IS NULL AND NOT is_blank(rating_cell))
         FROM events
     """)
@@ -224,9 +226,9 @@ def _load_events(work: Workspace, events: ChosenColumns) -> None:
             f"{file}: none of its rows is by a sampled user, such as {user[:60]!r}. "
             "Ids are compared as text."
         )
-    if misfit is not None:
+    if invalid is not None:
         raise RecpromptError(
-            f"{file}: the rating {misfit[:60]!r} is no plain number. "
+            f"{file}: the rating {invalid[:60]!r} is not a number. "
             "To use none, give --rating-column ''."
         )
     labels = work.rows(f"SELECT DISTINCT label FROM events LIMIT {MAX_LABELS}")

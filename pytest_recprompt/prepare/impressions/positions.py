@@ -74,8 +74,9 @@ class Positions:
             bias = self._measure_bias()
         elif not bias:
             notes.append(
-                "users see the top places most, and the `clicks` metric corrects for that: give "
-                "--position-bias or --shuffled-column; for judgments, --position-bias 0"
+                "users see the top places most. For the `clicks` metric to correct for that, give "
+                "--position-bias or --shuffled-column. If the labels are judgments and not clicks, "
+                "give --position-bias 0"
             )
             return header
         elif slope and bias[0] > slope.value + 3 * slope.error + 0.1:

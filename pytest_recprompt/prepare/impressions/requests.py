@@ -100,7 +100,7 @@ def _shuffled_marks(work: Workspace, log: ImpressionLog) -> str:
 
 
 def _row_keys(work: Workspace, log: ImpressionLog) -> str:
-    """Return SQL for a row's request, user, time and label, which both readings use."""
+    """Return SQL for a row's request, user, time and label, for both passes over the log."""
     request = "if(is_blank(request), NULL, request)"
     if "request" not in log.rows.columns:
         request = "user || '@' || nullif(time, '')"
@@ -218,7 +218,7 @@ def choose_users(work: Workspace, users: int) -> int:
 
 
 def load_rows(work: Workspace, log: ImpressionLog) -> None:
-    """Make the table `shown` of the sampled users' rows, and `loaded` with the measured too."""
+    """Make the table `shown` of the sampled users' rows. `loaded` adds those of `measured`."""
     # Numbering the rows takes DuckDB down to one thread, so it is done only where it is needed.
     has_positions = "position" in log.rows.columns
     line = "NULL::BIGINT" if has_positions else "row_number() OVER ()"
@@ -251,13 +251,13 @@ def load_rows(work: Workspace, log: ImpressionLog) -> None:
         ),
         ("order", "--order-column takes a rank, with the best item lowest, and not a score."),
     ]:
-        [misfit] = work.row(f"""
+        [invalid] = work.row(f"""
             SELECT min(cell) FROM (SELECT {role}_cell AS cell, to_number(cell) AS number FROM shown)
             WHERE NOT is_blank(cell) AND coalesce(number % 1 != 0 OR number < 0, true)
         """)
-        if misfit is not None:
+        if invalid is not None:
             raise RecpromptError(
-                f"{log.file}: the {role} {misfit[:60]!r} is no whole number from 0. {remedy}"
+                f"{log.file}: the {role} {invalid[:60]!r} is not a whole number from 0. {remedy}"
             )
 
 

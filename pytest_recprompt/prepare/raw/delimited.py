@@ -92,7 +92,7 @@ def _warn_of_stray_quotes(table: RawTable, copy: Path, header: CsvHeader) -> Non
     if (gaps := len(header.names) - 1) < 1:
         return
     delimiter = quoted(header.delimiter)
-    # In prose a space follows each comma, so a review with the right number of them is no row.
+    # In prose a space follows each comma, so a review with the right number is not a row.
     is_spaced = f"{header.delimiter} " in table.file.start.partition("\n")[0]
     cells = [f"c{place}" for place in range(len(header.names))]
     breaks = [f"contains({cell}, chr(10))" for cell in cells]

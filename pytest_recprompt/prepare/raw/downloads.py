@@ -53,7 +53,9 @@ def find_files(
     A folder's files that are in `without`, or under it, are passed over.
     """
     if len(paths) > len(expected_files):
-        raise RecpromptError(f"That is {len(paths)} paths. {_REMEDY} Parts go in a folder.")
+        raise RecpromptError(
+            f"{len(paths)} paths are too many. {_REMEDY} If a table is in parts, give their folder."
+        )
     groups = [expected_files] if len(paths) == 1 else [[expected] for expected in expected_files]
     others = [other.resolve() for other in (*paths, *without)]
     files = [
@@ -81,7 +83,6 @@ def _find(
     work: Workspace, path: Path, expected_files: Sequence[ExpectedFile], others: Sequence[Path]
 ) -> list[RawFile]:
     """Return the expected files that one path holds. Those in `others` are passed over."""
-
     first, *rest = expected_files
 
     def is_wanted(name: str) -> bool:
@@ -104,7 +105,7 @@ def _find(
     else:
         given.check_is_data()
         if rest and rest[0].required:
-            raise RecpromptError(f"{path} is one file of two. {_REMEDY}")
+            raise RecpromptError(f"{path} is one file, but this format needs two files. {_REMEDY}")
         return [given]
 
     if len(files) == 1 and not any(expected.required for expected in rest):
@@ -227,8 +228,10 @@ def _in_zip(packed: BufferedIOBase, file: RawFile) -> _Members:
         def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
             try:
                 return archive.open(member)
-            except RuntimeError:  # it has a password, or a method that Python lacks
-                raise RecpromptError(f"{file}: cannot unpack it here. Unpack it first.") from None
+            except RuntimeError:
+                raise RecpromptError(
+                    f"{file}: it has a password or an unusual compression. Unpack it first."
+                ) from None
 
         for member in archive.infolist():
             if not member.is_dir():

@@ -110,7 +110,7 @@ def _open_parts(
 
 
 def _without_stray_log(tables: list[RawTable], parts: Sequence[RawFile]) -> list[RawTable]:
-    """Leave out a log that only lies in the folder of --events, and is not one of its parts.
+    """Leave out the log if it is in the folder of --events, but is not a part of the events.
 
     The log is a part if another part has the same columns, or the same name but for digits.
     """
@@ -234,8 +234,8 @@ def _json_table(
 ) -> RawTable:
     def other_query(complaint: str) -> str | None:
         # Amazon's 2014 items are Python literals, and a cut-off emoji is half a surrogate pair.
-        is_mendable = re.match(rb"\s*\{'", file.head) or "surrogate" in complaint
-        if not is_mendable or table.query != reading(file):
+        is_repairable = re.match(rb"\s*\{'", file.head) or "surrogate" in complaint
+        if not is_repairable or table.query != reading(file):
             return None
         return reading(_rewritten(work, file, keys))
 
@@ -246,16 +246,16 @@ def _json_table(
 def _rewritten(work: Workspace, file: RawFile, keys: Sequence[str]) -> RawFile:
     """Return a copy of the file in which Python has rewritten each line as valid JSON."""
     copy = RawFile(file.name, work.scratch_file())
-    with file.open_text(work, "utf-8-sig") as text, copy.path.open("wb") as mended:
+    with file.open_text(work, "utf-8-sig") as text, copy.path.open("wb") as repaired:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE), ""), 1):
             if line.isspace():
                 continue
             try:
                 pairs = parse_literal(line).items()
                 kept = {key: value for key, value in pairs if key in keys or not keys}
-                mended.write(json.dumps(kept, ensure_ascii=False).encode(errors="ignore") + b"\n")
+                repaired.write(json.dumps(kept, ensure_ascii=False).encode(errors="ignore") + b"\n")
             except (ValueError, TypeError, AttributeError):
                 raise RecpromptError(
-                    f"{file}:{number}: this is no JSON object or Python dict: {line[:60]!r}."
+                    f"{file}:{number}: this is not a JSON object or a Python dict: {line[:60]!r}."
                 ) from None
     return copy

@@ -20,7 +20,7 @@ from pathlib import Path
 import duckdb
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import as_text, guess_encoding
+from pytest_recprompt.files import as_text, guess_encoding, refuse_lfs_pointer
 from pytest_recprompt.prepare.columns import Column, named, plain
 from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted
 from pytest_recprompt.text import listed
@@ -31,7 +31,6 @@ _MAX_GROWTH, _ALWAYS_ALLOWED = 200, 2**28
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
 _NOT_DATA = {
     rb"\s*\Z": "the file is empty.",
-    rb"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
     rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|!--|html|head|body|error)": (
         f"this is a web page or an error page, not the data. {_DOWNLOAD_AGAIN}"
     ),
@@ -123,6 +122,7 @@ class RawFile:
         return "utf-8-sig" if found == "utf-8" else found
 
     def check_is_data(self) -> None:
+        refuse_lfs_pointer(self, self.head)
         for start, cause in _NOT_DATA.items():
             if re.match(start, self.head):
                 raise RecpromptError(f"{self}: {cause}")
@@ -200,26 +200,25 @@ class RawTable:
     def describe_nested_fields(self) -> str:
         """Return a sentence with the dotted names of the first rows' nested fields, if any."""
         names: dict[str, None] = {}
-        for place, name in enumerate(self.names[:100]):
-            for cell in self.sample(place, rows=100, or_nothing=True):
+        for name, cells in self.samples(100):
+            for cell in cells:
                 with suppress(ValueError, RecursionError):
                     value = parse_literal(cell) if cell.startswith(("{", "[")) else None
                     names |= dict.fromkeys(_dotted_names(name, value))
         nested = [name for name in names if name not in self.names]
         return f" An option can name a nested field: {listed(nested)}." if nested else ""
 
-    def sample(
-        self, place: int, where: str = "true", rows: int = 1000, or_nothing: bool = False
-    ) -> list[str]:
-        """Return the cells of a column in some of the rows for which the SQL `where` holds.
-
-        With `or_nothing`, a column that cannot be read has no cells.
-        """
+    def sample(self, place: int, where: str = "true", rows: int = 1000) -> list[str]:
+        """Return the cells of a column in some of the rows for which the SQL `where` holds."""
         query = f"CREATE OR REPLACE TABLE sample AS FROM raw WHERE {where} LIMIT {rows}"
-        with suppress(*[RecpromptError] if or_nothing else []):
-            self.scan({f"c{place}": f"c{place}"}, query)
-            return [cell for (cell,) in self.work.rows("FROM sample") if cell]
-        return []
+        self.scan({f"c{place}": f"c{place}"}, query)
+        return [cell for (cell,) in self.work.rows("FROM sample") if cell]
+
+    def samples(self, rows: int) -> Iterator[tuple[str, list[str]]]:
+        """Yield the name and some cells of each of the first hundred columns that can be read."""
+        for place, name in enumerate(self.names[:100]):
+            with suppress(RecpromptError):
+                yield name, self.sample(place, rows=rows)
 
     def matching(self, pattern: str) -> list[int]:
         """Return the places of the columns whose plain names match a pattern."""

@@ -154,7 +154,7 @@ def parse_literal(text: str) -> Any:
 
 
 def _literal_as_json(text: str) -> str:
-    """Return a Python literal as JSON, or nothing if the text is no such literal."""
+    """Return a Python literal as JSON, or an empty text if it is not a literal."""
     try:
         return json.dumps(parse_literal(text))
     except (ValueError, TypeError):

@@ -87,7 +87,7 @@ def read_impressions(
 
     answers = {*flags.values(), *table.matching(ANSWER_NAMES)}
     answers |= {roles[role] for role in ("label", "position", "order") if role in roles}
-    for place in list(answers):  # the object that holds a nested answer is one too
+    for place in list(answers):  # an object with an answer in a nested field is hidden too
         answers |= {
             n for n, name in enumerate(table.names) if table.names[place].startswith(f"{name}.")
         }
@@ -174,7 +174,7 @@ def _request_fields(
     fields = {
         key: Field(f"if(is_blank({field.column}), NULL, {field.column})")
         for key, field in _tidy_spaces(found).items()
-        # An item's price changes between requests. Its genre is the items file's to say.
+        # An item's price changes between requests. Its genre comes from the items file.
         if key not in in_items_file
         or "price" in key
         or not re.fullmatch("|".join(DESCRIPTIVE_NAMES), plain(key))

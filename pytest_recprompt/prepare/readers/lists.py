@@ -91,7 +91,7 @@ def spread_lists(
     lists = [f"as_ids(c{place}) AS list{place}" for place in (item, *chosen)]
     lists += [f"as_list(c{place}) AS list{place}" for place in parallel]
     shown = f"list{item}"
-    # An item that was chosen but is not in the list is relevant, yet no candidate.
+    # An item that was chosen but is not in the list is relevant, but is not a candidate.
     all_chosen = f"flatten([{', '.join(f'list{place}' for place in chosen)}]::VARCHAR[][])"
     unshown = f"[id FOR id IN {all_chosen} IF id != '' AND NOT list_contains({shown}, id)]"
     ids = f"list_concat({shown}, {unshown})" if chosen else shown
@@ -137,8 +137,7 @@ def _kind(table: RawTable, item: int, place: int) -> str | None:
 def list_advice(table: RawTable) -> str:
     """Return the options that would read the table's lists, or nothing if it has none."""
     found = {}
-    for place, name in enumerate(table.names[:100]):
-        cells = table.sample(place, or_nothing=True)
+    for name, cells in table.samples(1000):
         if _are_bracketed_lists(cells) and not _mostly(cells, _OBJECTS + ".*"):
             found[name] = ""
         elif fitting := [sign for sign, pattern in _SEPARATED.items() if _mostly(cells, pattern)]:
