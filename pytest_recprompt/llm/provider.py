@@ -10,10 +10,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from pytest_recprompt.llm.batches.support import BATCH_DEPLOYMENT
+from pytest_recprompt.llm.batches import BATCH_DEPLOYMENT
 from pytest_recprompt.llm.cache_marks import MARKS, with_marks
-from pytest_recprompt.llm.defaults import defaults_in, refused_in, with_fallbacks
-from pytest_recprompt.llm.faults import BROKEN_OFF, OFF_SCHEMA, Failure, model_error
+from pytest_recprompt.llm.faults import (
+    BROKEN_OFF,
+    OFF_SCHEMA,
+    Failure,
+    defaults_in,
+    model_error,
+    refused_in,
+    with_fallbacks,
+)
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.logprobs import CHOICE, first_token_logprobs
 from pytest_recprompt.llm.model import (

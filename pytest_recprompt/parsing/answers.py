@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     found: int
     """How many candidates the reply ranks."""
     unknown: int = 0
-    """How many of the reply's ids, numbers or titles are no candidate's."""
+    """How many of the reply's ids, numbers or titles name no candidate."""
 
 
 class Readings(list[Reading]):
@@ -68,7 +68,7 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
     if plain := _JUST_A_LIST.fullmatch(reply):
         written, size = dict.fromkeys(map(int, plain[1].split(","))), len(problem.candidates)
         numbers = [number for number in written if 1 <= number <= size]
-        return _report(reply, problem, numbers, len(written) - len(numbers))
+        return _counted_ids(reply, problem, numbers, len(written) - len(numbers))
     text = plain_symbols(unescape(without_thoughts(reply)))
     if "3" in text or "1" in text:  # the pattern is slow, and needs one of them
         text = _PAPERS_EXAMPLE.sub("\n...\n", text)
@@ -100,7 +100,7 @@ def parse_titles(reply: str, problem: Problem) -> list[ItemId]:
     [1]
     """
     text = unicodedata.normalize("NFC", unescape(without_thoughts(reply)))
-    return _report(reply, problem, *read_titles(text, NumberReader(problem)))
+    return _counted_ids(reply, problem, *read_titles(text, NumberReader(problem)))
 
 
 def _read_lists(reply: str, problem: Problem, text: str, reader: NumberReader) -> list[ItemId]:
@@ -116,10 +116,12 @@ def _read_lists(reply: str, problem: Problem, text: str, reader: NumberReader) -
             for lines in line_lists(text, reader)
         ]
         unknown = count_unknown_titles("", lists, reader.titles, numbers) if numbers else 0
-    return _report(reply, problem, numbers, unknown)
+    return _counted_ids(reply, problem, numbers, unknown)
 
 
-def _report(reply: str, problem: Problem, numbers: Iterable[int], unknown: int) -> list[ItemId]:
+def _counted_ids(
+    reply: str, problem: Problem, numbers: Iterable[int], unknown: int
+) -> list[ItemId]:
     """Return the ids of these candidates, and note the reading for the engine's counts."""
     ids = [problem.candidates[number - 1]["id"] for number in dict.fromkeys(numbers)]
     if (readings := _readings.get()) is not None:

@@ -116,7 +116,7 @@ class NumberReader:
         text = entry[:LONGEST_ENTRY].lstrip(_DECORATION)
         if found := _ALONE.fullmatch(text) or self.labels.anywhere.match(text):
             return self.number(found[1])
-        # Titles come before leading numbers, since "2001: A Space Odyssey" is no number.
+        # Titles come before leading numbers, since "2001: A Space Odyssey" is a title.
         if len(named := self.titles.leading(text)) == 1 and not self.reads_ids:
             return named[0]
         found = None if named and self.reads_ids else _LEADING.match(text)
@@ -172,7 +172,7 @@ class IdReader(NumberReader):
                 self._numbers[_FIRST_CODE + number] = number
                 self._codes |= dict.fromkeys(_spellings(name), _FIRST_CODE + number)
         self._made_up: dict[str, int] = {}
-        # "b2" is no id inside "b2-x", nor inside "b2.1" where ids hold dots.
+        # "b2" is not an id inside "b2-x", nor inside "b2.1" where ids hold dots.
         marks = re.escape("".join(set("".join(self._codes)) & set("./:+@~=&#|") | set("-_")))
         self._token = re.compile(rf"{_LETTER}++(?:[{marks}]{_LETTER}++)*+|\S")
         self._goes_on = re.compile(rf"(?<={_LETTER})[{marks}]?{_LETTER}|[+#]")
@@ -329,7 +329,7 @@ def read_pairs(
 
 
 def _in_order(numbers: Sequence[int], keys: Sequence[float]) -> list[int]:
-    """Sort the numbers by their keys. Equal keys on numbers in rising order are no ranking."""
+    """Sort the numbers by their keys. Tied keys on rising numbers rank nothing, and give []."""
     if len(keys) > 1 and len(set(keys)) == 1 and list(numbers) == sorted(numbers):
         return []
     return [numbers[place] for place in sorted(range(len(keys)), key=keys.__getitem__)]

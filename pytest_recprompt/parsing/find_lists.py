@@ -299,11 +299,10 @@ def _numbers_in(text: str, reader: NumberReader) -> list[int]:
 def _adjacent(
     matches: Iterator[re.Match[str]], joint: re.Pattern[str]
 ) -> Iterator[list[re.Match[str]]]:
-    """Yield each series of two or more matches with only a `joint` between neighbours."""
-    run: list[re.Match[str]] = []
+    """Return each series of two or more matches with only a `joint` between neighbours."""
+    runs: list[list[re.Match[str]]] = []
     for found in matches:
-        if run and not joint.fullmatch(found.string, run[-1].end(), found.start()):
-            yield from [run] if len(run) > 1 else []
-            run = []
-        run.append(found)
-    yield from [run] if len(run) > 1 else []
+        if not (runs and joint.fullmatch(found.string, runs[-1][-1].end(), found.start())):
+            runs.append([])
+        runs[-1].append(found)
+    return (run for run in runs if len(run) > 1)

@@ -119,7 +119,7 @@ def read_lines(lines: list[Line], reader: NumberReader) -> list[int]:
     if any(places) and numbers != sorted(numbers):
         return numbers  # a list's numbering counts for more than its entries' scores
     ranked = best_first(given)
-    # Comments on each candidate in the given order are no ranking.
+    # Comments on each candidate in the given order are not a ranking.
     return [] if ranked == list(range(1, len(given) + 1)) and are_verdicts(lines) else ranked
 
 

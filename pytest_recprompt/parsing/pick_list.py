@@ -117,6 +117,7 @@ class _Introduction(NamedTuple):
     has_negative_word: bool
     is_worst_first: bool
     is_the_candidates: bool
+    """It is labelled as the candidates, so it may only repeat the question."""
     may_be_rejected: bool
     """Its sentence has a negation that need not be about the list: "films she has not seen"."""
     names_a_part: bool
@@ -129,9 +130,10 @@ class _Merits(NamedTuple):
     """The signs that a list is the answer. Lists are compared by these, in this order."""
 
     is_trusted: bool
-    """It is not called something else, and is no series of remarks in the given order."""
+    """It is not called something else, and is not a series of remarks in the given order."""
     is_list: bool
     is_reordered: bool
+    """It is not just the candidates in the order in which they were given."""
     is_stated: bool
     is_bracketed: bool
     is_unqualified: bool
@@ -161,7 +163,7 @@ class _Contender(NamedTuple):
 
 
 def pick_list(lists: Iterable[FoundList], text: str, size: int) -> tuple[list[int], int] | None:
-    """Return the answer's candidate numbers, and how many of its entries are no candidate.
+    """Return the answer's candidate numbers, and how many of its entries name no candidate.
 
     The result is None if several lists could be the answer, or the answer has two readings.
     """
@@ -215,7 +217,7 @@ def json_objects(text: str) -> Iterator[tuple[int, int]]:
 def _outside_entries(
     lists: list[FoundList], text: str
 ) -> Iterator[tuple[FoundList, _Introduction]]:
-    """Yield the lists that are no part of another's entry, each with what introduces it.
+    """Yield the lists that are not part of another's entry, each with what introduces it.
 
     An entry's words are about its item. They neither hold the answer nor introduce the next list.
     """

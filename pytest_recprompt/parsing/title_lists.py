@@ -113,7 +113,7 @@ def _entry_texts(text: str, line_groups: list[list[Line]], titles: Titles) -> It
     """Yield the entries of all that may be a list of titles: lines, JSON, or names and commas."""
     for lines in [*_bare_lines(text, titles), *line_groups]:
         rule = next((n for n, line in enumerate(lines[:2]) if "--" in line.text[:4]), -1)
-        yield [line.text for line in lines[rule + 1 :]]  # a table's header is no entry
+        yield [line.text for line in lines[rule + 1 :]]  # a table's header is not an entry
     for array in _ARRAY_OF_STRINGS.finditer(text):
         yield [string[1:-1] for string in re.findall(_STRING, array[0])]
     for array in _ARRAY_OF_OBJECTS.finditer(text):
@@ -122,7 +122,7 @@ def _entry_texts(text: str, line_groups: list[list[Line]], titles: Titles) -> It
     if line_groups or "[" in text:
         return
     for line in filter(lambda line: "," in line, text.split("\n")):
-        hidden = blanked(line, titles.spans(line))  # a title's own comma parts nothing
+        hidden = blanked(line, titles.spans(line))  # a comma inside a title separates nothing
         start = intro.end() if (intro := _INTRODUCTION.match(hidden)) else 0
         names = [line[slice(*name.span())] for name in _BETWEEN_COMMAS.finditer(hidden, start)]
         names = [name.strip().removeprefix("and ") for name in names]
@@ -186,7 +186,7 @@ def _lists_in_json(text: str, titles: Titles) -> Iterator[FoundList]:
     for array in _ARRAY_OF_STRINGS.finditer(text):
         named = titles.in_entries([string[1:-1] for string in re.findall(_STRING, array[0])])
         numbers = [number for entry in named or () for number in entry]
-        # A ranking of works that are no candidates must not leave its place to another key's list.
+        # A ranking with no candidate in it stays, as [0], so that another key's list is not taken.
         yield FoundList(*array.span(), Form.BRACKETS, numbers or [0], is_unclear=named is None)
     for field in _STRING_FIELD.finditer(text):
         if numbers := list(titles.mentioned(field[2][1:-1])):

@@ -101,7 +101,7 @@ def _shard(text: str) -> tuple[int, int]:
 def check_options(config: pytest.Config) -> None:
     cassettes_folder(config)
     if config.getoption("recprompt_batch"):
-        from pytest_recprompt.llm.batches.support import NO_REWRITE
+        from pytest_recprompt.llm.batches import NO_REWRITE
 
         if config.getoption("recprompt_record") == "rewrite":
             raise pytest.UsageError(f"--recprompt-batch: {NO_REWRITE}.")

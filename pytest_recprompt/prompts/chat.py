@@ -13,7 +13,6 @@ from pytest_recprompt.prompts.phrases import THANKS, Phrases, default_opening, p
 
 Message = dict[str, str]
 
-
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 

@@ -3,6 +3,8 @@
 This text is part of every cassette key, so it may never change.
 """
 
+from numbers import Integral
+
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, Item
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.chat import Chat, copy_wording
@@ -239,8 +241,10 @@ def self_consistency(base: Prompt, samples: int = 2) -> Prompt:
     'self_consistency_react'
     """
     check_prompt(base)
-    if samples < 1:
-        raise RecpromptError(f"self_consistency needs at least one sample, not {samples}.")
+    if not isinstance(samples, Integral) or samples < 1:
+        raise RecpromptError(
+            f"self_consistency needs a whole number of samples from 1, not {samples!r}."
+        )
 
     def collect(chat: Chat) -> None:
         forks = [chat.fork() for _ in range(samples)]

@@ -43,7 +43,7 @@ class Prompt:
     attempts: int = field(default=ATTEMPTS, repr=False)
     fallback: Fallback = field(default="random", repr=False)
     _explicit: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
-    """The options that its author wrote out, which in `a >> b` hold even at their default."""
+    """The options that were given. In `a >> b` those of `b` win, even if they are the defaults."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -203,7 +203,7 @@ def _new_prompt(
 
 
 def beside_caller(path: str | os.PathLike[str], function: str) -> Path:
-    """Return a path that was given to a public function, taken from the file that called it."""
+    """Return a path that was given to a public function, relative to the file that called it."""
     if not isinstance(path, str | os.PathLike):
         raise RecpromptError(f"{function} takes a file's path, not {path!r:.80}.")
     return (Path(sys._getframe(2).f_globals.get("__file__") or "").parent / path).absolute()

@@ -137,12 +137,8 @@ def _in_random_order(chat: Chat, items: Iterable[Item], seed: int = 0) -> list[I
 
 def _best_first(chat: Chat, scores: Mapping[ItemId, _Score]) -> list[ItemId]:
     """Return the ids that have a score, the highest first, with ties in a random order."""
-    ids = [
-        item["id"]
-        for item in _in_random_order(chat, chat.problem.candidates)
-        if item["id"] in scores
-    ]
-    return sorted(ids, key=lambda id: scores[id], reverse=True)
+    ids = (item["id"] for item in _in_random_order(chat, chat.problem.candidates))
+    return sorted((id for id in ids if id in scores), key=lambda id: scores[id], reverse=True)
 
 
 def _with_history_only(chat: Chat) -> Chat:

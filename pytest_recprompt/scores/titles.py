@@ -38,7 +38,7 @@ class Titles(msgspec.Struct, frozen=True):
     def joined(self, other: "Titles") -> "Titles":
         if self == other:
             return self
-        return self.of({name: one.get(name) for one in (self, other) for name in one.problems})
+        return self.of({key: side.get(key) for side in (self, other) for key in side.problems})
 
 
 def titles_of(case: Case) -> list[str]:
@@ -47,6 +47,6 @@ def titles_of(case: Case) -> list[str]:
 
 
 def packed_titles(cases: Iterable[Case]) -> str:
-    """Return them as one text, which costs little to send with every cell and is read once."""
+    """Return the cases' titles as one JSON text, which is cheap to send with every cell."""
     titles = Titles.of({case.digest: titles_of(case) for case in cases})
     return json.dumps([titles.texts, titles.problems], separators=(",", ":"))

@@ -96,7 +96,7 @@ class Evaluator:
         if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
             raise design.error(f"budget= is an amount in USD, such as 5 or 0.25, not {budget!r}")
         if batch and mode == "rewrite":
-            from pytest_recprompt.llm.batches.support import NO_REWRITE
+            from pytest_recprompt.llm.batches import NO_REWRITE
 
             raise design.error(NO_REWRITE)
         return cls(root, mode, budget, batch)

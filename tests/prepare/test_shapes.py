@@ -187,7 +187,7 @@ def test_a_sampled_user_has_the_positive_in_the_period_and_nothing_after_it(prep
     result = prepare.table("--since", since, "--until", until, log=as_csv(names, log))
     problems = prepare.problems(result)
     assert problems == [problem for problem in whole if problem["user"] in recent] != whole
-    assert "who have no item from --since on" in result.output
+    assert "who have no item at or after --since" in result.output
 
 
 KEY = "a made-up key for tests"

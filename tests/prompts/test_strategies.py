@@ -17,7 +17,14 @@ from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.solver import Task
 from pytest_recprompt.engine.sources import Source
 from pytest_recprompt.llm.logprobs import of_options
-from pytest_recprompt.prompts import baseline, pairwise, pointwise, shuffled, sliding_window
+from pytest_recprompt.prompts import (
+    baseline,
+    pairwise,
+    pointwise,
+    self_consistency,
+    shuffled,
+    sliding_window,
+)
 from pytest_recprompt.prompts.phrases import Phrases
 
 ALL = [sliding_window(baseline, 4, 2), shuffled(baseline), pointwise, pairwise]
@@ -175,6 +182,9 @@ def test_they_plan_record_and_replay_with_the_manuals_example(lab):
         lambda: sliding_window(knowing),
         lambda: shuffled(baseline, 0),
         lambda: shuffled(baseline, 2.5),
+        lambda: self_consistency(baseline, 0),
+        lambda: self_consistency(baseline, 2.5),
+        lambda: self_consistency(baseline, "3"),
     ],
 )
 def test_bad_arguments_are_refused(make):

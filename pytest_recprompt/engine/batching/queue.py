@@ -16,13 +16,13 @@ from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.recording import budget_cost, charge_for, stored_form, to_call
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Tokens
-from pytest_recprompt.llm.batches.support import (
+from pytest_recprompt.llm.batches import (
     BATCH_SHARE,
     BatchApiError,
     NoBatchesError,
     batch_provider,
 )
-from pytest_recprompt.llm.defaults import RefusedDefaultsError, defaults_in, with_fallbacks
+from pytest_recprompt.llm.faults import RefusedDefaultsError, defaults_in, with_fallbacks
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.limiter import BatchCost, Charge, Limiter
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, NoLogprobsError, OutageError

@@ -20,7 +20,7 @@ from pytest_recprompt.engine.loop import CellPass, replay
 from pytest_recprompt.engine.planning.recorded import Recorded
 from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.sources import NotRecordedError, Request, Source, StoppedError, Store
-from pytest_recprompt.llm.batches.support import NoBatchesError, batch_provider
+from pytest_recprompt.llm.batches import NoBatchesError, batch_provider
 from pytest_recprompt.llm.completion import check_logprobs
 from pytest_recprompt.llm.limiter import EVERY_MODEL, OVER_BUDGET, Limiter
 from pytest_recprompt.text import listed

@@ -20,7 +20,7 @@ from pytest_recprompt.engine.planning.recorded import Recorded
 from pytest_recprompt.engine.prompt_solver import PromptSolver
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
-from pytest_recprompt.llm.batches.support import BATCH_SHARE, batch_provider
+from pytest_recprompt.llm.batches import BATCH_SHARE, batch_provider
 from pytest_recprompt.llm.cache_marks import expected_use
 from pytest_recprompt.llm.completion import check_logprobs
 from pytest_recprompt.llm.model import NoLogprobsError, Price

@@ -14,9 +14,8 @@ from litellm.litellm_core_utils.litellm_logging import Logging
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
 # isort: on
-from pytest_recprompt.llm.batches.support import BatchApiError, NoBatchesError
-from pytest_recprompt.llm.defaults import RefusedDefaultsError, refused_in
-from pytest_recprompt.llm.faults import Failure, model_error
+from pytest_recprompt.llm.batches import BatchApiError, NoBatchesError
+from pytest_recprompt.llm.faults import Failure, RefusedDefaultsError, model_error, refused_in
 from pytest_recprompt.llm.model import Completion, Model, ModelError, OutageError
 from pytest_recprompt.prompts.chat import Message
 

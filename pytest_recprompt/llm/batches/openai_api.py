@@ -7,8 +7,8 @@ from functools import cache
 from time import monotonic, sleep
 from typing import Any
 
+from pytest_recprompt.llm.batches import BATCH_DEPLOYMENT, BatchApiError, NoBatchesError
 from pytest_recprompt.llm.batches.api import BatchApi, BatchResult, BatchStatus
-from pytest_recprompt.llm.batches.support import BATCH_DEPLOYMENT, BatchApiError, NoBatchesError
 from pytest_recprompt.llm.faults import Failure
 from pytest_recprompt.llm.key import generation_settings
 
