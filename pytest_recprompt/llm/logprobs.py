@@ -42,7 +42,7 @@ def choice_settings(model: Model, turn: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, **turn}
 
 
-def first_token_logprobs(logprobs: Mapping[str, Any] | None) -> dict[str, float] | None:
+def first_token_logprobs(logprobs: Mapping[str, Any]) -> dict[str, float] | None:
     """Return the likeliest first tokens in a response's `logprobs`, or None if it has none."""
     match logprobs:
         case {"content": [{"token": str(token)} as first, *_]}:

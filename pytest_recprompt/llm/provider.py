@@ -270,7 +270,7 @@ def _reply(response: Any) -> Reply:
     text, reason, logprobs, usage = "", "stop", None, getattr(response, "usage", None)
     if response.choices:
         choice = response.choices[0]
-        logprobs = first_token_logprobs(_plain_logprobs(choice))
+        logprobs = first_token_logprobs(_plain_logprobs(choice) or {})
         refusal = getattr(choice.message, "refusal", None)
         text = _tool_arguments(response) or choice.message.content or refusal or ""
         reason = REFUSAL if refusal else choice.finish_reason or "stop"

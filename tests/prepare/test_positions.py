@@ -221,7 +221,7 @@ def test_a_dataset_in_memory_is_a_click_log_if_it_has_a_bias_or_positions():
         (-1, None, "position_bias must be a number from 0"),
         (True, None, "position_bias must be a number from 0"),
         (1, [0, 1], "a whole number from 1, not 0"),
-        (1, [1, None], "an item that was not shown is no candidate"),
+        (1, [1, None], "an item that was not shown is not a candidate"),
         (1, [1], "a place for each of the 2 candidates"),
     ],
 )
