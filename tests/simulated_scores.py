@@ -143,7 +143,7 @@ def false_pass_rate(trials, problems, relation, *, as_users=False):
     return passes / trials
 
 
-if __name__ == "__main__":  # the tables in docs/statistics.md
+if __name__ == "__main__":  # the tables in docs/reference/statistics.md
     for models, papers in ((1, "wilcoxon"), (5, "lmem")):
         alone = pass_rate(1000, models, users=100, effect=0, test=papers)
         default = pass_rate(3000, models, users=100, effect=0)

@@ -10,12 +10,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from click.testing import CliRunner
 from loopback import completion
 
+from pytest_recprompt.analysis.report import Report
+from pytest_recprompt.analysis.run import WarningKind
 from pytest_recprompt.cli.main import main
+from pytest_recprompt.scores.results import Result
 
 ROOT = Path(__file__).parents[1]
 
@@ -58,8 +62,9 @@ def follow(folder, shell, server):
     provider = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "unused"}
     server.respond = lambda request: completion(json.dumps(list(range(1, 11))))
 
-    def run(page):
-        for kind, text in blocks(page):
+    def run(steps):
+        """Take a page's name, or some of its blocks."""
+        for kind, text in blocks(steps) if isinstance(steps, str) else steps:
             if kind in ("python", "yaml"):
                 path = folder / text.partition("\n")[0].removeprefix("# ")
                 path.parent.mkdir(exist_ok=True)
@@ -93,7 +98,7 @@ def by_theme(request):
 def test_getting_started(folder, follow, server):
     (folder / "log.csv").write_text("\n".join(made_up_log()))
     server.respond = by_theme
-    follow("getting-started.md")
+    follow("guide/getting-started.md")
     report = json.loads((folder / "reports/requests/report.json").read_bytes())
     assert [gate["verdict"] for gate in report["gates"]] == ["pass", "pass"]
     # A first request has no history, so the model ranks nothing and the logged order stands.
@@ -104,9 +109,31 @@ def test_getting_started(folder, follow, server):
 
 
 @pytest.mark.slow
-def test_from_python(folder, shell):
+def test_choosing(folder, shell, follow, server):
     init(folder)
-    (folder / "example.py").write_text(dict(blocks("python.md"))["python"])
+    (folder / "log.csv").write_text("\n".join(made_up_log()))
+    earlier = blocks("guide/getting-started.md")
+    follow([next(block for block in earlier if block[0] == "yaml")])
+    shell(
+        "recprompt prepare impressions log.csv -o evals/datasets/requests.jsonl "
+        "--grades click=1,purchase=3 --position-bias 1 --users 6"
+    )
+    study, first, rest = blocks("guide/choosing.md")
+    follow([study, first])
+    follow([("python", study[1].replace("    users=5,\n", "")), rest])
+    report = json.loads((folder / "reports/compare/report.json").read_bytes())
+    assert [cell["users"] for cell in report["cells"]] == [6] * 7
+    assert report["baseline"] == "prod"
+
+
+@pytest.mark.slow
+def test_your_own_code(folder, shell, follow, server):
+    init(folder)
+    *ranker, (_, script) = blocks("guide/your-own-code.md")
+    follow(ranker)
+    assert len(server.requests) == 100
+
+    (folder / "example.py").write_text(script)
     printed = shell("python example.py")
     assert re.search(
         "Nothing to record.*baseline +0.192.*fail baseline is not shown", printed, re.S
@@ -118,16 +145,11 @@ def test_from_python(folder, shell):
 @pytest.mark.slow
 def test_racing(folder, shell):
     init(folder)
-    command, shown = dict(blocks("racing.md"))["console"].removeprefix("$ ").split("\n", 1)
+    command, shown = (
+        dict(blocks("reference/racing.md"))["console"].removeprefix("$ ").split("\n", 1)
+    )
     output = shell(command)
     assert all(part in output for part in shown.split("...\n"))
-
-
-@pytest.mark.slow
-def test_rankers(folder, follow, server):
-    init(folder)
-    follow("rankers.md")
-    assert len(server.requests) == 100
 
 
 @pytest.mark.slow
@@ -135,9 +157,10 @@ def test_ci_and_reports(folder, follow, shell):
     init(folder)
     init(folder.with_name("base"))
     (folder / "ranks.csv").write_text("user,dataset,model,prompt,rank\nu,d,m,old,1\nu,d,m,new,2\n")
-    follow("ci.md")
+    follow("guide/ci.md")
+    follow("reference/commands.md")
     shell("cp -r shards/1 part1; cp -r shards/2 part2")
-    follow("reports.md")
+    follow("reference/reports.md")
     shell("diff -r again merged")
 
 
@@ -145,7 +168,7 @@ def test_ci_and_reports(folder, follow, shell):
 def test_the_loop_prints_what_the_page_shows(folder, shell):
     init(folder)
     study = folder / "evals/test_shop.py"
-    for kind, text in blocks("changing-a-prompt.md"):
+    for kind, text in blocks("guide/changing-a-prompt.md"):
         if kind == "python":
             assert text in study.read_text()
         elif kind == "diff":
@@ -164,36 +187,43 @@ def test_the_loop_prints_what_the_page_shows(folder, shell):
 
 
 def test_the_snippets_run(project):
-    files = [text for kind, text in blocks("prompts.md") if kind == "yaml"]
-    for name, text in zip(["prod.yaml", "few_shot.yaml"], files, strict=True):
-        (project.path / name).write_text(text)
-    pages = "prompts.md", "studies.md", "gates.md", "models.md"
-    made, studies, gates, models = (
-        "".join(text for kind, text in blocks(page) if kind == "python") for page in pages
+    (project.path / "few_shot.yaml").write_text(dict(blocks("reference/prompts.md"))["yaml"])
+    made, metric, gates, models, dataset = (
+        "".join(text for kind, text in blocks(f"reference/{page}.md") if kind == "python")
+        for page in ("prompts", "studies", "gates", "models", "datasets")
     )
-    exec(studies, names := {})
-    assert len(names["study"]._design.cells) == 4
+    exec(metric + dataset, names := {})
+    assert (names["brands"].name, names["clicks"].name) == ("brands", "clicks")
     project.study(
         gates,
-        before=f"from collections import Counter\n{made}{models}",
-        prompts="[baseline, rephrase, react, dislikes, vote]",
+        before=made + models,
+        prompts="[baseline, rephrase, react, dislikes]",
         models="[model('small'), model('large')]",
     )
     project.record("--recprompt-accept")
-    assert [seen for name, seen in project.outcomes().items() if "ranking" in name] == [
-        "passed"
-    ] * 10
+    cells = [seen for name, seen in project.outcomes().items() if "ranking" in name]
+    assert cells == ["passed"] * 8
     assert len(project.verdicts()) == gates.count("study.expect")
     assert project.verdicts()["test_holds"] == "pass"
 
 
 def test_the_reference_has_every_flag(project):
     flags = set(re.findall(r"--recprompt-\w+", project.run("--help").stdout.str()))
-    assert flags == set(re.findall(r"--recprompt-\w+", (ROOT / "docs/reference.md").read_text()))
+    page = (ROOT / "docs/reference/commands.md").read_text("utf-8")
+    assert flags == set(re.findall(r"--recprompt-\w+", page))
+
+
+def test_the_reference_has_every_warning_and_field():
+    warnings, files = (
+        set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", page.read_text("utf-8")))))
+        for page in (ROOT / "docs/reference/reports.md", ROOT / "docs/reference/result-files.md")
+    )
+    assert set(get_args(WarningKind)) <= warnings
+    assert {*Result.__struct_fields__, *Report.__struct_fields__} - files == {"lookup"}
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("evals/**/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("evals/**/*.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)

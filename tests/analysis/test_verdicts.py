@@ -12,7 +12,7 @@ def by_chance(trials):
 
 @pytest.mark.parametrize("models", [1, 5])
 def test_with_no_true_effect_the_default_gate_passes_at_most_one_time_in_twenty(models):
-    # The true rate is close to 5%, so allow for sampling error. docs/statistics.md has longer runs.
+    # The true rate is close to 5%, so allow for sampling error. The manual has longer runs.
     assert pass_rate(400, models, users=60, effect=0) <= by_chance(400)
 
 

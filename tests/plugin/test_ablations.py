@@ -86,7 +86,7 @@ def test_the_manuals_recipe_for_history_length(project):
             request = f"r{user}-{day},u{user},2025-03-0{day} 09:30:00"
             lines.append(f"{request},i{user}-{day}-{place},{title},{place + 1},{place == clicked}")
     (project.path / "log.csv").write_text("\n".join(lines))
-    page = (Path(__file__).parents[2] / "docs/gates.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/gates.md").read_text(encoding="utf-8")
     commands, source = re.search(r"```sh\n(.*?)```\s*```py\n(.*?)```", page, re.DOTALL).groups()
     for command in commands.splitlines():
         done = CliRunner().invoke(main, shlex.split(command)[1:])
@@ -94,10 +94,10 @@ def test_the_manuals_recipe_for_history_length(project):
     short, long = (read_lines(project.path / f"h{size}.jsonl")[1:] for size in (5, 50))
     assert [line | {"history": line["history"][-5:]} for line in long] == short != long
 
-    study, gates = source.replace('"history"', '"s"').split("\n", 1)
+    study, gates = source.replace('"history"', '"s"').split("\n)\n")
     project.study(gates, before="prod, small = right, model()")
     path = project.path / "test_s.py"
-    path.write_text(re.sub(r"study = Study.*", study, path.read_text()))
+    path.write_text(re.sub(r"study = Study.*", f"{study})", path.read_text()))
     project.record("-k", "short_is")
     # The simulated model ignores the history and has one price, and eight ties prove nothing.
     enough, cheaper = (gate["message"] for gate in project.report()["gates"])

@@ -202,7 +202,7 @@ def test_a_real_comment_and_a_hash_in_a_block_are_no_errors(send):
 
 
 def test_the_manuals_example(send):
-    page = (Path(__file__).parents[2] / "docs/prompts.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guide/getting-started.md").read_text("utf-8")
     [_, (_, text)] = send(page.split("```yaml\n")[1].split("```")[0], "prod.yaml")
     assert text.endswith("ids.\nb2: Tom & Jerry's <café>\nb9: Mug\n")
 
@@ -216,8 +216,8 @@ def test_messages_are_sent_as_they_are_written(send):
 
 
 def test_examples_and_settings_reach_the_provider_under_every_strategy(lab, server):
-    page = (Path(__file__).parents[2] / "docs/prompts.md").read_text(encoding="utf-8")
-    (lab.path / "few.yaml").write_text(page.split("```yaml\n")[2].split("```")[0] + "  seed: 1\n")
+    page = (Path(__file__).parents[2] / "docs/reference/prompts.md").read_text(encoding="utf-8")
+    (lab.path / "few.yaml").write_text(page.split("```yaml\n")[1].split("```")[0] + "  seed: 1\n")
     few = prompt.from_file(lab.path / "few.yaml", parse=parse_ids, max_tokens=200, seed=2)
     server.respond = lambda request: completion('{"ranking": ["c3", "c1"]}')
     model = Model("sim", id="openai/sim", api_base=server.url, api_key="x", max_tokens=9)

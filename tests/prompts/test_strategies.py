@@ -164,7 +164,7 @@ def test_the_text_and_the_keys_never_change():
 
 
 def test_they_plan_record_and_replay_with_the_manuals_example(lab):
-    page = (Path(__file__).parents[2] / "docs/strategies.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/strategies.md").read_text("utf-8")
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     problems = [problem(mixed(12, seed), f"u{seed}") for seed in range(2)]
     strategies = [*names["prompts"], names["shortlist"]]

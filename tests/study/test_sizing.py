@@ -30,7 +30,7 @@ def test_the_plan_sizes_each_statistical_gate_before_anything_is_recorded(projec
     result = project.run("--recprompt-plan")
     assert (result.ret, project.calls()) == (0, 0)
     lines = {line.split(":")[0].strip(): line for line in result.outlines}
-    # docs/gates.md has 270 users for a standard deviation of 0.3.
+    # docs/reference/gates.md has 270 users for a standard deviation of 0.3.
     assert 240 <= needed(lines["test_holds"]) <= 300
     matches(
         lines["test_holds"], "*with 100 users, a harmless change would pass 3?% of *, for * USD."
