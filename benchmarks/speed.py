@@ -1,6 +1,7 @@
 """Measure speed and size against their targets, and print a Markdown table.
 
 Every input is generated and every model is simulated. Exits with 1 if a target is missed.
+Short runs are made three times, or BENCHMARK_REPEATS times.
 """
 
 import compileall
@@ -17,15 +18,16 @@ from harness.table import HEADER
 from parts import grid, logged, peers, recording, scaling, side_by_side, startup
 
 PARTS = {
+    "starter": startup.starter,
     "peer": peers.against_pytest_recording,
     "eval-tools": peers.against_eval_tools,
     "scaling": scaling.measure,
-    "grid": grid.replay,
+    "grid": grid.whole,
+    "quarter-grid": grid.quarter,
     "plan": grid.plan,
     "statistics": grid.statistics,
     "logged": logged.measure,
     "metrics": logged.metrics,
-    "evals": startup.shipped_evals,
     "startup": startup.no_study,
     "recording": recording.measure,
     "side-by-side": side_by_side.measure,

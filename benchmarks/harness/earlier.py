@@ -1,28 +1,28 @@
-"""The release that wrote format 1, installed beside today's so that one run can time both."""
+"""The last release, unpacked beside today's code so that one run can measure both."""
 
+import compileall
+import os
 import subprocess
 import sys
 from pathlib import Path
 
-from harness.process import run
+from harness.process import BenchmarkError
 
-COMMIT = "de9d623"
+COMMIT = "1f496f3"
 ROOT = Path(__file__).parents[2]
 
 
-def checkout(work: Path) -> Path:
-    folder = work / "earlier"
-    if not (folder / "pyproject.toml").exists():
-        folder.mkdir(exist_ok=True)
-        archive = subprocess.check_output(["git", "archive", COMMIT], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    return folder
-
-
 def environment(work: Path) -> dict[str, str]:
-    """The variables with which pytest loads that release in place of today's."""
-    target = work / "earlier-installed"
-    if not (target / "pytest_recprompt").exists():
-        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
-        run([*pip, "--target", target, checkout(work), "reportlab"], work)
-    return {"PYTHONPATH": str(target)}
+    """Return the variables with which pytest loads that release in place of today's code."""
+    folder = work / COMMIT
+    if not (folder / "pytest_recprompt").exists():
+        folder.mkdir(exist_ok=True)
+        archive = subprocess.check_output(["git", "archive", COMMIT, "pytest_recprompt"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        compileall.compile_dir(folder, quiet=1)
+    variables = {"PYTHONPATH": str(folder)}
+    command = [sys.executable, "-c", "import pytest_recprompt; print(pytest_recprompt.__file__)"]
+    loaded = subprocess.check_output(command, cwd=work, env=os.environ | variables, text=True)
+    if not loaded.startswith(str(folder)):
+        raise BenchmarkError(f"Python loads {loaded.strip()} in place of {COMMIT}.")
+    return variables

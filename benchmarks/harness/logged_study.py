@@ -54,4 +54,4 @@ if __name__ == "__main__":
     their_seconds = time.process_time() - started
 
     means = [(ours[name].mean(), theirs[measure].mean()) for name, measure in MEASURES.items()]
-    print(our_seconds, their_seconds, max(abs(one - other) for one, other in means))
+    print(our_seconds, their_seconds, max(abs(here - there) for here, there in means))

@@ -10,6 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+REPEATS = int(os.environ.get("BENCHMARK_REPEATS", "3"))
+"""Of each short run. A figure is their median."""
+
 
 class BenchmarkError(Exception):
     """A run failed or did not do its job, so its figures would mean nothing."""

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,18 +36,11 @@ def test_ranking(cell):
     assert cell.run().failure_rate == 0
 """
 
-_NO_FSYNC = """\
-import os
-
-# Simulated replies cost nothing, so generating them need not wait for the disk.
-if os.environ.get("GENERATING"):
-    os.fsync = lambda descriptor: None
-"""
-
 _OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",
     "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 RECORD = "--recprompt-record=new_episodes"
@@ -58,27 +52,33 @@ def pytest(folder: Path, *arguments: object, **env: str) -> Usage:
     return run([*command, "-p", "no:hypothesispytest"], folder, os.environ | _OFFLINE | env)
 
 
+def run_module(module: str, folder: Path) -> str:
+    """Run one of the harness's scripts on a folder, and return what it printed."""
+    command = [sys.executable, "-m", module, folder]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise BenchmarkError(f"{module} failed on {folder}.")
+    return done.stdout
+
+
 class Project:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.cassettes = folder / "cassettes"
         self.reports = folder / "reports" / "bench"
-        self._recorded = self.cassettes / "complete"
 
     def write_study(self, prompts: str, models: Iterable[str]) -> None:
         """Both arguments are source code. The study has every dataset in the folder."""
         datasets = sorted(path.name for path in self.folder.glob("*.jsonl"))
         study = _STUDY.format(prompts=prompts, models=", ".join(models), datasets=datasets)
         (self.folder / "test_bench.py").write_text(study)
-        (self.folder / "conftest.py").write_text(_NO_FSYNC)
         (self.folder / "pytest.ini").write_text("[pytest]\n")
         shutil.copy2(simulated.__file__, self.folder)
 
-    def generate_recordings(self, *arguments: str) -> None:
-        if not self._recorded.exists():
-            pytest(self.folder, RECORD, *arguments, GENERATING="1")
-            self._recorded.touch()
+    def generate_recordings(self) -> None:
+        """Write the cassettes that are missing."""
+        run_module("harness.generate", self.folder)
 
     def forget_recordings(self) -> None:
         shutil.rmtree(self.cassettes, ignore_errors=True)
@@ -89,6 +89,10 @@ class Project:
         if (scored := sum(1 for _ in self.results())) != rankings:
             raise BenchmarkError(f"{self.reports} has {scored:,} rankings, not {rankings:,}.")
         return usage
+
+    def run_again(self) -> Usage:
+        """With the last run's reports in place, so that no figure is drawn."""
+        return pytest(self.folder)
 
     def run_from_python(self) -> Usage:
         """With no reports. The mean nDCG@3 of its one cell is left in last.log."""

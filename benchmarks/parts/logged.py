@@ -1,13 +1,11 @@
 """Logged requests of 100 candidates, with two rankers, five metrics and 20 segments."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.datasets import write_logged_dataset
 from harness.process import BenchmarkError
-from harness.project import Project
+from harness.project import Project, run_module
 from harness.table import Row
 
 FEW, MANY = 5000, 50_000
@@ -40,8 +38,7 @@ def measure(work: Path) -> Iterator[Row]:
 
 
 def metrics(work: Path) -> Iterator[Row]:
-    command = [sys.executable, "-m", "harness.logged_study", _project(work, MANY).folder]
-    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1])
+    printed = run_module("harness.logged_study", _project(work, MANY).folder)
     ours, theirs, difference = map(float, printed.split())
     if difference > 1e-9:
         raise BenchmarkError(f"A metric's mean differs from pytrec_eval's by {difference}.")

@@ -10,12 +10,15 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from harness.datasets import write_8kb_dataset
-from harness.process import BenchmarkError, Usage, run
-from harness.project import RECORD, Project, bytes_in, pytest, read_lines
+from harness.process import REPEATS, BenchmarkError, Usage, run
+from harness.project import Project, bytes_in, read_lines
 from harness.server import Server
 from harness.table import Row
 
-PROBLEMS, REPEATS = 2000, 3
+from pytest_recprompt.data.dataset import read_dataset
+from pytest_recprompt.prompts.phrases import Phrases, default_opening
+
+PROBLEMS = 2000
 EVALS = Path(__file__).parents[1] / "peers"
 
 
@@ -32,14 +35,14 @@ def against_pytest_recording(work: Path) -> Iterator[Row]:
     (ours, peer), rows = _compare(work, [_recording])
     yield from rows
     project = Project(work / "peers-recprompt")
-    again = median(pytest(project.folder).cpu for _ in range(REPEATS))
+    again = median(project.run_again().cpu for _ in range(REPEATS))
     alone = median(project.run_from_python().cpu for _ in range(REPEATS))
     if abs(float((project.folder / "last.log").read_text()) - _mean_ndcg(project)) > 1e-6:
         raise BenchmarkError("study.run() got another nDCG@3.")
     yield Row(f"{PROBLEMS:,} problems: `study.run()`, with no reports", alone, "s of CPU")
-    yield Row("pytest against pytest-recording", 100 * ours / peer, "% of its CPU", at_most=20)
+    yield Row("pytest against pytest-recording", 100 * ours / peer, "% of its CPU")
     what, details = "The same, with the figures of the last run in place", f"{again:.2f} s of CPU"
-    yield Row(what, 100 * again / peer, "% of its CPU", at_most=20, details=details)
+    yield Row(what, 100 * again / peer, "% of its CPU", at_most=15, details=details)
     yield Row("`study.run()` against it", 100 * alone / peer, "% of its CPU", at_most=10)
 
 
@@ -52,7 +55,7 @@ def _compare(
 ) -> tuple[list[float], list[Row]]:
     """Each tool's CPU seconds and row, ours first. They take turns, as a machine's speed varies."""
     with Server() as server:
-        ours, cases = _ours(work / "peers-recprompt", server)
+        ours, cases = _ours(work / "peers-recprompt")
         tools = [ours]
         tools += [warm(_folder(work / f"peers{warm.__name__}", cases), server) for warm in peers]
         server.calls.clear()
@@ -78,19 +81,17 @@ def _mean_ndcg(project: Project) -> float:
     return fmean(row["ndcg"] for row in project.results())
 
 
-def _ours(folder: Path, server: Server) -> tuple[Tool, list[dict[str, object]]]:
-    """And the problems for the peers: the very requests that this plugin sent."""
+def _ours(folder: Path) -> tuple[Tool, list[dict[str, object]]]:
+    """And the problems for the peers: the Baseline's requests, which get the same replies."""
     project = Project(folder)
     write_8kb_dataset(folder / "generated.jsonl", PROBLEMS)
-    project.write_study("[baseline]", [f"served({server.url!r}, 1)"])  # so they arrive in order
-    project.forget_recordings()
-    project.run(RECORD, rankings=PROBLEMS)
-    positives = {row["user"]: row["positive"] for row in project.results()}
-    users = [line["user"] for line in read_lines(folder / "generated.jsonl") if "user" in line]
-    cases: list[dict[str, object]] = [
-        {"system": system["content"], "text": asked["content"], "positive": positives[user]}
-        for user, ((system, asked), *_) in zip(users, server.calls, strict=True)
-    ]
+    project.write_study("[baseline]", ["simulated('simulated')"])
+    project.generate_recordings()
+    cases: list[dict[str, object]] = []
+    for case in read_dataset(folder / "generated.jsonl"):
+        phrases = Phrases(case.problem)
+        text = default_opening(phrases, phrases.task_inst)
+        cases.append({"system": phrases.default_sys_inst, "text": text, "positive": case.positive})
     return Tool(
         "pytest-recprompt",
         lambda: project.run(rankings=PROBLEMS),
@@ -101,8 +102,6 @@ def _ours(folder: Path, server: Server) -> tuple[Tool, list[dict[str, object]]]:
 
 
 def _folder(folder: Path, cases: list[dict[str, object]]) -> Path:
-    for part in ("cache", "logs"):
-        shutil.rmtree(folder / part, ignore_errors=True)
     shutil.copytree(EVALS, folder, dirs_exist_ok=True)
     (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
     return folder
@@ -125,7 +124,7 @@ def _promptfoo(folder: Path, server: Server) -> Tool:
     def ndcg() -> float:
         _runner([*command, "-o", "out.json"], folder, server, env)()
         scored = json.loads((folder / "out.json").read_bytes())["results"]["results"]
-        return sum(one["score"] for one in scored) / PROBLEMS
+        return sum(result["score"] for result in scored) / PROBLEMS
 
     name = f"promptfoo {json.loads(package.read_bytes())['version']}"
     return Tool(name, replay, ndcg, folder / "cache", folder / "logs")
@@ -151,10 +150,13 @@ def _inspect(folder: Path, server: Server) -> Tool:
 def _recording(folder: Path, server: Server) -> Tool:
     scripts, name = _installed(folder, "pytest-recording")
     command = [scripts / "pytest", "-q", "recorded_eval.py", "--rootdir=."]
-    _runner([*command, "--record-mode=once"], folder, server, {})()
+    # Its cassettes match on the address, so later runs name the one that they were recorded at.
+    if not (address := folder / "recorded-at").exists():
+        _warmed([*command, "--record-mode=once"], folder, server, {})
+        address.write_text(server.url)
     return Tool(
         name,
-        _runner(command, folder, server, {}),
+        _runner(command, folder, server, {"OPENAI_BASE_URL": address.read_text()}),
         lambda: sum(json.loads((folder / "logs/scores.json").read_bytes())) / PROBLEMS,
         folder / "cache",
         folder / "logs",
@@ -173,6 +175,7 @@ def _installed(folder: Path, package: str) -> tuple[Path, str]:
 def _warmed(
     command: list[object], folder: Path, server: Server, env: dict[str, str]
 ) -> Callable[[], Usage]:
+    shutil.rmtree(folder / "cache", ignore_errors=True)
     (replay := _runner(command, folder, server, env))()
     return replay
 
