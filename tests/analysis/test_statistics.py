@@ -17,7 +17,7 @@ from statsmodels.stats.power import ttest_power
 from pytest_recprompt import Result
 from pytest_recprompt.analysis.report import make_report
 from pytest_recprompt.analysis.stats.bounds import bounds, pass_rate, users_to_pass, users_to_show
-from pytest_recprompt.analysis.stats.mixed import mixed_model
+from pytest_recprompt.analysis.stats.mixed import _Model, mixed_model
 from pytest_recprompt.analysis.stats.paired import differences, holm, paired_test, wilcoxon
 from pytest_recprompt.analysis.table import ScoreTable
 from pytest_recprompt.cli.merging import load_studies
@@ -107,7 +107,26 @@ def test_mixed_model_on_one_model_matches_statsmodels():
         assert effect.se == pytest.approx(fit.bse[f"prompt[T.{prompt}]"], rel=1e-2)
 
 
-def test_mixed_model_with_almost_no_noise_matches_the_textbook_formula():
+@pytest.mark.parametrize("models", [1, 3])
+@pytest.mark.parametrize("spreads", list(itertools.product([0, 0.4], repeat=3)))
+def test_mixed_model_with_no_score_missing_is_where_the_search_ends(models, spreads, monkeypatch):
+    draw = np.random.default_rng(models)
+    values = draw.normal(size=(2, 3, models, 12))  # metrics, prompts, models and users
+    for spread, shape in zip(spreads, [(2, 1, 1, 1), (models, 1), 12], strict=True):
+        values += spread * draw.normal(size=shape)
+    options = list(itertools.product("abc", "xyz"[:models]))
+    scores = [dict(zip(options, metric.reshape(-1, 12), strict=True)) for metric in values]
+    with monkeypatch.context() as patch:
+        patch.delattr(optimize, "minimize")
+        closed = mixed_model(scores, "a")
+    monkeypatch.setattr(_Model, "_balanced_optimum", _Model._searched_optimum)
+    searched = mixed_model(scores, "a")
+    assert closed == {prompt: pytest.approx(searched[prompt], rel=1e-6) for prompt in "bc"}
+
+
+@pytest.mark.parametrize("method", [_Model._balanced_optimum, _Model._searched_optimum])
+def test_mixed_model_with_almost_no_noise_matches_the_textbook_formula(method, monkeypatch):
+    monkeypatch.setattr(_Model, "_balanced_optimum", method)
     # The optimiser's first step lands on a huge variance ratio, and must find its way back.
     ranks = np.tile([3, 3, 2, 3, 1], (2, 3, 1))
     ranks[1, 2, 1] = 1

@@ -7,7 +7,8 @@ indicators, the fixed effects and the score. Users' intercepts are eliminated in
 
 where g is the users' variance over the residual's, S is W's scatter within users, and G_n sums
 the outer products of the totals of the users who have n rows. What is left is one small Cholesky
-factorisation for each evaluation, whatever the number of rows.
+factorisation for each evaluation, whatever the number of rows. If no score is missing, the best
+variances have a closed form, and nothing is searched for.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,8 @@ from threadpoolctl import ThreadpoolController
 
 from pytest_recprompt.analysis.stats.paired import Floats
 from pytest_recprompt.scores.results import OptionId
+
+_LARGEST = 25  # of log(1 + a factor's variance ratio * its rows for each level)
 
 
 class Effect(NamedTuple):
@@ -99,29 +102,51 @@ class _Model:
         self.between = np.array([totals[rows == n].T @ totals[rows == n] for n in self.sizes])
         self.within = products - np.tensordot(1 / self.sizes, self.between, 1)
         self.freedom = rows.sum() - len(prompts) - 1
-        self.rows_per_level = rows.sum() / np.array([len(rows), *levels])
+        self.levels = np.array([len(rows), *levels])
+        self.rows_per_level = rows.sum() / self.levels
+        self.is_balanced = present.all() and len(options) == (len(prompts) + 1) * (len(models) or 1)
+        # Each factor's sum of squares, which means something only if the design is balanced.
+        by_factor = totals[:, -1], *np.split(cross[: self.random, 0], np.cumsum(levels)[:-1])
+        self.squares = (
+            np.array([part.var() * len(part) for part in by_factor]) / self.rows_per_level
+        )
+        design, cross = self.within[:-1, :-1], self.within[:-1, -1]
+        self.residual = self.within[-1, -1] - cross @ np.linalg.pinv(design, rcond=1e-10) @ cross
 
     def can_be_fitted(self) -> bool:
         """It takes two users, and scores that the effects do not explain in full."""
-        design, cross = self.within[:-1, :-1], self.within[:-1, -1]
-        residual = self.within[-1, -1] - cross @ np.linalg.pinv(design, rcond=1e-10) @ cross
-        return bool(self.users.sum() > 1 and residual > 1e-9 * self.freedom)
+        return bool(self.users.sum() > 1 and self.residual > 1e-9 * self.freedom)
 
     def fit(self) -> tuple[Floats, Floats]:
-        from scipy import optimize  # slow to import, and not every study has a fit
-
-        # The criterion is very flat in the metrics' variance, hence this scale and tolerance.
-        best = optimize.minimize(
-            self._criterion,
-            np.ones(len(self.rows_per_level)),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(0, 25)] * len(self.rows_per_level),
-            options={"ftol": 1e-15, "gtol": 1e-9},
-        )
-        _, _, inverse, solution, residual, _ = self._solve(np.expm1(best.x) / self.rows_per_level)
+        best = self._balanced_optimum() if self.is_balanced else self._searched_optimum()
+        _, _, inverse, solution, residual, _ = self._solve(np.expm1(best) / self.rows_per_level)
         variances = np.diag(inverse)[self.random :] * residual / self.freedom
         return -solution[self.random : -1], np.sqrt(variances)
+
+    def _balanced_optimum(self) -> Floats:
+        """Return the log of each factor's mean square over the residual's, as in an ANOVA.
+
+        No variance is negative, so a factor with less than the residual's is pooled with it.
+        """
+        means = self.squares / np.maximum(self.levels - 1, 1)
+        squares, freedom = self.residual, self.freedom - (self.levels - 1).sum()
+        for factor in np.argsort(means):
+            if means[factor] < squares / freedom:
+                squares, freedom = squares + self.squares[factor], freedom + self.levels[factor] - 1
+        return np.asarray(np.log(np.maximum(means * freedom / squares, 1)).clip(max=_LARGEST))
+
+    def _searched_optimum(self) -> Floats:
+        from scipy import optimize  # slow to import
+
+        # The criterion is very flat in the metrics' variance, hence this scale and tolerance.
+        return optimize.minimize(
+            self._criterion,
+            np.ones(len(self.levels)),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(0, _LARGEST)] * len(self.levels),
+            options={"ftol": 1e-15, "gtol": 1e-9},
+        ).x
 
     def _solve(self, ratios: Floats) -> tuple[Floats, Floats, Floats, Floats, float, float]:
         """Penalised least squares at these variance ratios: users', then the other factors'."""
