@@ -28,7 +28,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.key import RequestDigests, call_key, model_digest
 from pytest_recprompt.llm.logprobs import ONE_TOKEN, choice_settings, option_logprobs
 from pytest_recprompt.llm.model import CONTEXT_OVERFLOW, REFUSAL, Model, Price
-from pytest_recprompt.parsing.answers import Reading, Readings, parse_numbers
+from pytest_recprompt.parsing.answers import Reading, Readings, parse_numbers, read_plain_list
 from pytest_recprompt.prompts.chat import Chat, Message, closing_request
 from pytest_recprompt.prompts.prompt import Prompt
 
@@ -331,13 +331,22 @@ class _PromptOutcome(Outcome):
         if call.finish_reason == MADE_UP:  # what follows a ranking is planned at its full size
             return self.numbers_of([item["id"] for item in shown.candidates], "The plan")
         if call.key not in done and call.finish_reason not in _TURNED_DOWN:
-            parse = self._prompt.parse
-            with Readings() as readings:
-                ids = parse(call.reply, shown.copy()) if parse else parse_numbers(call.reply, shown)
-                done[call.key] = [] if ids is None else self.numbers_of(ids, "The parser")
-            self.unknown_ids += max([reading.unknown for reading in readings], default=0)
+            done[call.key], unknown = self._parse(call.reply, shown)
+            self.unknown_ids += unknown
             self.known_ids += len(done[call.key])
         return done.get(call.key, [])
+
+    def _parse(self, reply: str, shown: Problem) -> tuple[list[int], int]:
+        """Return the candidate numbers in a reply, and how many entries the parser dropped."""
+        parse = self._prompt.parse
+        # Most replies are a plain list, whose numbers need not be turned into ids and back.
+        is_usual = not parse and shown is self.case.problem
+        if is_usual and (plain := read_plain_list(reply, len(shown.candidates))):
+            return plain
+        with Readings() as readings:
+            ids = parse(reply, shown.copy()) if parse else parse_numbers(reply, shown)
+            numbers = [] if ids is None else self.numbers_of(ids, "The parser")
+        return numbers, max([reading.unknown for reading in readings], default=0)
 
 
 def _answered(call: Call) -> Call:

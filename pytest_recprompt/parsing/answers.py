@@ -65,10 +65,8 @@ def parse_numbers(reply: str, problem: Problem) -> list[ItemId]:
     >>> parse_numbers("My ranking: [2, 7, 1]", problem)
     ['b9', 'b4']
     """
-    if plain := _JUST_A_LIST.fullmatch(reply):
-        written, size = dict.fromkeys(map(int, plain[1].split(","))), len(problem.candidates)
-        numbers = [number for number in written if 1 <= number <= size]
-        return _counted_ids(reply, problem, numbers, len(written) - len(numbers))
+    if plain := read_plain_list(reply, len(problem.candidates)):
+        return _counted_ids(reply, problem, *plain)
     text = plain_symbols(unescape(without_thoughts(reply)))
     if "3" in text or "1" in text:  # the pattern is slow, and needs one of them
         text = _PAPERS_EXAMPLE.sub("\n...\n", text)
@@ -101,6 +99,15 @@ def parse_titles(reply: str, problem: Problem) -> list[ItemId]:
     """
     text = unicodedata.normalize("NFC", unescape(without_thoughts(reply)))
     return _counted_ids(reply, problem, *read_titles(text, NumberReader(problem)))
+
+
+def read_plain_list(reply: str, candidates: int) -> tuple[list[int], int] | None:
+    """Return the numbers in a reply that is just a list, and how many more are out of range."""
+    if not (plain := _JUST_A_LIST.fullmatch(reply)):
+        return None
+    written = dict.fromkeys(map(int, plain[1].split(",")))
+    numbers = [number for number in written if 1 <= number <= candidates]
+    return numbers, len(written) - len(numbers)
 
 
 def _read_lists(reply: str, problem: Problem, text: str, reader: NumberReader) -> list[ItemId]:

@@ -11,7 +11,7 @@ import pytest
 
 from pytest_recprompt.analysis.run import CellRun, GateRun, Run, Status
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import decode_json, path_name
+from pytest_recprompt.files import path_name
 from pytest_recprompt.plugin.cells import OUTPUT, evaluator_of
 from pytest_recprompt.plugin.options import accepted_folder, reports_folder, shortened
 from pytest_recprompt.plugin.selection import Selection
@@ -48,7 +48,7 @@ class Outcomes:
             seen.add("finished")
         if output := vars(report).pop(OUTPUT, None):
             if isinstance(output, str):
-                output = decode_json(output, CellOutput)
+                output = CellOutput.decoded(output)
             self._outputs[report.nodeid] = output
 
     def conclude(self, session: pytest.Session, *, stopped: bool) -> dict[str, list[str]]:

@@ -5,10 +5,10 @@ This text is part of every cassette key, so it may never change.
 
 from numbers import Integral
 
-from pytest_recprompt.data.problem import FEEDBACK_KEYS, Item
+from pytest_recprompt.data.problem import FEEDBACK_KEYS, Item, Problem
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.prompts.chat import Chat, copy_wording
-from pytest_recprompt.prompts.phrases import print_item, print_numbered
+from pytest_recprompt.prompts.phrases import print_item, print_numbered, problem_in
 from pytest_recprompt.prompts.prompt import Prompt, check_prompt, lead_in, prompt, with_options_of
 
 # Table 3: one turn.
@@ -44,7 +44,7 @@ def both_inst(chat: Chat) -> None:
 @prompt
 def recency_focused(chat: Chat) -> None:
     """Point out the newest item of the history."""
-    note = f"Note that my most recently {chat.problem.item} is {chat.phrases.latest_item}."
+    note = f"Note that my most recently {_shown(chat).item} is {chat.phrases.latest_item}."
     chat.opening = f"{chat.phrases.user_info}\n\n{note}\n\n{chat.phrases.candidates_info}"
 
 
@@ -57,7 +57,7 @@ def roleplay_user(chat: Chat) -> None:
     )
     _, rest = chat.phrases.candidates_info.split("the user's preferences. ", 1)
     chat.opening = (
-        f"Please rank the candidate {chat.problem.item}s that align closely with your "
+        f"Please rank the candidate {_shown(chat).item}s that align closely with your "
         f"preferences. {rest}"
     )
 
@@ -65,7 +65,7 @@ def roleplay_user(chat: Chat) -> None:
 @prompt
 def roleplay_expert(chat: Chat) -> None:
     """Have the model play an expert in the dataset's domain."""
-    chat.system = f"You are an AI expert in {chat.problem.domain} recommendation."
+    chat.system = f"You are an AI expert in {_shown(chat).domain} recommendation."
 
 
 @prompt
@@ -164,7 +164,7 @@ def summarize_user(chat: Chat) -> None:
 
 def _describe_features(chat: Chat) -> str:
     return (
-        f"{chat.phrases.preamble} please describe the {chat.problem.item} features that the user "
+        f"{chat.phrases.preamble} please describe the {_shown(chat).item} features that the user "
         "might like."
     )
 
@@ -264,3 +264,8 @@ def _answer(base: Prompt, chat: Chat) -> str:
     """Run a prompt and return the model's last reply. If it gave none, ask it for a ranking."""
     lead_in(base, chat)
     return chat.ask(chat.closing) if chat.answer is None else chat.answer
+
+
+def _shown(chat: Chat) -> Problem:
+    """Return the problem, to read a word of it. `chat.problem` would copy all its items first."""
+    return problem_in(chat.phrases)

@@ -1,11 +1,13 @@
 """What follows a cell's last problem, and a study's last cell: accepting, reporting and pruning."""
 
+import marshal
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from pytest_recprompt.analysis.run import CellRun, GateRun, Run
 from pytest_recprompt.cassettes.calls import Header
@@ -16,7 +18,7 @@ from pytest_recprompt.engine.datasets import Problems
 from pytest_recprompt.engine.job import Mode
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import path_name
+from pytest_recprompt.files import decode_json, path_name
 from pytest_recprompt.scores.accepted import ACCEPTED_FILE, Conditions, accept, read_accepted
 from pytest_recprompt.scores.clicks import Requests
 from pytest_recprompt.scores.results import CellId, CellResult, Conversation, Held, Result
@@ -26,6 +28,18 @@ from pytest_recprompt.text import count
 
 if TYPE_CHECKING:
     from pytest_recprompt.analysis.report import Report
+
+_RECURRING_TEXTS = (
+    "dataset",
+    "user",
+    "user_type",
+    "model",
+    "prompt",
+    "finish_reason",
+    "problem",
+    "id",
+)
+_RECURRING_VALUES = "scores", "grades", "segments"
 
 
 class Note(NamedTuple):
@@ -88,6 +102,19 @@ class CellOutput(msgspec.Struct, kw_only=True):
             titles=problems.titles(),
             requests=problems.requests,
         )
+
+    @classmethod
+    def decoded(cls, text: str) -> Self:
+        """Read a worker's output. Rows share their equal values, which halves their memory."""
+        output, seen = decode_json(text, cls), dict[bytes, object]()
+        for row in output.rows:
+            for field in _RECURRING_TEXTS:
+                if value := getattr(row, field):
+                    force_setattr(row, field, sys.intern(value))
+            for field in _RECURRING_VALUES:  # unlike ==, marshal's bytes tell 0.0 from -0.0
+                value = getattr(row, field)
+                force_setattr(row, field, seen.setdefault(marshal.dumps(value, 2), value))
+        return output
 
     def result(self) -> CellResult:
         return CellResult(list(self.rows), self.cell.shared_cost)

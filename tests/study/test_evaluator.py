@@ -5,7 +5,9 @@ from collections import Counter
 import pytest
 from simulated import right, wrong
 
-from pytest_recprompt import Cell, RecpromptError, prompt, ranker
+from pytest_recprompt import Cell, RecpromptError, metric, prompt, ranker
+from pytest_recprompt.files import encode_json
+from pytest_recprompt.study.conclusion import CellOutput
 from pytest_recprompt.study.evaluator import Evaluator
 
 USERS = [f"u{number:03}" for number in range(20)]
@@ -53,3 +55,19 @@ def test_an_output_does_not_run_the_baseline_again_even_if_that_failed(lab):
         evaluator.run_cell(first, "none")
     assert len(evaluator.output(evaluator.run_cell(second, "none")).rows) == 20
     assert runs == dict.fromkeys(USERS, 1)
+
+
+def test_rows_from_a_worker_share_their_equal_values_and_lose_nothing(lab):
+    @metric
+    def zero(ranking, problem):
+        return -0.0 if problem.user == USERS[0] else 0.0
+
+    [job] = lab.study(right, metrics=["ndcg", zero])._design.jobs.values()
+    evaluator = Evaluator(lab.path, "new_episodes")
+    sent = encode_json(evaluator.output(evaluator.run_cell(job, "new_episodes")))
+    output = CellOutput.decoded(sent.decode())
+    assert encode_json(output) == sent
+    first, second, third, *_ = output.rows
+    assert first.scores is not second.scores
+    assert second.scores is third.scores
+    assert first.dataset is second.dataset
