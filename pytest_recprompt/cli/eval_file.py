@@ -1,6 +1,8 @@
-"""What the commands that run an eval file share: finding its study, and reading a budget."""
+"""`recprompt race` and `recprompt improve`, which run an eval file's study without pytest."""
 
 import math
+import os
+import shutil
 import sys
 import traceback
 from collections.abc import Mapping
@@ -11,10 +13,12 @@ from typing import TYPE_CHECKING
 import click
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.study.project import absolute
-from pytest_recprompt.text import listed
+from pytest_recprompt.files import path_name
+from pytest_recprompt.study.project import absolute, find_root
+from pytest_recprompt.text import listed, printable, shell_command
 
 if TYPE_CHECKING:
+    from pytest_recprompt.engine.job import Mode
     from pytest_recprompt.study.design import Design
 
 
@@ -24,12 +28,171 @@ def _finite(context: click.Context, option: click.Parameter, budget: float | Non
     return budget
 
 
-budget_option = click.option(
+_file_argument = click.argument(
+    "file", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+_record_option = click.option("--record", is_flag=True, help="Buy the calls that are missing.")
+_batch_option = click.option(
+    "--batch", is_flag=True, help="Record each round through the providers' batch APIs."
+)
+_study_option = click.option(
+    "--study", "name", metavar="NAME", help="Which study, if FILE has several."
+)
+_budget_option = click.option(
     "--budget", metavar="USD", type=click.FloatRange(0), callback=_finite, help="The most to spend."
 )
 
 
-def find_study(file: Path, names: Mapping[str, object], name: str | None) -> "Design":
+@click.command()
+@_file_argument
+@_record_option
+@_budget_option
+@_batch_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write the reports in.  [default: reports/STUDY]",
+)
+@_study_option
+def race(
+    file: Path,
+    record: bool,
+    budget: float | None,
+    batch: bool,
+    output: Path | None,
+    name: str | None,
+) -> None:
+    """Find the best prompt and model, and stop paying for those that fall behind.
+
+    FILE is an eval file. Without --record or --batch, the race is replayed from its cassettes.
+    With both, what cannot go in a batch is bought at the ordinary price.
+    """
+    # Imported here so that --help and the other commands do not wait for scipy.
+    from pytest_recprompt.render.terminal import terminal_lines
+    from pytest_recprompt.study.racing import race_study
+
+    design = _find_study(file, _import_file(file, root := find_root(file)), name)
+    words = ["recprompt", "race", str(file)]
+    words += ["--record"] if record or not batch else []
+    words += ["--batch"] if batch else []
+    words += [] if name is None else ["--study", name]
+    words += [] if budget is None else ["--budget", f"{budget:g}"]
+    words += [] if output is None else ["-o", str(output)]
+    mode: Mode = "new_episodes" if record else "none"
+    result = race_study(design, mode, budget, batch, root, None, shell_command(words))._warned()
+    folder = output or root / "reports" / path_name(design.name)
+    report = result._write(folder)
+    click.secho(f"recprompt: {printable(design.name)}", bold=True)
+    for line in terminal_lines(report, max(shutil.get_terminal_size().columns, 40)):
+        click.echo(line)
+    click.echo(f"Reports are in {printable(folder)}")
+
+
+@click.command()
+@_file_argument
+@click.argument("prompt")
+@click.option(
+    "--writer",
+    metavar="MODEL",
+    required=True,
+    help="The model that writes the rewrites: the name of a Model in FILE, or a litellm id.",
+)
+@_record_option
+@_budget_option
+@_batch_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to save the new prompt if it passes. It may be the prompt's own file.",
+)
+@click.option(
+    "--generations",
+    metavar="N",
+    type=click.IntRange(1),
+    default=5,
+    help="The most rounds of rewriting.  [default: 5]",
+)
+@click.option(
+    "--holdout",
+    metavar="SHARE",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.5,
+    help="The users to keep for the verdict.  [default: 0.5]",
+)
+@click.option("--model", metavar="NAME", help="Which model ranks, if the study has several.")
+@_study_option
+def improve(
+    file: Path,
+    prompt: str,
+    writer: str,
+    record: bool,
+    budget: float | None,
+    batch: bool,
+    output: Path | None,
+    generations: int,
+    holdout: float,
+    model: str | None,
+    name: str | None,
+) -> None:
+    """Search for a better prompt, and test it on users that the search never saw.
+
+    FILE is an eval file, and PROMPT the name of a prompt file in its study. The text in its
+    Jinja blocks is rewritten, or with no block its system text. Without --record or --batch, the
+    search is replayed from its cassettes.
+    """
+    # Imported here so that --help and the other commands do not wait for scipy.
+    from pytest_recprompt.llm.model import Model
+    from pytest_recprompt.render.search import search_lines
+    from pytest_recprompt.study.evaluator import Evaluator
+    from pytest_recprompt.study.improving import Search
+
+    values = _import_file(file, root := find_root(file))
+    design = _find_study(file, values, name)
+    prompts = {cell.prompt.name: cell.prompt for cell in design.cells.values()}
+    if (chosen := prompt if prompt in prompts else Path(prompt).stem) not in prompts:
+        raise design.error(f"it has no prompt {prompt!r}, only {listed(list(prompts))}")
+    declared = {key: value for key, value in values.items() if isinstance(value, Model)}
+    declared |= {value.name: value for value in declared.values()}
+
+    words = ["recprompt", "improve", str(file), prompt, "--writer", writer]
+    words += [] if generations == 5 else ["--generations", str(generations)]
+    words += [] if holdout == 0.5 else ["--holdout", str(holdout)]
+    words += [] if model is None else ["--model", model]
+    words += [] if name is None else ["--study", name]
+    buying = ["--record"] if record or not batch else []
+    buying += ["--batch"] if batch else []
+    buying += [] if budget is None else ["--budget", str(budget)]
+    buying += [] if output is None else ["-o", str(output)]
+
+    evaluator = Evaluator.for_study(
+        design, root, "new_episodes" if record else "none", budget, batch
+    )
+    search = Search(
+        design,
+        evaluator,
+        prompts[chosen],
+        declared.get(writer, writer),
+        model,
+        holdout,
+        shell_command([*words, *buying]),
+    )
+    found = search.run(generations)
+    click.secho(f"recprompt: {printable(design.name)}", bold=True)
+    for line in search_lines(found._report, max(shutil.get_terminal_size().columns, 40)):
+        click.echo(line)
+    if found.verdict == "pass" and output:
+        found.save(output)
+        click.echo(f"Saved it in {printable(output)}. Next, record its cells with pytest.")
+    elif found.verdict == "pass":
+        prompt_file = os.path.relpath(found._draft.file.path)
+        click.echo(f"To save it: {printable(shell_command([*words, '-o', prompt_file]))}")
+    elif output:
+        click.echo(f"Nothing was written to {printable(output)}.")
+
+
+def _find_study(file: Path, names: Mapping[str, object], name: str | None) -> "Design":
     """Return the only study among an eval file's names, or the one of this name."""
     from pytest_recprompt.study.study import Study
 
@@ -42,7 +205,7 @@ def find_study(file: Path, names: Mapping[str, object], name: str | None) -> "De
     return studies[name or next(iter(studies))]
 
 
-def import_file(file: Path, root: Path) -> dict[str, object]:
+def _import_file(file: Path, root: Path) -> dict[str, object]:
     """Return the file's names. It finds its neighbours and its package as it does under pytest."""
     file = absolute(file)
     top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())

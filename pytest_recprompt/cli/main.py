@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
+from pytest_recprompt.cli.eval_file import improve, race
 from pytest_recprompt.cli.history import history
-from pytest_recprompt.cli.improve import improve
 from pytest_recprompt.cli.init import init
 from pytest_recprompt.cli.prepare import prepare
-from pytest_recprompt.cli.race import race
 from pytest_recprompt.cli.report import report
 from pytest_recprompt.errors import RecpromptError, RecpromptWarning
 from pytest_recprompt.text import printable, printable_lines

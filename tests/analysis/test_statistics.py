@@ -257,7 +257,9 @@ def test_the_users_needed_pass_a_harmless_change_four_times_in_five_whatever_was
     users = users_to_pass(lambda users: pass_rate(spread_of(0.3, mean), 1, 0.05, users))
     assert users == 270
     samples = np.random.default_rng(0).normal(0, 0.3, (500, users))
-    assert np.mean([bounds(sample)[0] > -0.05 for sample in samples]) == pytest.approx(0.8, abs=0.04)
+    assert np.mean([bounds(sample)[0] > -0.05 for sample in samples]) == pytest.approx(
+        0.8, abs=0.04
+    )
 
 
 def test_mixed_model_leaves_out_a_prompt_that_it_cannot_tell_from_its_model():

@@ -5,8 +5,8 @@ Only the spread of the users' changes counts. Their mean is mostly noise where u
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,9 @@ def size_gate(
     first, tests = samples[0], defaultdict(list)
     claim, users = first.claim, len(first.paired)
     is_margin = claim.relation == "no_worse_than"
-    splits = [sample.split(by) if by else {None: sample} for sample in samples]
+    splits: list[Mapping[Any, Comparison]] = [
+        sample.split(by) if by else {None: sample} for sample in samples
+    ]
     for value in (value for value, part in splits[0].items() if part.rows.new):
         for ends in zip(*(split[value].at_curves for split in splits), strict=True):
             changes, losses, gains = zip(*(end.bounded_changes() for end in ends), strict=True)
