@@ -5,7 +5,7 @@ clicks what they see with a probability that is the item's appeal. Every order i
 that appeal, so the clicks that it would really get can be computed.
 
 The model is then made wrong in two ways: users stop at their first click, and the bias is stated
-as 0.5 or 1.5 where it is 1. docs/clicks.md has the results.
+as 0.5 or 1.5 where it is 1. docs/reference/clicks.md has the results.
 """
 
 import argparse
