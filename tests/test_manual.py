@@ -223,7 +223,8 @@ def test_the_reference_has_every_warning_and_field():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("evals/**/*.md")]:
+    others = [*ROOT.glob("evals/**/*.md"), *ROOT.glob("tests/**/README.md")]
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *others]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)
