@@ -35,7 +35,7 @@ if __name__ == "__main__":
     started = time.process_time()
     for cell in result.cells:
         for row in cell.rows:
-            _built_in_scores(job.settings, _grades(cases[row.id], row.ranking))
+            _built_in_scores(job.settings, _grades(cases[row.id], row.ranking)[0])
     ours = result.to_pandas()
     our_seconds = time.process_time() - started
 
