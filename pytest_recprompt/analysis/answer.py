@@ -248,7 +248,10 @@ def _cheapest(best: Option, leads: dict[Option, PairedScores], margin: float, sp
             if needed > len(leads[nearest]):
                 reasons.append(f"It takes {about(needed, 'user')} to tell for {nearest.name}.")
     if unpriced:
-        reasons.append(f"The cost of {unpriced:,} of the {len(leads) + 1:,} is unknown.")
+        reasons.append(
+            f"The cost of {unpriced:,} of the {len(leads) + 1:,} options is unknown, "
+            "as a price or a token count is missing."
+        )
     option = None if pick.cost_per_1000 is None else pick
     equals = [
         other for other in (best, *leads) if _ties(other, pick) and _cost(other) == _cost(pick)

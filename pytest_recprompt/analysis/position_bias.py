@@ -73,7 +73,7 @@ class ClickCheck:
             elif turn:
                 lines.append(f"The sign changes from a bias of {turn:g} on.")
             else:
-                lines.append(f"No bias up to {_BIASES[-1]:g} changes the sign.")
+                lines.append(f"They agree in direction at every bias up to {_BIASES[-1]:g}.")
         return lines
 
     def explanation(self) -> list[str]:

@@ -280,15 +280,19 @@ def _notes(
     if len(cells) < len(run.cells):
         yield (
             f"Part of the study: {len(cells):,} of {count(len(run.cells), 'cell')}. "
-            "Holm's correction and the mixed model cover only these."
+            "The comparisons, and the correction for their number, cover only these."
         )
     prompts = {cell.prompt for cell in cells}
     if run.baseline not in prompts:
-        is_absent = len(prompts) > 1 and all(cell.prompt != run.baseline for cell in run.cells)
-        yield (
-            f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
-            + (" Name one of the study's prompts with baseline=." if is_absent else "")
-        )
+        if len(prompts) > 1 and all(cell.prompt != run.baseline for cell in run.cells):
+            yield (
+                f"No prompt is named {run.baseline!r}, so no change from a baseline is shown. "
+                "Name one of the study's prompts with baseline=."
+            )
+        else:
+            yield (
+                f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
+            )
     elif paired and all(row.p is None for row in paired):
         yield "With one user, cannot tell which prompt is better."
     elif paired and all(row.ties == row.users for row in paired):

@@ -368,7 +368,7 @@ KINDS = (
     _Kind(
         "unknown_ids",
         _unknown_ids,
-        "{name} named items that are no candidates for {tally}{share}. Those were dropped.",
+        "{name} named items that are not candidates for {tally}{share}. Those were dropped.",
     ),
     _Kind("unreadable", _unreadable, "{name} got a reply with no ranking in it for {tally}."),
     _Kind(

@@ -91,7 +91,7 @@ def show(cell: CellPass, name: str) -> Iterator[str]:
             line = f"  {place:2}. [{shown}] {titles[number - 1]}"
             line += rest if place > (row.ranked or 0) else ""
             if grade := grades.get(place):
-                line += "  <- the positive" if row.positive else f"  <- relevant, grade {grade}"
+                line += f"  <- relevant, grade {grade}"
             yield printable(line)
         for number in (number for number, _ in row.unranked_relevant if number):
             yield printable(f"  Not ranked: {titles[number - 1]}  <- relevant, so a miss")

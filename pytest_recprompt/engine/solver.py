@@ -162,7 +162,7 @@ class Solver(ABC):
     """How many problems it may work on at once."""
     makes_calls = True
     most_wrong_ids: float = 20
-    """Recording stops if so many problems get only ids of no candidate before any is ranked."""
+    """Recording stops if so many problems get only unknown ids before any is ranked."""
 
     @abstractmethod
     def running(self, source: Source) -> AbstractContextManager[Solve]:

@@ -46,7 +46,7 @@ def no_pick(report: Report) -> Iterator[str]:
         best = report.answer.options[0]
         yield (
             "Nothing here is shown to beat a random ranking, so nothing is recommended. The "
-            f"highest {report.label(report.lead)} is {best.score:.3f}, by {best.name}."
+            f"highest score in {report.label(report.lead)} is {best.score:.3f}, by {best.name}."
         )
 
 

@@ -99,7 +99,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Of the replies that a prompt or ranker read by itself: those with no ranking in them, and
     those that ended at the token limit."""
     unknown_ids: int = 0
-    """Ids or titles in the answers that are no candidate's, and were dropped."""
+    """Ids or titles in the answers that match none of the candidates, and were dropped."""
     answer_entries: int | None = None
     """The entries of all the answers, with `unknown_ids` among them."""
     retry_tokens: int | None = 0

@@ -74,8 +74,8 @@ def size_lines(sizes: Sequence[GateSize], *, every_gate: bool = False) -> Iterat
         yield f"  and {rest:,} more, which would pass more often"
     if assumed := sum(not size.is_measured for size in sizes):
         yield (
-            f"For {count(assumed, 'gate')} with no recorded change, that assumes an edit that "
-            "moves scores as rewordings usually do."
+            f"For {count(assumed, 'gate')} there is no recorded edit to measure, so the plan "
+            "assumes a typical rewording."
         )
 
 

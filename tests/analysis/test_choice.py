@@ -77,7 +77,7 @@ def test_nothing_is_recommended_when_nothing_beats_chance():
 def test_an_unknown_price_is_never_the_cheapest():
     found = answer(cell("baseline", "priced", skill=3), cell("baseline", "unpriced", cost=None))
     assert (found.cheapest.option.model, found.cheapest.decided) == ("priced", False)
-    assert "The cost of 1 of the 2 is unknown" in found.cheapest.reason
+    assert "The cost of 1 of the 2 options is unknown" in found.cheapest.reason
     assert answer(cell("baseline", cost=None), cell("new", cost=None)).cheapest.option is None
 
 

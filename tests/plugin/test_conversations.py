@@ -74,7 +74,7 @@ def test_show_prints_one_user_in_the_selected_cells(project, workers):
             "*Seen 7*",
             "  Say nothing.",
             "  No \\x1b[[]31midea",
-            "* [[]8] Liked (at random)  <- the positive",
+            "* [[]8] Liked (at random)  <- relevant, grade 1",
         ]
     )
     result.stdout.no_fnmatch_line("---- baseline*")

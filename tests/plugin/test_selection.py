@@ -45,7 +45,7 @@ def test_selection(grid, workers, selection, expected):
     result = grid.run(workers, *selection)
     assert grid.outcomes() == dict.fromkeys(expected, "passed")
     assert all(row in whole for row in grid.rows())
-    result.stdout.fnmatch_lines(["*100%*", "Part of the study: * of 8 cells. Holm's correction*"])
+    result.stdout.fnmatch_lines(["*100%*", "Part of the study: * of 8 cells. The comparisons*"])
 
 
 def test_the_counts_stay_true(grid):

@@ -87,7 +87,11 @@ def _findings(comparison: Comparison) -> list[_Finding]:
         # alone overlooks a rare large loss.
         changes, *worst = comparison.bounded_changes()
         bound = lower_bound(-changes if side else changes, claim.alpha, -worst[side])
-        text = f"{('lower', 'upper')[side]} bound {signed(-bound if side else bound)} (one-sided)"
+        end, rare, wanted = (("lower", "loss", "above"), ("upper", "gain", "below"))[side]
+        text = (
+            f"{end} bound {signed(-bound if side else bound)} (one-sided, allowing for a rare "
+            f"large {rare}), which must be {wanted} 0"
+        )
         findings.append(_Finding(bound > 0, text))
     elif "wilcoxon" in tests:
         p = wilcoxon(paired.changes)[side]

@@ -42,9 +42,9 @@ def check_problems(log: ImpressionLog, problems: Sequence[Mapping[str, Any]]) ->
     if repeats >= ENOUGH_TO_TELL / 2 and (is_excess or repeats > len(scored) / 2):
         warn(
             f"{file}: in {repeats:,} of {count(len(scored), 'scored problem')}, the newest item of "
-            "the history is a relevant one. Unless users do choose the same item again, clicks are "
-            "dated before their requests, and a model would see the answer. Check that all times "
-            "come from one clock and one time zone."
+            "the history is a relevant one. That is fine if users often choose an item again. If "
+            "they do not, clicks are dated before their requests and a model would see the answer, "
+            "so check that all times come from one clock and one time zone."
         )
 
 

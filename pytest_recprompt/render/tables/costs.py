@@ -153,7 +153,7 @@ def failure_tables(grid: Grid) -> Iterator[Table]:
         columns = [[_unknown_rate(grid.row(p, m)) for p in grid.prompts] for m in grid.models]
         yield Table(
             "unknown-items",
-            "Entries that name no candidate",
+            "Entries that are not among the candidates",
             f"In percent of the answers' entries, and bold from {MANY:.0%}. They are made-up ids "
             "or titles, or items of the history, and were dropped.",
             [grid.heading, *(model or RANKERS for model in grid.models)],
