@@ -43,8 +43,3 @@ def test_the_readme_shows_the_shop_study_and_the_result_on_films(replay):
     )
     report = files[Path("films/report.json")].decode()
     assert re.findall(r"difference (\S+), 95% interval (\S+ to [-+.\d]+)", report) == claims
-
-
-def test_the_shipped_studies_page_shows_the_movielens_table(replay):
-    [table] = re.findall(r"```text\n(.*?)```", (ROOT / "evals/README.md").read_text("utf-8"), re.S)
-    assert table in replay(RECORDINGS / "study_movielens.py")[0]

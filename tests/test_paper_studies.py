@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,9 @@ for name in set(models.__all__) - {"PAPER"}:
 
 
 @pytest.fixture
-def paper(project):
+def paper(project, monkeypatch):
+    # Other tests import this module from the repository, where it names other datasets.
+    monkeypatch.delitem(sys.modules, "setting", raising=False)
     shutil.copytree(PAPER, project.path / "evals/paper", ignore=shutil.ignore_patterns("datasets"))
     return project
 

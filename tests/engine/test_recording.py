@@ -88,6 +88,10 @@ def test_a_row(lab):
         "unknown_ids": 0,
         "retry_tokens": 0,
         "shown_at": None,
+        "answer_entries": 10,
+        "unranked": 0,
+        "unranked_relevant": [],
+        "logged": None,
         "format": 2,
     }
 
@@ -208,7 +212,7 @@ def test_each_distinct_item_is_summarised_once_and_paid_for_apart(lab):
     assert lab.calls() == items + 20
     [cell] = lab.report(result)["cells"]
     assert (cell["cost"], cell["shared_cost"]) == pytest.approx((20 * 0.00102, items * 0.00102))
-    matches(result, "USD/1k leaves out 0.0316 USD for summarize_item's calls*")
+    matches(result, "USD/1k leaves out 0.0316 USD that summarize_item spends on calls*")
 
 
 def test_calls_are_in_flight_together_up_to_the_cap(lab):

@@ -105,7 +105,7 @@ def test_a_metric_is_reported_up_to_its_limit_and_refused_beyond_it(lab):
         (lambda lab: lab.study(metrics=["mrr", "MRR"]), "two metrics are named 'mrr'"),
         (
             lambda lab: lab.study(silence=["partal"]),
-            "no kind of warning 'partal', only 'positives'",
+            "no kind of warning 'partal', only 'position_bias', 'positives'",
         ),
         (lambda lab: lab.study(metrics=["mrr"]).expect(right, metric="map"), "only 'mrr'"),
         (lambda lab: lab.study().expect(right, where={"a": ["b"]}), "where= has one value"),
