@@ -143,11 +143,10 @@ def test_your_own_code(folder, shell, follow, server):
 
 
 @pytest.mark.slow
-def test_racing(folder, shell):
+@pytest.mark.parametrize("page", ["reference/racing.md", "improving.md"])
+def test_a_race_and_a_search_replay_from_the_starter(folder, shell, page):
     init(folder)
-    command, shown = (
-        dict(blocks("reference/racing.md"))["console"].removeprefix("$ ").split("\n", 1)
-    )
+    command, shown = dict(blocks(page))["console"].removeprefix("$ ").split("\n", 1)
     output = shell(command)
     assert all(part in output for part in shown.split("...\n"))
 

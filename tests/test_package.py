@@ -17,6 +17,8 @@ def test_the_wheel_holds_the_package_and_no_dataset_but_the_shop(tmp_path):
     assert {name.split("/")[0] for name in names} == {"pytest_recprompt"}
     others = {name.rpartition("/")[2] for name in names if not name.endswith(".py")}
     shop = {"shop.jsonl", "baseline.jsonl", "by_name.jsonl", "accepted.json", "workflow.yml"}
+    shop |= {path.name for path in ROOT.glob("cassettes/next_purchase.improve/**/*.jsonl")}
+    shop.add("next_purchase.yaml")
     page = {path.name for path in (ROOT / "pytest_recprompt/render/page").glob("*.[hcj]*")}
     assert others - shop == {"py.typed", "published.csv", "page.html", *page}
     assert others > shop

@@ -20,6 +20,9 @@ _SHOP_FILES = (
     "evals/smollm2.py",
     "evals/datasets/shop.jsonl",
     "cassettes/shop/**/*.json*",
+    "evals/search_shop.py",
+    "evals/prompts/next_purchase.yaml",
+    "cassettes/next_purchase.improve/**/*.jsonl",
 )
 _CONFIGURATIONS = ("*pytest.ini", "*pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _WRITTEN = {
