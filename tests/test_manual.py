@@ -143,7 +143,7 @@ def test_your_own_code(folder, shell, follow, server):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["reference/racing.md", "improving.md"])
+@pytest.mark.parametrize("page", ["reference/racing.md", "reference/improving.md"])
 def test_a_race_and_a_search_replay_from_the_starter(folder, shell, page):
     init(folder)
     command, shown = dict(blocks(page))["console"].removeprefix("$ ").split("\n", 1)

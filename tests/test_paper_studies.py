@@ -54,7 +54,8 @@ def test_the_manuals_study_of_current_models_can_be_planned(paper):
         paper.dataset(f"evals/paper/datasets/{name}", 1)
     result = paper.run(path, "--recprompt-plan", "-k", "baseline")
     assert result.ret == 0
-    result.stdout.fnmatch_lines(["Calls are missing in 24 of 24 cells:"])
+    # The two gates match too, so three prompts are planned, on three models and eight datasets.
+    result.stdout.fnmatch_lines(["Calls are missing in 72 of 72 cells:"])
     assert "unknown" not in result.stdout.str()
     assert "warning: " not in result.stdout.str()  # as for a model that litellm lists as retired
 

@@ -161,7 +161,7 @@ def test_a_folder_of_format_1_gives_the_report_that_it_gave(here):
     assert [gate["verdict"] for gate in new["gates"]] == ["pass", "pass"]
     # Format 1's intervals could reach above 1, which no nDCG or difference of two can.
     for interval in old["scores"] + old["paired"]:
-        interval["high"] = min(interval["high"], 1)
+        interval["high"] = interval["high"] and min(interval["high"], 1)
     for key in ("cells", "scores", "answer", "chance", "gains", "wilcoxon", "paired"):
         assert holds(new[key], old[key]), key
     assert report(FORMAT_1, shutil.move(here / "merged", here / "rewritten")).exit_code == 0

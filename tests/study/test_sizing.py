@@ -54,6 +54,13 @@ def test_the_dollars_are_those_of_recording_that_many_users(lab):
     assert after.cost == pytest.approx(cost / 40 * after.users_needed)
 
 
+def test_one_user_can_show_no_gain(tmp_path):
+    study = Study("s", prompts=[as_given, random_order], datasets=[Dataset("d", [problem(0)])])
+    study.expect(as_given).beats(random_order)
+    [size] = study.plan(root=tmp_path).gates
+    assert (size.users, size.pass_rate) == (1, 0)
+
+
 def test_the_plan_says_that_added_problems_do_not_count_yet(tmp_path):
     def study(users):
         return Study("s", prompts=[as_given], datasets=[Dataset("d", map(problem, range(users)))])

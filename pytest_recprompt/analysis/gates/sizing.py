@@ -74,6 +74,8 @@ def size_gate(
             tests[value].append(_Test(joined, loss, room if is_margin else gain, len(changes[0])))
 
     def rate(size: int) -> float:
+        if size == 1 and not is_margin:  # no test can show a difference on one user
+            return 0.0
         alpha = ALPHA if is_margin else claim.alpha
         return math.prod(
             min(pass_rate(*test[:3], test.users * size / users, alpha) for test in ends)
