@@ -124,5 +124,5 @@ def test_an_eval_file_is_checked_by_strict_mypy(scripts, beside_others):
     file = beside_others / "typed.py"
     file.write_text(TYPED_EVAL)
     run(scripts / "mypy", "--strict", file, cwd=beside_others)
-    file.write_text(TYPED_EVAL.replace("margin=0.05", "margin='wide'"))
+    file.write_text(TYPED_EVAL.replace("margin=0.05", "margin=[0.05]"))
     assert "[arg-type]" in run(scripts / "mypy", "--strict", file, cwd=beside_others, status=1)
