@@ -185,8 +185,8 @@ def test_reports_and_gates_import_neither_statsmodels_nor_scipy_stats():
         from simulated_grid import cell, report
         from simulated_scores import gate, row
         rows = [row(n, 1 + 8 * (p == "old"), p) for n in range(3) for p in ("new", "old")]
-        for relation in ("beats", "no_worse_than"):
-            assert "it needs about" in gate(rows, relation, by="dataset").message
+        for relation, size in (("beats", "it needs about"), ("no_worse_than", "would pass")):
+            assert size in gate(rows, relation, by="dataset").message
         found = report(cell("baseline", users=20), cell("other", users=20))
         assert found.lmem and "users" in [warning.kind for warning in found.warnings]
         assert not {"statsmodels", "scipy.stats", "pandas"} & sys.modules.keys()

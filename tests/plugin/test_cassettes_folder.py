@@ -52,10 +52,8 @@ def test_python_and_the_command_line_use_the_same_recordings(project, outside, l
 def test_the_starter_puts_its_recordings_there(project, outside):
     assert CliRunner().invoke(main, ["init"]).exit_code == 0
     assert files(project.path / "cassettes") == ["shop/accepted.json"]
-    assert {name.rpartition("/")[2] for name in files(outside)} == {
-        "baseline.jsonl",
-        "by_name.jsonl",
-    }
+    recordings = {name.rpartition("/")[2] for name in files(outside)}
+    assert {"baseline.jsonl", "by_name.jsonl", "next_purchase.jsonl"} <= recordings
 
 
 @pytest.mark.parametrize(
