@@ -33,11 +33,20 @@ def test_eight_workers_write_what_one_process_writes(replay):
     assert parallel == serial
 
 
-def test_the_readme_shows_the_shop_study_and_the_result_on_films(replay):
-    blocks = dict(re.findall(r"```(python|text)\n(.*?)```", README, re.DOTALL))
+def test_the_readme_shows_the_shop_study_and_the_output_on_rephrase(replay):
+    blocks = dict(re.findall(r"```(python|console)\n(.*?)```", README, re.DOTALL))
     assert blocks["python"] in (ROOT / "evals/test_shop.py").read_text(encoding="utf-8")
+    output, _ = replay(ROOT / "evals", "-k", "rephrase")
+    command, shown = blocks["console"].split("\n", 1)
+    assert command == "$ pytest evals -k rephrase -n 8"
+    assert shown.removesuffix("Reports are in reports/rephrase\n") in output
+    assert len(shown.splitlines()) <= 45
+
+
+def test_the_shipped_studies_page_shows_the_result_on_films(replay):
     output, files = replay(ROOT / "evals/test_films.py")
-    assert blocks["text"] in output
+    [table] = re.findall(r"```text\n(.*?)```", (ROOT / "evals/README.md").read_text("utf-8"), re.S)
+    assert table in output
     claims = re.findall(
         r"\| ([-+][\d.]+) \| (.*?) \|", (ROOT / "evals/README.md").read_text("utf-8")
     )
