@@ -40,7 +40,12 @@ def accepted(project):
         (RIGHT, 2, "pass", "mine is unchanged on sim (d)*"),
         (RIGHT + " ' Please.'", 20, "pass", "mine is no worse than ACCEPTED*margin of 0.1."),
         (RIGHT.replace("right", "wrong"), 20, "fail", "mine is worse than ACCEPTED*"),
-        (RIGHT + " ' Please.'", 2, "inconclusive", "Cannot tell from 4 users*four times in five with about 29 users."),
+        (
+            RIGHT + " ' Please.'",
+            2,
+            "inconclusive",
+            "Cannot tell from 4 users*four times in five with about 29 users.",
+        ),
     ],
     ids=["unchanged", "harmless", "worse", "too few users"],
 )
