@@ -112,7 +112,8 @@ def test_remote_workers_replay_from_their_own_checkouts(grid, socket_workers):
 
 def test_one_budget_covers_remote_workers_and_cassettes_stay_with_them(grid, socket_workers):
     before = files(grid.path / "cassettes/s")
-    grid.run(*socket_workers, "--recprompt-record=rewrite", "--recprompt-budget=0.0102")
+    # Ten and a half calls: the last to start may be one whose estimate is a little over its cost.
+    grid.run(*socket_workers, "--recprompt-record=rewrite", f"--recprompt-budget={10.5 * 0.00102}")
     logs = grid.path.parent.glob(f"{grid.path.name}-*/calls.log")
     assert sum(len(log.read_text().splitlines()) for log in logs) == 10
     assert files(grid.path / "cassettes/s") == before
