@@ -87,6 +87,19 @@ def test_without_xdist_it_works_and_without_the_plugin_nothing_passes(project):
     project.run("-p", "no:recprompt").assert_outcomes(failed=3)
 
 
+def test_pytest_does_not_compile_the_package_anew_but_rewrites_users_asserts(pytester):
+    pytester.makepyfile("""
+        from importlib.machinery import SourceFileLoader
+        from pytest_recprompt import files
+        def test_loaders():
+            assert isinstance(files.__loader__, SourceFileLoader)
+            assert not isinstance(__loader__, SourceFileLoader)
+    """)
+    # As after `pip install`, which lists the package's files where pytest looks for them.
+    pytester.makeconftest("import pytest; pytest.register_assert_rewrite('pytest_recprompt.files')")
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
 def test_a_project_with_no_study_sees_and_loads_nothing(pytester):
     pytester.makeconftest("""
         import sys
