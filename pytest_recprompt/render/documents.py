@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -87,8 +88,12 @@ def write_documents(folder: Path, report: Report) -> None:
 
 def _source_digest(plot: Plot) -> str:
     """Return the digest of all that decides a figure: its data, our code and matplotlib's."""
-    code = _content(Path(__file__).with_name("figures.py"))
-    return _digest(ascii((plot, version("matplotlib"))).encode() + code)
+    return _digest(ascii(plot).encode() + _drawing_code())
+
+
+@cache
+def _drawing_code() -> bytes:
+    return version("matplotlib").encode() + _content(Path(__file__).with_name("figures.py"))
 
 
 def _written(folder: Path, key: str) -> dict[str, str]:

@@ -60,6 +60,7 @@ def page(grid: Grid, tables: Sequence[Table]) -> str:
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
+        bytecode_cache=_compiled_templates(),
         autoescape=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
         undefined=jinja2.StrictUndefined,
@@ -72,6 +73,16 @@ def _template() -> jinja2.Template:
     for helper in (*helpers, _width, _leading_first, _warnings_about):
         environment.globals[helper.__name__.lstrip("_")] = helper
     return environment.get_template("page.html")
+
+
+def _compiled_templates() -> jinja2.BytecodeCache | None:
+    """Return Jinja's cache in the user's temporary folder. Compiling is a tenth of a short run."""
+    # Jinja notices a changed template, but not changed options, which are in this file.
+    options = hashlib.sha256(Path(__file__).read_bytes() + jinja2.__version__.encode()).hexdigest()
+    try:
+        return jinja2.FileSystemBytecodeCache(pattern=f"recprompt-{options[:16]}-%s")
+    except (OSError, RuntimeError):  # there is no folder that only this user can write
+        return None
 
 
 def _leading_first(table: Table) -> Table:
