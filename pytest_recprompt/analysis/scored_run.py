@@ -13,7 +13,7 @@ from pytest_recprompt.analysis.position_bias import ClickCheck
 from pytest_recprompt.analysis.run import Run, share_of
 from pytest_recprompt.analysis.stats.chance import Chance, Shape, exact_chance
 from pytest_recprompt.analysis.stats.paired import differences, mean, paired_test
-from pytest_recprompt.analysis.table import DATASET, OPTION, ScoreTable, candidates
+from pytest_recprompt.analysis.table import DATASET, OPTION, Measure, ScoreTable, candidates
 from pytest_recprompt.scores.metrics import Grades, Metric, built_in, metric_label
 from pytest_recprompt.scores.results import OptionId, Result, candidate_count, grades_by_number
 
@@ -39,7 +39,10 @@ class ScoredRun:
             for dataset, cell in option_rows.split(DATASET).items()
         }
         self.pairs = baseline_pairs(table.options, run.baseline)
-        self._retrieved = {cell.dataset for cell in run.cells if cell.given_order}
+        retrieved = {cell.dataset for cell in run.cells if cell.given_order}
+        # The table keeps its measures, so a method here would be a cycle that holds every column.
+        self.is_retrieved: Measure = lambda row: row.dataset in retrieved
+        """Whether a row's candidates came in a retriever's order."""
         self.shown_example = {c.id.option for c in run.cells if c.users and c.shows_example}
         """The options whose requests have the paper's example of an answer."""
         unranked = np.isnan(table.column(candidates))
@@ -74,10 +77,6 @@ class ScoredRun:
         if any(map(self.table.is_clicks, self.run.metrics)):
             return None
         return max(cutoffs, default=None if known else self.run.k)
-
-    def is_retrieved(self, row: Result) -> bool:
-        """Return whether the row's candidates came in a retriever's order."""
-        return row.dataset in self._retrieved
 
     def chance(self, metric: Metric, part: ScoreTable) -> Chance:
         """Return what random rankings score for each member of a part of the table."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -70,7 +70,7 @@ def decode(line: str) -> dict[str, Any]:
         raise BadLineError("a number has too many digits") from None
     if not isinstance(row, dict):
         raise BadLineError("each line holds one JSON object, with no list around the lines")
-    _check_depth(row.values(), MAX_DEPTH - 1)
+    _check_depth(row)
     return row
 
 
@@ -86,12 +86,18 @@ def _refuse_constant(name: str) -> None:
     raise BadLineError(f"bad JSON: {name} is not a JSON value; write null or leave the key out")
 
 
-def _check_depth(values: Iterable[Any], levels_left: int) -> None:
-    for value in values:
-        if type(value) is dict or type(value) is list:
-            if not levels_left:
-                raise BadLineError(_TOO_DEEP)
-            _check_depth(value.values() if type(value) is dict else value, levels_left - 1)
+def _check_depth(row: dict[str, Any]) -> None:
+    level: list[Any] = [row]
+    for _ in range(MAX_DEPTH):
+        level = [
+            value
+            for part in level
+            for value in (part.values() if type(part) is dict else part)
+            if type(value) is dict or type(value) is list
+        ]
+        if not level:
+            return
+    raise BadLineError(_TOO_DEEP)
 
 
 def _check_keys(row: Mapping[str, Any], known: Sequence[str]) -> None:

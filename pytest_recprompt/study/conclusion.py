@@ -39,7 +39,7 @@ _RECURRING_TEXTS = (
     "problem",
     "id",
 )
-_RECURRING_VALUES = "scores", "grades", "segments"
+_RECURRING_VALUES = "scores", "grades", "segments", "ndcg", "hit"
 
 
 class Note(NamedTuple):
@@ -114,6 +114,9 @@ class CellOutput(msgspec.Struct, kw_only=True):
             for field in _RECURRING_VALUES:  # unlike ==, marshal's bytes tell 0.0 from -0.0
                 value = getattr(row, field)
                 force_setattr(row, field, seen.setdefault(marshal.dumps(value, 2), value))
+            if row.ranking:  # a copy has no spare places
+                force_setattr(row, "ranking", row.ranking[:])
+        output.titles = sys.intern(output.titles)  # each cell of a dataset sends the same
         return output
 
     def result(self) -> CellResult:
