@@ -109,8 +109,8 @@ def find_answer(scored: ScoredRun) -> Answer:
     )
 
 
-def with_warnings(answer: Answer, warnings: Sequence[ReportWarning]) -> Answer:
-    """Return the answer, with a caution on any pick that gives nearly everyone one answer."""
+def with_warnings(answer: Answer, scored: ScoredRun, warnings: Sequence[ReportWarning]) -> Answer:
+    """Return the answer, with a caution on a pick that gives nearly all one answer, or none."""
     constant = {
         (case.prompt, case.model)
         for warning in warnings
@@ -119,9 +119,15 @@ def with_warnings(answer: Answer, warnings: Sequence[ReportWarning]) -> Answer:
     }
 
     def cautioned(pick: Pick, title: str) -> Pick:
-        if pick.option is None or pick.tied or pick.option.id not in constant:
+        if pick.option is None or pick.tied:
             return pick
-        reason = "It gives nearly every user the same answer, so its score shows no skill."
+        if (rate := scored.options[pick.option.id].failure_rate or 0) >= 0.9:
+            fault = f"ranks nothing on {rate:.0%} of the problems"
+        elif pick.option.id in constant:
+            fault = "gives nearly every user the same answer"
+        else:
+            return pick
+        reason = f"It {fault}, so its score shows no skill."
         return msgspec.structs.replace(pick, title=title, decided=False, reason=reason)
 
     first = answer.most_accurate

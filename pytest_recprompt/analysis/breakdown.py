@@ -12,6 +12,7 @@ from pytest_recprompt.analysis.comparisons import WilcoxonRow
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.paired import Floats, Mask, PairedScores, Share, mean
 from pytest_recprompt.analysis.table import OPTION, USER_TYPE, ScoreTable, candidates, is_partial
+from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric
 from pytest_recprompt.scores.results import OptionId, Result
 
@@ -124,6 +125,8 @@ def _option_rows(
         pooled = _difference(scored, table.paired(pairs, scored.lead))
         present, cost = ~np.isnan(scores[scored.lead][option]), rows.total_cost
         means = {name: mean(by_option[option][present]) for name, by_option in scores.items()}
+        if table.is_clicks(CLICKS):  # it may have run on only some of the slice's logs
+            means[CLICKS] = rows.mean(CLICKS)
         found[option] = ScoreRow(
             prompt=option[0],
             model=option[1],

@@ -90,7 +90,8 @@ class Standings(NamedTuple):
 
 def after_round(race: Race, scored: ScoredRun) -> Race:
     """As `advance`, but a leader runs on until it is shown to beat a random ranking."""
-    race = advance(race, standings := Standings.of(scored))
+    # A margin that is a share of the best score is known better with every round.
+    race = advance(replace(race, margin=scored.margin), standings := Standings.of(scored))
     leader = standings.options[standings.scores.mean(axis=1).argmax()]
     if race.users < race.looks[-1] and beats_chance(race, scored, leader) is False:
         return replace(race, finished=False)

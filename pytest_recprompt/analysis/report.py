@@ -162,7 +162,7 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         lookup=Lookup(run, results),
     )
     report = _as_raced(report, scored, run.race) if run.race else report
-    answer = report.answer and with_warnings(report.answer, report.warnings)
+    answer = report.answer and with_warnings(report.answer, scored, report.warnings)
     answer = answer and checked_by_clicks(answer, scored)
     return replace(report, answer=answer)
 

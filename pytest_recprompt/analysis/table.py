@@ -412,9 +412,14 @@ class ScoreTable:
         With `per_dataset`, a user is counted anew in each dataset.
         """
         if isinstance(metric, str) and self.is_clicks(metric):
-            curves: list[Measure] = [*self.click_curves] or [_stored_clicks]
+            # Requests without a click count only in the logs that both sides have run on.
+            by_option, shared = self.member_scores(metric), np.zeros(len(self.members), dtype=bool)
+            for new_option, old_option in (pair for pair in pairs if {*pair} <= by_option.keys()):
+                shared |= ~np.isnan(by_option[new_option] + by_option[old_option])
+            table = self.of_members(self.members[shared]) if not shared.all() else self
+            curves: list[Measure] = [*table.click_curves] or [_stored_clicks]
             return PairedScores.over(
-                [self.paired(pairs, c, per_dataset=per_dataset) for c in curves]
+                [table.paired(pairs, c, per_dataset=per_dataset) for c in curves]
             )
         scores = self.member_scores(metric)
         found = [[scores[new], scores[old]] for new, old in pairs if {new, old} <= scores.keys()]

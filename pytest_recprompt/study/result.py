@@ -139,7 +139,7 @@ class StudyResult:
         """
         from pytest_recprompt.analysis.frames import fit_mixed_model
 
-        return fit_mixed_model(self._rows, formula, self._run.baseline)
+        return fit_mixed_model(self._rows, formula, self._run)
 
     def report(self, folder: str | os.PathLike[str]) -> None:
         """Write the files of a pytest run into this folder, with the study's `test_` gates.

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from msgspec.structs import replace
-from simulated_grid import cell, logged, placed, study
+from simulated_grid import cell, logged, placed, report, study
 
 from pytest_recprompt.analysis.answer import find_answer, frontier
 from pytest_recprompt.analysis.scored_run import ScoredRun
@@ -160,3 +160,10 @@ def test_random_rankings_of_logged_requests_seldom_beat_chance(metric):
     runs = (logged("baseline", users=15, skill=0, seed=n, metrics=[metric]) for n in range(100))
     assert sum(answer(rows).beats_chance for rows in runs) <= 8
     assert answer(logged("baseline", users=60, skill=2, metrics=[metric])).beats_chance
+
+
+def test_an_option_that_ranks_nothing_is_not_recommended_for_its_fallback():
+    found = report(cell("baseline"), cell("broken", skill=3, ranked=0, cost=0.0001)).answer
+    assert [(pick.option.prompt, pick.decided) for pick in found.picks] == [("broken", False)] * 2
+    assert found.most_accurate.title == "Highest score"
+    assert "ranks nothing on 100% of the problems" in found.cheapest.reason

@@ -192,3 +192,11 @@ def test_reports_and_gates_import_neither_statsmodels_nor_scipy_stats():
         assert not {"statsmodels", "scipy.stats", "pandas"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)
+
+
+@pytest.mark.parametrize("narrowed", NARROWED)
+def test_the_fallback_hides_no_segment_in_which_nothing_is_ranked(narrowed):
+    rows = [replace(row, ranked=0, calls="new") for row in MIXED[:20]] + MIXED[20:]
+    judged = gate(rows, accepted=MIXED, margin=0.2, **narrowed)
+    assert (judged.verdict, judged.outcome) == ("inconclusive", "failed")
+    assert "ranked nothing on 100% of the problems" in judged.message

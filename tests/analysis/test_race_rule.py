@@ -4,9 +4,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from simulated_grid import cell, placed, study
 
-from pytest_recprompt.analysis.race import Standings, advance, look_alpha, plan_looks, user_order
+from pytest_recprompt.analysis.race import (
+    Standings,
+    advance,
+    after_round,
+    look_alpha,
+    plan_looks,
+    user_order,
+)
 from pytest_recprompt.analysis.run import Race
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.data.problem import Case, Problem
 
 
@@ -126,3 +135,10 @@ def test_the_grids_own_winner_is_seldom_stopped():
         assert race.stops
         lost += (scores.mean(axis=1).argmax(), None) not in race.still_in
     assert lost <= 10
+
+
+def test_a_percentage_margin_follows_the_best_score_as_users_come_in():
+    race = Race(looks=plan_looks(400), margin=0.1, still_in=[("baseline", "m"), ("other", "m")])
+    lucky_start = placed([1] * 50 + [9] * 150)
+    cells = (cell(name, edit=lucky_start) for name, _ in race.still_in)
+    assert after_round(race, ScoredRun(*study(*cells, margin="10%"))).margin == 0.025

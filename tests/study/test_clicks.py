@@ -290,3 +290,51 @@ def test_two_datasets_with_different_biases_do_not_compare():
     study = shop(None, BETTER, datasets=datasets)
     gate = study.expect(BETTER, dataset="b2").beats(BETTER.on(dataset="b1"))
     assert "makes another metric" in study.run().judge(gate).message
+
+
+def two_logs():
+    """Everyone clicks in "a", which is all US. In "b", a quarter of JP's users do."""
+    a = [request(f"a{n}", [1 + n % 3], segments={"country": "US"}) for n in range(30)]
+    b = [request(f"b{n}", [3] * (n % 4 == 0), segments={"country": "JP"}) for n in range(40)]
+    b += [request(f"c{n}", [3], segments={"country": "US"}) for n in range(40)]
+    return [Dataset(name, log, position_bias=1) for name, log in {"a": a, "b": b}.items()]
+
+
+def test_a_segment_that_the_first_log_lacks_counts_its_own_requests():
+    study = shop(None, BETTER, datasets=two_logs())
+    gate = study.expect(BETTER, where={"country": "JP"}).loses_to(as_shown)
+    figure = study.run().judge(gate).change.figures[0]
+    assert (figure.before, figure.now) == pytest.approx((0.25, 0.75))
+
+
+def test_an_option_that_ran_on_one_of_two_logs_counts_the_requests_of_that_one():
+    study = shop(None, BETTER, datasets=two_logs())
+    result = study.run(only=lambda cell: cell.prompt is as_shown or cell.dataset.name == "b")
+    report = result._report()
+    [row] = [r for r in report.scores if (r.prompt, r.dataset) == ("prod", None)]
+    assert (row.scores["clicks"], row.difference) == pytest.approx((3 * 50 / 80, 2 * 50 / 80))
+    assert report.paired[0].difference == pytest.approx(2 * 50 / 80)
+
+
+def test_the_frame_has_the_weights_that_give_the_score():
+    result = shop(LOG[:150], GOOD).run()
+    frame = result.to_pandas()
+    for cell in result.cells:
+        rows = frame[frame.prompt == cell.prompt]
+        by_user = (rows.clicks * rows.user_weight).groupby(rows.user).mean().mean()
+        assert by_user == pytest.approx(cell.scores["clicks"])
+        by_problem = (rows.clicks * rows.problem_weight).mean()
+        assert by_problem == pytest.approx(cell.scores_by_problem["clicks"])
+    assert "user_weight" not in shop(LOG[:20], GOOD, metrics=["mrr"]).run().to_pandas()
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_the_mixed_model_counts_requests_without_a_click():
+    result = shop(LOG[:150], GOOD).run()
+    shown, good = (cell.scores["clicks"] for cell in result.cells)
+    assert list(result.mixed_model("clicks ~ prompt").fe_params) == pytest.approx(
+        [shown, good - shown]
+    )
+    result = shop(None, BETTER, datasets=two_logs()[1:]).run()
+    fit = result.mixed_model("clicks ~ prompt * country").fe_params
+    assert (fit["Intercept"], fit["prompt[T.prod]"]) == pytest.approx((0.25, 0.5))

@@ -51,7 +51,9 @@ class Pairing(NamedTuple):
 
     @classmethod
     def joined(cls, pairings: Iterable["Pairing"]) -> "Pairing":
-        return cls(*(ScoreTable.joined(*parts) for parts in zip(*pairings, strict=True)))
+        # The first table says which segment the rows are of, and one with no rows does not know.
+        ordered = sorted(pairings, key=lambda pairing: not pairing.new)
+        return cls(*(ScoreTable.joined(*parts) for parts in zip(*ordered, strict=True)))
 
     @property
     def sides(self) -> tuple[ScoreTable, ScoreTable]:

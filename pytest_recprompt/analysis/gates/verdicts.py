@@ -279,9 +279,10 @@ def _confirmed(
     if claim.accepted and evidence.cannot_check_metric(comparison.whole or comparison, accepted):
         cause = f"the accepted scores hold nothing to show that {claim.metric!r} is the same metric"
         return _cannot_tell(comparison, cause, _ACCEPT_AGAIN)
-    if failures := evidence.mostly_failed(comparison):
-        cause = f"{failures}, so the score is mostly the fallback's"
-        return _cannot_tell(comparison, cause, "To see a reply, use --recprompt-show=USER.")
+    for part in (comparison, *(comparison.split(claim.by).values() if claim.by else ())):
+        if failures := evidence.mostly_failed(part):
+            cause = f"{failures}, so the score is mostly the fallback's"
+            return _cannot_tell(part, cause, "To see a reply, use --recprompt-show=USER.")
     stricter = {}
     if (side := evidence.side_with_the_only_fallback(comparison)) is not None:
         rule = "Count what was not ranked as a miss on both sides."
