@@ -11,6 +11,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.text import listed
 
 LINES_SEARCHED = 50
+LONGEST_HEADER = 100_000  # characters; the csv module refuses a much longer cell
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,14 @@ class Column:
     flag: str | None = None
     required: bool = True
     asked: str | None = None
-    """The name that the user gave with the flag."""
+    """The name that was asked for. Spelt exactly so, it wins over others that fit."""
     if_absent: str = ""
     """The advice to give if the table has no such column."""
 
     def matches(self, names: Sequence[str]) -> list[int]:
         """Return the places of the names that fit the earliest pattern that any name fits."""
+        if self.asked in names:
+            return [place for place, name in enumerate(names) if name == self.asked]
         plain_names = [plain(name) for name in names]
         for pattern in self.patterns:
             if places := [
@@ -46,7 +49,8 @@ class Column:
             raise RecpromptError(f"{where}: {rivals} could each be the {self.role} column.{remedy}")
         if self.required and not places:
             found = f"It has {listed(names)}." if any(names) else "It has no header."
-            lacking = f"column named {self.asked!r}" if self.asked else f"{self.role} column"
+            is_users_name = self.asked and self.flag
+            lacking = f"column named {self.asked!r}" if is_users_name else f"{self.role} column"
             if len(names) == 1:
                 remedy = " If that is several columns, say what is between them with --separator."
             elif self.if_absent:
@@ -57,7 +61,7 @@ class Column:
 
 def named(name: str, required: bool = True, flag: str | None = None) -> Column:
     """Return the column of this name. `flag` is the option with which the user gave the name."""
-    return Column(name, [re.escape(plain(name))], flag, required, asked=name if flag else None)
+    return Column(name, [re.escape(plain(name))], flag, required, asked=name)
 
 
 def untyped(name: str) -> str:
@@ -89,9 +93,10 @@ def find_header(
     lines: Iterable[str], columns: Sequence[Column], delimiters: Sequence[str]
 ) -> CsvHeader:
     """Return the first of the lines that name the most columns. A title may stand above it."""
+    starts = (line[:LONGEST_HEADER] for line in islice(lines, LINES_SEARCHED))
     headers = [
         CsvHeader(number, delimiter, [name.strip().replace("\0", delimiter) for name in names])
-        for number, line in enumerate(islice(lines, LINES_SEARCHED), 1)
+        for number, line in enumerate(starts, 1)
         for delimiter in delimiters
         if delimiter in line or delimiter == ","
         # The csv module takes a delimiter of one character only.

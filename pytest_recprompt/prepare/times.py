@@ -1,6 +1,7 @@
 """Put a log's times in order, however they are spelt, and find the period that was asked for."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
 _AS_NUMBERS = "number"
 
 _FORMAT_REMEDY = "Say how it is written with --time-format, as in --time-format '%d %m %Y %H:%M'."
+# A date with no separators, and perhaps an hour, a minute and a second, as in 202503010930.
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?")
 _ORDERS = {
     "dmy": ["%d %m %y", "%d %m %Y"],
     "mdy": ["%m %d %y", "%m %d %Y"],
@@ -62,7 +65,13 @@ def find_period(
     if not (since or until):
         return Period("'-inf'::DOUBLE", "'inf'::DOUBLE")
     # Ticks in a second, or 0 if the times are not dates. MIND's histories have negative times.
-    [ticks] = work.row(f"SELECT mode(coalesce(unit(time), 0)) FROM {table} WHERE time > 0")
+    ticks, *extremes = work.row(f"""
+        SELECT mode(coalesce(unit(time), 0)),
+            min(time) FILTER (unit(time) > 0), max(time) FILTER (unit(time) > 0)
+        FROM {table} WHERE time > 0
+    """)
+    if _are_compact_dates(extremes):  # they only pass for epoch times
+        ticks = 0
     first, last = (
         f"{datetime.fromtimestamp(time / ticks, UTC):%Y-%m-%d %H:%M:%S} UTC"
         if ticks and 0 < time / ticks < 1e11
@@ -95,6 +104,10 @@ def find_period(
     return period
 
 
+def _are_compact_dates(times: Iterable[float | None]) -> bool:
+    return all(_COMPACT_DATE.fullmatch(f"{time or 0:.15g}") for time in times)
+
+
 def split_time(work: Workspace) -> str:
     """Return SQL that splits the column `time` into `seconds` and `spelt`.
 
@@ -121,22 +134,32 @@ def define_times(work: Workspace, where: object) -> None:
 def _by_spelling(work: Workspace, where: object) -> str:
     """Return SQL that reads every time, as judged from how the times are spelt."""
     work.db.execute(_MACROS)
+    # A kind is "iso", "spelt", the ticks in a second of an epoch time, or "0" for other numbers.
     kinds = work.rows("""
         SELECT if(number IS NULL, 'spelt', coalesce(unit(number), 0)::BIGINT::VARCHAR) AS kind,
-            min(spelt),
+            min(spelt), [min(number) FILTER (number > 1e7), max(number)],
             CASE WHEN avg(is_rounded_time(spelt)::INT) > 0.5
                 THEN min(spelt) FILTER (is_rounded_time(spelt)) END
         FROM (SELECT spelt, to_number(spelt) AS number FROM timed WHERE spelt IS NOT NULL)
         GROUP BY kind
-        UNION ALL SELECT 'iso', to_timestamp(min(seconds))::VARCHAR, NULL
+        UNION ALL SELECT 'iso', to_timestamp(min(seconds))::VARCHAR, [NULL, NULL], NULL
         FROM timed HAVING count(seconds) > 0 ORDER BY kind
     """)
-    examples = {kind: example[:60] for kind, example, _ in kinds}
+    examples = {kind: example[:60] for kind, example, *_ in kinds}
     # A time such as 1.6E+09 may be exact, but not if most of them look like that.
     if rounded := [example for *_, example in kinds if example]:
         raise RecpromptError(
             f"{where}: the time {rounded[0]!r} was rounded, as by a spreadsheet, so the order of "
             "the rows is lost. Export the column again with all its digits."
+        )
+    # Compact dates are ordered as numbers, which is right only among those of one length.
+    compact = [f"{n:.0f}" for _, _, ends, _ in kinds if _are_compact_dates(ends) for n in ends]
+    others = [examples[kind] for kind, _, ends, _ in kinds if kind != "0" or ends[0]]
+    if compact and (len(others) > 1 or len(compact[0]) != len(compact[1])):
+        other = next((time for time in others if not time.startswith(compact[0])), compact[1])
+        raise RecpromptError(
+            f"{where}: the time {compact[0]!r} looks like a date, and cannot be compared with "
+            f"{other!r}. Write all the times in one way."
         )
     units = examples.keys() - {"iso", "spelt"}
     has_dates = len(units) < len(examples)

@@ -290,6 +290,11 @@ def test_a_bad_csv_row(from_csv, row, cause):
     assert cause in result.output
 
 
+def test_a_file_that_is_one_long_line(from_csv):
+    result = from_csv("x" * 200_000)
+    assert (result.exit_code, "there is no user column" in result.output) == (2, True)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "rows",

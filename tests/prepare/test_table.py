@@ -136,6 +136,17 @@ def test_usual_names_and_flags_for_others(prepare, clean):
     assert prepare.problems(prepare.table(*flags, log=log, items=items)) == clean
 
 
+def test_the_exact_name_settles_a_tie(prepare, clean):
+    items = as_csv(["_id", "id", "title", "genres"], [(f"x{row[0]}", *row) for row in ITEMS])
+    assert "'_id', 'id' could each be" in prepare.refusal(lambda: prepare.table(items=items))
+    assert prepare.problems(prepare.table("--id-column", "id", items=items)) == clean
+
+
+def test_a_nested_field_wins_over_a_column_of_a_like_name(prepare, clean):
+    rows = [row | {"user": {"id": row["user_id"]}, "user_id": 1} for row in records(LOG_NAMES, LOG)]
+    assert prepare.problems(prepare.table("--user-column", "user.id", log=as_json(rows))) == clean
+
+
 def test_item_text_in_the_log_and_no_ratings(prepare):
     rows = [(user, item, time, f"Thing {item}", "Acme", 7) for user, item, _, time in LOG]
     log = as_csv(["user", "item", "ts", "name", "brand", "units sold"], rows)

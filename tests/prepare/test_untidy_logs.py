@@ -274,3 +274,35 @@ def test_with_an_items_file_a_candidate_keeps_the_values_of_its_request(prepare,
 def test_problems_with_one_candidate_are_warned_of(run):
     rows = [[row[0] if n < 5 else f"row{n}", *row[1:]] for n, row in enumerate(log_rows())]
     assert "475 of 476 problems have only one candidate" in run(rows).output
+
+
+def test_context_that_only_clicks_have_is_refused_despite_a_stray_row(prepare, run):
+    rows = log_rows(lambda r, item: [item * (item == r.clicked), "mug" * (item == r.items[0])])
+    next(row for row in rows if not row[5])[-2] = REQUESTS[0].clicked
+    more = ["opened", "query"]
+    refusal = prepare.refusal(lambda: run(rows, "--context", "opened", more=more))
+    assert "'opened' is filled only in the relevant rows" in refusal
+    problems = prepare.problems(run(rows, "--context", "query", more=more))
+    assert {problem["context"]["query"] for problem in problems} == {"mug"}
+
+
+def compact(time, form="%Y%m%d%H%M"):
+    return datetime.fromtimestamp(time, UTC).strftime(form)
+
+
+@pytest.mark.parametrize(
+    ("log_form", "events_form"),
+    [(None, "%Y%m%d"), (None, "%Y%m%d%H%M"), ("%Y%m%d%H%M%S", "%Y%m%d")],
+)
+def test_dates_without_separators_are_not_compared_with_other_numbers(
+    prepare, run, log_form, events_form
+):
+    rows = [[*r[:2], compact(r[2], log_form) if log_form else r[2], *r[3:]] for r in log_rows()]
+    events = [(r.user, r.clicked, compact(r.click_time, events_form)) for r in REQUESTS]
+    assert "looks like a date, and cannot be" in prepare.refusal(lambda: run(rows, events=events))
+
+
+def test_a_period_of_dates_without_separators_is_given_as_they_are(prepare, run):
+    rows = [[*row[:2], compact(row[2]), *row[3:]] for row in log_rows()]
+    assert "a number in the same unit" in prepare.refusal(lambda: run(rows, "--until=2025-03-09"))
+    assert len(prepare.problems(run(rows, "--until", "202503090000"))) == 24

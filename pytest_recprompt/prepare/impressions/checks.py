@@ -13,6 +13,7 @@ from pytest_recprompt.text import count
 def check_rows(work: Workspace, log: ImpressionLog) -> set[str]:
     """Check the tables `shown` and `candidates`. Return the request fields to leave out."""
     _refuse_varying(work, log)
+    _refuse_context_of_clicks(work, log)
     hidden = _leaking_fields(work, log)
     _warn_of_order(work, log)
     return hidden
@@ -69,6 +70,18 @@ def _refuse_varying(work: Workspace, log: ImpressionLog) -> None:
                     f"{log.file}: {name!r} is both {low!r} and {high!r} in the "
                     f"request {request!r}. {flag} takes a column with one value for a request."
                 )
+
+
+def _refuse_context_of_clicks(work: Workspace, log: ImpressionLog) -> None:
+    """Refuse a --context column that only the relevant rows have, such as the page opened."""
+    for place, name in enumerate(log.context, 1):
+        is_filled = f"NOT is_blank(context[{place}])"
+        [share] = work.row(f"SELECT avg((grade > 0)::INT) FROM shown WHERE {is_filled}")
+        if (share or 0) >= NEARLY_ALL and _marks_relevant(work, "shown", is_filled):
+            raise RecpromptError(
+                f"{log.file}: {name!r} is filled only in the relevant rows, so a model could see "
+                "the answer. If it was known before the click, fill it in all of a request's rows."
+            )
 
 
 def _leaking_fields(work: Workspace, log: ImpressionLog) -> set[str]:

@@ -13,6 +13,7 @@ from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.files import MAX_LINE
 from pytest_recprompt.prepare.columns import (
     LINES_SEARCHED,
+    LONGEST_HEADER,
     Column,
     CsvHeader,
     columns_named,
@@ -38,7 +39,7 @@ def open_csv(
     encoding = "utf-8" if is_sheet else file.find_encoding(work)
     delimiters = [","] if is_sheet else [*filter(None, [work.separator]), *",;\t|"]
     with file.open_text(work, encoding) as text:
-        header = find_header(iter(partial(text.readline, 100_000), ""), columns, delimiters)
+        header = find_header(iter(partial(text.readline, LONGEST_HEADER), ""), columns, delimiters)
     if header.line > 1:
         skipped = count(header.line - 1, "line")
         work.notes.append(f"{file.short_name}: skipped {skipped} above the header")

@@ -173,11 +173,13 @@ class RawTable:
         The field of a list of objects is the list of their values.
         """
         keys = name.split(".")
-        prefixes = (
-            named(".".join(keys[:size])).matches(self.names) for size in range(len(keys), 0, -1)
+        # The parent is the column that is named by the longest start of the name.
+        starts = (
+            (keys[size:], named(".".join(keys[:size])).matches(self.names))
+            for size in range(len(keys) - 1, 0, -1)
         )
-        depth, parents = next(((n, found) for n, found in enumerate(prefixes) if found), (0, []))
-        if not depth:
+        inner_keys, parents = next((start for start in starts if start[1]), ([], []))
+        if not parents or name in self.names:
             return
         parent, cell, before = f"c{parents[0]}", f"c{len(self.names)}", len(self.steps)
         not_json = f"{quoted(f'a cell of {name!r} is not valid JSON: ')} || {parent}[:60]"
@@ -186,7 +188,7 @@ class RawTable:
             WHEN {parent} IS NULL OR json_valid({parent}) THEN {parent}
             ELSE coalesce(nullif(literal_as_json({parent}), ''), {refusal(not_json)})
             END AS {cell}""")
-        for key in keys[-depth:]:
+        for key in inner_keys:
             path = quoted("/" + key.replace("~", "~0").replace("/", "~1"))
             self.steps.append(f"""* REPLACE (CASE
                 WHEN prefix({cell}, '{{') THEN json_extract_string({cell}, {path})

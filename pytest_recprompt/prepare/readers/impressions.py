@@ -253,7 +253,8 @@ def _read_events(work: Workspace, file: RawFile, choices: ColumnChoices) -> Chos
 
     def either(column: Column) -> Column:
         """Return the column under the name that it has in the log, or else a usual one."""
-        return replace(column, patterns=[*choices.choose(column).patterns, *column.patterns])
+        in_log = choices.choose(column)
+        return replace(column, patterns=[*in_log.patterns, *column.patterns], asked=in_log.asked)
 
     rating = replace(RATING, patterns=RATING.patterns[:-1])  # not "score"
     time = replace(TIME, patterns=[*TIME.patterns, *SHOWN_TIME.patterns])

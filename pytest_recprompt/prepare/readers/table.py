@@ -93,7 +93,7 @@ def find_roles(
                 + log.describe_nested_fields()
             )
         if not item.matches(log.names) and not item.asked and title.matches(log.names):
-            by_role["item"] = replace(item, patterns=title.patterns)
+            by_role["item"] = replace(item, patterns=title.patterns, asked=title.asked)
     if sorted(plain(log.names[place]) for place in time.matches(log.names)) == ["date", "time"]:
         by_role |= {"time": replace(time, patterns=["date"]), "clock": Column("clock", ["time"])}
     return log.places([*by_role.values()])
