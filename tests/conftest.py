@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import ssl
 import sys
 import sysconfig
 from importlib import import_module
@@ -7,11 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import _pytest.pytester
+import certifi
+import forking
 import pytest
 from hypothesis import settings
 from lab import Lab
 from loopback import Server
-from project import Project
+from project import OTHER_PLUGINS_OFF, Project
 from raw_data import Preparer
 from shortcuts import sitecustomize
 
@@ -29,6 +33,9 @@ for name in [name for name in os.environ if name.endswith("_API_KEY")]:
     del os.environ[name]
 # Or else every subprocess compiles the package anew, and rewrites the plugins' asserts.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Or else each process that imports numpy or scipy starts threads, which spin while they are idle.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.set_threshold(sitecustomize.OBJECTS_BETWEEN_COLLECTIONS)
 
 INSTALLED = (
     *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")),
@@ -39,6 +46,19 @@ pytest_plugins = ["pytester"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_runtest_logfinish():
+    """Collect this test's garbage, and freeze the rest, so that no later collection visits it.
+
+    That is quick, and an unclosed socket cannot fail a later test that makes warnings errors.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 def is_installed(name):
@@ -62,21 +82,31 @@ def imports_are_kept():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_certificate(tmp_path_factory):
+    """Each new HTTP client reads every trusted certificate, which takes longer than its request."""
+    first, end, _ = Path(certifi.where()).read_text(encoding="utf-8").partition(ssl.PEM_FOOTER)
+    (path := tmp_path_factory.mktemp("trusted") / "first.pem").write_text(first + end, "utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(path))
+        yield
+
+
 @pytest.fixture
 def shortcuts(request, monkeypatch):
-    """Draw no figures and wait for no disk, unless the test is marked `no_shortcuts`."""
+    """Draw no figures, wait for no disk and fork xdist's workers, unless marked `no_shortcuts`."""
     if request.node.get_closest_marker("no_shortcuts"):
         return
     monkeypatch.setitem(sys.modules, sitecustomize.undrawn.__name__, sitecustomize.undrawn)
     monkeypatch.setattr(os, "fsync", sitecustomize.fsync)
-    monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
+    monkeypatch.setattr("execnet.gateway_io.Popen2IOMaster", forking.Worker)
+    monkeypatch.setenv("PYTHONPATH", sitecustomize.FOLDER, prepend=os.pathsep)
 
 
 @pytest.fixture
 def project(pytester, monkeypatch, shortcuts):
     monkeypatch.setenv("COLUMNS", "160")
-    # These plugins come with our dependencies, and every run and worker would load them.
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest")
+    monkeypatch.setenv("PYTEST_ADDOPTS", OTHER_PLUGINS_OFF)
     return Project(pytester)
 
 

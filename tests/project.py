@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 OUTCOMES = ("failure", "error", "skipped")
+# These plugins come with our dependencies, and every run and worker would load them.
+OTHER_PLUGINS_OFF = "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest"
 IMPORTS = """\
 import os, pytest
 from pytest_recprompt import *

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from project import problem
+from project import OTHER_PLUGINS_OFF, problem
+from shortcuts import sitecustomize
 
 import pytest_recprompt
 
@@ -40,6 +41,8 @@ test_holds = study.expect(prod).no_worse_than(ACCEPTED, margin=0.05)
 def bash(script, folder, **more):
     env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "GIT"))}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [sitecustomize.FOLDER, env.get("PYTHONPATH")]))
+    env["PYTEST_ADDOPTS"] = OTHER_PLUGINS_OFF
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "PYTHONDONTWRITEBYTECODE": "1"}
     env |= {"PYTEST_XDIST_AUTO_NUM_WORKERS": "0", **more}
     return subprocess.run(

@@ -2,6 +2,7 @@
 
 import pytest
 from click.testing import CliRunner
+from forking import run_pytest
 
 from pytest_recprompt.cli.main import main
 
@@ -39,7 +40,7 @@ def append(project, name, line):
 def test_the_verdicts_are_withdrawn(passed, file, line, arguments):
     results = text(passed, "results.jsonl")
     append(passed, file, line)
-    assert passed.pytester.runpytest_subprocess(*arguments).ret != 0
+    assert run_pytest(*arguments).ret != 0
     for name in ("summary.md", "report.html"):
         assert "No verdict" in text(passed, name)
         assert "pass" not in text(passed, name)

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 
 import pytest
+from forking import run_pytest
 from loopback import completion, failure
 from project import problem, read_lines
 
@@ -15,8 +16,13 @@ from pytest_recprompt.cassettes import calls
 KEY = "sk-test-0123456789abcdef"
 PYTEST = [sys.executable, "-m", "pytest", "--recprompt-record=new_episodes", "-q"]
 DIES = """
-import itertools, signal, time
+import itertools, pathlib, signal, time
 numbers = itertools.count(1)
+def until_ctrl_c_is_noticed():
+    for _ in range(3000):
+        if "waiting for the calls in flight" in pathlib.Path("stderr").read_text():
+            return
+        time.sleep(0.02)
 def call(messages):
     if next(numbers) == int(os.environ.get("DIE_AT", 0)):
         {}
@@ -108,15 +114,15 @@ def test_odd_text_survives_everywhere(project, workers):
     ("death", "kept"),
     [
         ("os.kill(os.getpid(), signal.SIGKILL)", 7),
-        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(1)", 8),
+        ("os.kill(os.getpid(), signal.SIGINT); until_ctrl_c_is_noticed()", 8),
     ],
     ids=["killed", "ctrl-c waits for the call in flight"],
 )
-def test_an_interrupted_recording_keeps_what_it_bought(project, monkeypatch, ctrl_c, death, kept):
+def test_an_interrupted_recording_keeps_what_it_bought(project, monkeypatch, death, kept):
     before = DIES.format(death)
     project.study(before=before, prompts="[baseline]", models="[model(call=call, concurrency=1)]")
     monkeypatch.setenv("DIE_AT", "8")
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes")
+    result = run_pytest("--recprompt-record=new_episodes")
     assert result.ret in (1, 2, -signal.SIGKILL)
     assert project.calls() == kept
     with project.cassette().open("a") as file:
@@ -129,16 +135,20 @@ def test_an_interrupted_recording_keeps_what_it_bought(project, monkeypatch, ctr
 
 
 def test_ctrl_c_under_xdist_waits_for_a_slow_call(project, monkeypatch):
-    # As a terminal does, signal the controller and the worker. xdist alone would wait 15 s.
+    # As a terminal does, signal the controller and the worker.
     death = (
-        "time.sleep(1); [os.kill(pid, 2) for pid in (os.getppid(), os.getpid())]; time.sleep(18)"
+        "time.sleep(1); [os.kill(pid, 2) for pid in (os.getppid(), os.getpid())]; "
+        "until_ctrl_c_is_noticed(); time.sleep(2)"
     )
-    project.pytester.makeconftest("import signal; signal.signal(2, signal.default_int_handler)")
+    # xdist alone would kill the worker after so many seconds, in place of its usual 10.
+    project.pytester.makeconftest(
+        "from xdist.workermanage import NodeManager; NodeManager.EXIT_TIMEOUT = 0.1"
+    )
     project.study(
         before=DIES.format(death), prompts="[baseline]", models="[model(call=call, concurrency=1)]"
     )
     monkeypatch.setenv("DIE_AT", "2")
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", "-n1")
+    result = run_pytest("--recprompt-record=new_episodes", "-n1")
     assert result.ret == 2
     assert len(read_lines(project.cassette())[1:]) == 2
 
@@ -205,7 +215,7 @@ def test_a_hopeless_model_stops_once_and_the_other_replays_with_no_key_or_litell
         prompts=prompts,
         models="[Model('sim', id='openai/sim')]",
     )
-    project.pytester.runpytest_subprocess().assert_outcomes(passed=4)
+    run_pytest().assert_outcomes(passed=4)
     assert (project.rows(), len(server.requests)) == (recorded, sent.total())
 
 
@@ -274,7 +284,7 @@ def test_no_call_counts_as_in_flight_while_litellm_loads(project, server):
             sys.addaudithook(watch)
         """
     )
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", "-s")
+    result = run_pytest("--recprompt-record=new_episodes", "-s")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*in flight: 0"])
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from forking import run_pytest
 from project import read_lines
 
 CALL = 0.00102  # what the simulated model's 1,000 and 10 tokens cost
@@ -42,7 +43,7 @@ def test_the_plan_counts_what_recording_then_buys_and_touches_nothing(project, w
 
 def test_the_plan_needs_no_key_and_prices_a_listed_model(project):
     project.study(models="['gpt-4.1-mini']")
-    result = project.pytester.runpytest_subprocess("--recprompt-plan", "--recprompt-budget=0.001")
+    result = run_pytest("--recprompt-plan", "--recprompt-budget=0.001")
     [(inputs, outputs)] = re.findall(r"^total +40 +0 +(\S+) +(\S+)", result.stdout.str(), re.M)
     cost = (int(inputs.replace(",", "")) * 0.4 + int(outputs.replace(",", "")) * 1.6) / 1e6
     assert float(planned(result)["total"][2]) == pytest.approx(cost, rel=0.01)
@@ -157,5 +158,5 @@ def test_progress_shows_calls_spend_and_time_left(project, workers):
         models="[model(call=call, concurrency=1)]",
         prompts="[baseline]",
     )
-    result = project.pytester.runpytest_subprocess("--recprompt-record=new_episodes", workers)
+    result = run_pytest("--recprompt-record=new_episodes", workers)
     result.stderr.re_match_lines([r"recprompt: spent \S+ USD on \d+ calls?; about \d+ to go, 0:"])
