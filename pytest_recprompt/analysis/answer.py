@@ -12,7 +12,7 @@ from pytest_recprompt.analysis.stats.paired import ALPHA, Mask, PairedScores, me
 from pytest_recprompt.analysis.table import OPTION, ScoreTable
 from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.scores.metrics import Metric
-from pytest_recprompt.scores.results import OptionId, option_name
+from pytest_recprompt.scores.results import NEARLY_ALL, OptionId, option_name
 from pytest_recprompt.text import about, count, usd
 
 
@@ -121,7 +121,7 @@ def with_warnings(answer: Answer, scored: ScoredRun, warnings: Sequence[ReportWa
     def cautioned(pick: Pick, title: str) -> Pick:
         if pick.option is None or pick.tied:
             return pick
-        if (rate := scored.options[pick.option.id].failure_rate or 0) >= 0.9:
+        if (rate := scored.options[pick.option.id].failure_rate or 0) >= NEARLY_ALL:
             fault = f"ranks nothing on {rate:.0%} of the problems"
         elif pick.option.id in constant:
             fault = "gives nearly every user the same answer"

@@ -84,6 +84,15 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     accepted: bool = False
     """The references are cells of the accepted scores, and not of this run."""
 
+    @property
+    def is_on_scores(self) -> bool:
+        return self.relation in ("beats", "loses_to", "no_worse_than")
+
+    @property
+    def favoured(self) -> int:
+        """The index in each pair of the cell that the claim says is good."""
+        return 1 if self.relation == "loses_to" else 0
+
     def cells(self) -> Iterator[CellId]:
         """Yield the cells that must run for the claim to be judged."""
         sides = 1 if self.accepted else 2

@@ -89,8 +89,7 @@ class ScoredRun:
     @cached_property
     def lead_is_biased(self) -> bool:
         """Whether the first metric takes the clicks of a log as they are."""
-        logged = (cell.conditions for cell in self.run.cells if cell.conditions.bias)
-        reads_clicks = any(self.lead not in conditions.label_free for conditions in logged)
+        reads_clicks = any(cell.conditions.biases(self.lead) for cell in self.run.cells)
         return reads_clicks and not self.table.is_clicks(self.lead)
 
     def click_check(

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from textwrap import indent
 from typing import NamedTuple
 
-from pytest_recprompt.analysis.gates import relations
 from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
 from pytest_recprompt.analysis.search import smallest_gain
 from pytest_recprompt.analysis.stats.bounds import USUAL_SPREAD
@@ -116,7 +115,7 @@ def _verdict(report: SearchReport) -> Iterator[str]:
     test = report.test
     assert judgement.comparison
     assert test
-    yield from _figures(judgement.comparison, metric_label(report.metric, report.k))
+    yield from _figures(judgement.comparison)
     if judgement.verdict == "pass":
         yield from [f"warning: {judgement.leaning.message}"] if judgement.leaning else []
     elif test.difference <= 0 or (test.interval and test.interval[0] <= 0):
@@ -125,19 +124,19 @@ def _verdict(report: SearchReport) -> Iterator[str]:
         yield from judgement.lines
 
 
-def _figures(comparison: Comparison, label: str) -> Iterator[str]:
+def _figures(comparison: Comparison) -> Iterator[str]:
     test = (paired := comparison.over_range).test
     interval = "the same for every user"
     if test.interval:
         interval = "95% interval {} to {}".format(*map(signed, test.interval))
-    scores = f"{label} goes from {mean(paired.old):.3f} to {mean(paired.new):.3f}"
+    scores = f"{comparison.label} goes from {mean(paired.old):.3f} to {mean(paired.new):.3f}"
     share = f" That is {paired.relative}." if paired.relative else ""
     yield f"{scores}: {signed(test.difference)}, {interval}.{share}"
-    new, old = relations.totals(comparison, relations.cost)
+    new, old = comparison.totals("cost")
     cost = "The cost is unknown."
     if new is not None and old is not None:
         before, after = (usd(1000 * total / comparison.problems) for total in (old, new))
-        cost = f"The cost goes from {before} to {after} USD per 1,000 {relations.unit(comparison)}"
+        cost = f"The cost goes from {before} to {after} USD per 1,000 {comparison.unit}"
         cost += f" ({new / old - 1:+.0%})." if old else "."
-    after, before = (percent(side.failure_rate) for side in comparison.rows[:2])
+    after, before = (percent(side.failure_rate) for side in comparison.sides)
     yield f"{cost} Failures go from {before} to {after}."

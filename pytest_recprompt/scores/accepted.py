@@ -70,8 +70,6 @@ class AcceptedRow(NamedTuple):
     @classmethod
     def of(cls, row: Result, k: int) -> "AcceptedRow":
         scores = {name: score for name, score in row.scores.items() if not built_in(name, k)}
-        has_ranking = scores and row.ranking is not None
-        ranking = hashlib.sha256(str(row.ranking).encode()) if has_ranking else None
         return cls(
             user=row.user,
             rank=row.rank,
@@ -87,7 +85,7 @@ class AcceptedRow(NamedTuple):
             segments=dict(sorted(row.segments.items())),
             repeat=row.repeat,
             scores=dict(sorted(scores.items())),
-            ranking=ranking.hexdigest()[:12] if ranking else None,
+            ranking=_ranking_digest(row) if scores else None,
             clicked=row.logged.clicked if row.logged else None,
             user_weight=user_weight(row),
         )
@@ -139,18 +137,24 @@ class AcceptedRow(NamedTuple):
             values.pop()
         return values
 
-    def rescored(self, other: "AcceptedRow") -> set[Metric]:
-        """The custom metrics that both rows have, with different scores."""
-        return {
-            name
-            for name, score in self.scores.items()
-            if not math.isclose(score, other.scores.get(name, score), abs_tol=1e-12)
-        }
-
     def agrees_with(self, other: "AcceptedRow") -> bool:
         """Whether both are one problem, with the same calls, cost and scores."""
         same = self[:_FORMAT_1_COLUMNS] == other[:_FORMAT_1_COLUMNS]
-        return same and self.grades == other.grades and not self.rescored(other)
+        return same and self.grades == other.grades and not rescored(self, other)
+
+
+def _ranking_digest(row: Result) -> str | None:
+    digest = hashlib.sha256(str(row.ranking).encode()).hexdigest()[:12]
+    return None if row.ranking is None else digest
+
+
+def rescored(row: AcceptedRow, other: AcceptedRow | Result) -> set[Metric]:
+    """Return the custom metrics that both rows have, with different scores."""
+    return {
+        name
+        for name, score in row.scores.items()
+        if not math.isclose(score, other.scores.get(name, score), abs_tol=1e-12)
+    }
 
 
 RandomScores = dict[Metric, dict[str, list[float]]]
@@ -172,6 +176,17 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     label_free: tuple[Metric, ...] = ()
     """On a click log, the custom metrics that ignore the clicks, and so have no position bias."""
 
+    def biases(self, metric: Metric) -> bool:
+        """Return whether the labels are clicks with a position bias, and the metric reads them."""
+        return bool(self.bias) and metric not in self.label_free
+
+    def scores_differ(self, other: "Conditions", metric: Metric, ids: Iterable[str]) -> bool:
+        """Return whether a custom metric scored these problems' random rankings differently."""
+        ours, theirs = (side.random_scores.get(metric, {}) for side in (self, other))
+        # A larger dataset scores fewer rankings of each problem.
+        pairs = (p for id in ids for p in zip(ours.get(id, ()), theirs.get(id, ()), strict=False))
+        return not all(math.isclose(*pair, rel_tol=1e-5, abs_tol=1e-9) for pair in pairs)
+
 
 class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt: str
@@ -192,15 +207,11 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         rows = [*(AcceptedRow.of(row, k) for row in result.rows), *kept]
         rows.sort(key=lambda row: (row.user, row.key))
         whole = CellResult([row.result(cell, k) for row in rows])
-        means = {
-            metric_label(name, k): round(mean_over_users(whole.rows, scores, name), 4)
-            for name in (*PAPER_METRICS, *result.rows[0].scores)
-            if (scores := all_known(score_of(row, name, k) for row in whole.rows))
-        }
+        means = mean_scores(whole.rows, [*PAPER_METRICS, *result.rows[0].scores], k).items()
         summary = {
             "users": whole.users,
             **({"problems": whole.problems} if whole.problems != whole.users else {}),
-            **means,
+            **{metric_label(name, k): round(mean, 4) for name, mean in means if mean is not None},
             "failure_rate": round(whole.failure_rate, 4),
             "cost": whole.cost,
         }
@@ -218,15 +229,22 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         )
         return CellResult([row.result(cell, k) for row in rows], self.shared_cost)
 
-    def same_rankings(
-        self, rows: Sequence[Result], k: int
-    ) -> Iterator[tuple[AcceptedRow, AcceptedRow]]:
+    def same_rankings(self, rows: Sequence[Result]) -> Iterator[tuple[AcceptedRow, Result]]:
         """Yield the accepted row and the new one, wherever a custom metric scored one ranking."""
         accepted = {row.key: row for row in self.users if row.ranking}
         for row in rows:
-            old, new = accepted.get((row.id, row.repeat)), AcceptedRow.of(row, k)
-            if old and old.ranking == new.ranking:
-                yield old, new
+            if (old := accepted.get((row.id, row.repeat))) and old.ranking == _ranking_digest(row):
+                yield old, row
+
+
+def mean_scores(
+    rows: Sequence[Result], metrics: Iterable[Metric], k: int
+) -> dict[Metric, float | None]:
+    """Return each metric's mean over users, or None if a row has no score for it."""
+    columns = {name: all_known(score_of(row, name, k) for row in rows) for name in metrics}
+    return {
+        n: mean_over_users(rows, scores, n) if scores else None for n, scores in columns.items()
+    }
 
 
 class AcceptedFile(msgspec.Struct):
@@ -255,14 +273,13 @@ def write_accepted(path: Path, cells: Iterable[AcceptedCell]) -> None:
     has_clicks = any(row.clicked is not None for cell in ordered for row in cell.users)
     columns = AcceptedRow._fields[: None if has_clicks else AcceptedRow._fields.index("clicked")]
     head = f'{{"format":{FORMAT},"columns":{json.dumps(columns)},"cells":[\n'
-    body = b",\n".join(b"\n".join(_lines(cell)) for cell in ordered)
-    write_whole(path, [head.encode(), body, b"\n]}\n"])
-
-
-def _lines(cell: AcceptedCell) -> Iterator[bytes]:
-    yield json_line(msgspec.to_builtins(replace(cell, users=[]))).removesuffix(b"]}\n")
-    yield b",\n".join(b" " + json_line(row.columns()).rstrip() for row in cell.users)
-    yield b"]}"
+    blocks = (
+        json_line(msgspec.to_builtins(replace(cell, users=[]))).removesuffix(b"]}\n")
+        + b",".join(b"\n " + json_line(row.columns()).rstrip() for row in cell.users)
+        + b"\n]}"
+        for cell in ordered
+    )
+    write_whole(path, [head.encode(), b",\n".join(blocks), b"\n]}\n"])
 
 
 def accept(

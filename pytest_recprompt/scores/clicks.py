@@ -76,6 +76,12 @@ class Bias(msgspec.Struct, frozen=True, omit_defaults=True):
             return cls((log.slope,), is_stated=False, has_positions=log.has_positions)
         return None
 
+    def joined(self, other: "Bias | None") -> "Bias":
+        """Add a reference's curves, so that stating a smaller bias cannot let a change through."""
+        if not other or not other.is_stated or other == self:
+            return self
+        return Bias(self.curves + other.curves, self.is_stated, self.has_positions)
+
     def __str__(self) -> str:
         biases = sorted({curve for curve in self.curves if not isinstance(curve, tuple)})
         ends = "..".join(f"{bias:g}" for bias in dict.fromkeys([*biases[:1], *biases[-1:]]))

@@ -10,9 +10,15 @@ from typing import NamedTuple
 
 from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.files import refuse_lfs_pointer
-from pytest_recprompt.scores.accepted import AcceptedCell, AcceptedRow, parse_accepted
+from pytest_recprompt.scores.accepted import (
+    AcceptedCell,
+    AcceptedRow,
+    mean_scores,
+    parse_accepted,
+    rescored,
+)
 from pytest_recprompt.scores.metrics import Metric, built_in
-from pytest_recprompt.scores.results import CellId, all_known, mean_over_users, score_of, total_cost
+from pytest_recprompt.scores.results import CellId, total_cost
 
 _ANY_K = 3  # the names in a summary spell out their cut-offs, so no k applies to them
 _NOT_METRICS = {"users", "problems", "failure_rate", "cost"}
@@ -81,15 +87,15 @@ def read_history(path: Path) -> History:
     history = History(list(reversed(dates)), list(names), defaultdict(list), {})
     newest: dict[CellId, AcceptedCell] = {}
     later: dict[CellId, AcceptedCell] = {}
-    rescored: dict[CellId, set[Metric]] = defaultdict(set)
+    redefined: dict[CellId, set[Metric]] = defaultdict(set)
     for commit, date in dates.items():
         for cell in _cells_at(path, commit):
             versions = history.versions[cell.id]
             if versions:
                 changed = _changed_metrics(cell, later[cell.id])
                 versions[0].breaks.extend(_breaks(cell, later[cell.id], changed))
-                rescored[cell.id] |= changed
-                alike = [name for name in names if name not in rescored[cell.id]]
+                redefined[cell.id] |= changed
+                alike = [name for name in names if name not in redefined[cell.id]]
                 if sides := _shared_rows(cell, newest[cell.id]):
                     before, now = (_measure(cell.id, rows, alike) for rows in sides)
                     history.drifts[cell.id] = Drift(commit, before, now)
@@ -130,8 +136,7 @@ def _metrics(cell: AcceptedCell) -> list[Metric]:
 
 def _measure(cell: CellId, accepted: Sequence[AcceptedRow], metrics: Sequence[Metric]) -> Measures:
     rows = [row.result(cell, _ANY_K) for row in accepted]
-    columns = {name: all_known(score_of(row, name, _ANY_K) for row in rows) for name in metrics}
-    scores = {n: mean_over_users(rows, col, n) if col else None for n, col in columns.items()}
+    scores = mean_scores(rows, metrics, _ANY_K)
     return Measures(len({row.user for row in rows}), scores, total_cost(row.cost for row in rows))
 
 
@@ -155,20 +160,10 @@ def _breaks(old: AcceptedCell, new: AcceptedCell, changed_metrics: set[Metric]) 
 def _changed_metrics(old: AcceptedCell, new: AcceptedCell) -> set[Metric]:
     """Return the custom metrics that give one ranking of one problem two different scores."""
     rows = {(row.key[0], row.problem, row.ranking): row for row in old.users}
-    changed = {
-        name
-        for row in new.users
-        if row.ranking
-        for name in row.rescored(rows.get((row.key[0], row.problem, row.ranking), row))
-    }
-    unedited = {id for id, _ in _problems(old) & _problems(new)}
-    for name, now in new.conditions.random_scores.items():
-        before = old.conditions.random_scores.get(name, {})
-        ids = unedited & now.keys() & before.keys()
-        pairs = (pair for id in ids for pair in zip(now[id], before[id], strict=False))
-        if not all(math.isclose(*pair, rel_tol=1e-5, abs_tol=1e-9) for pair in pairs):
-            changed.add(name)
-    return changed
+    same = ((row, rows.get((row.key[0], row.problem, row.ranking), row)) for row in new.users)
+    changed = {name for row, other in same if row.ranking for name in rescored(row, other)}
+    now, ids = new.conditions, [id for id, _ in _problems(old) & _problems(new)]
+    return changed | {m for m in now.random_scores if now.scores_differ(old.conditions, m, ids)}
 
 
 def _shared_rows(old: AcceptedCell, new: AcceptedCell) -> list[list[AcceptedRow]] | None:

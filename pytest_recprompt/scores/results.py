@@ -15,6 +15,9 @@ from pytest_recprompt.scores.metrics import Grades, Metric, built_in
 
 _Number = TypeVar("_Number", int, float)
 
+NEARLY_ALL = 0.9
+"""From this share of failures on, a score is taken to be the fallback's."""
+
 Why = Literal["failure", "disagreement", "baseline", "all"]
 Held = Literal["sample", "all", "none"]
 """Whose conversations the reports hold."""

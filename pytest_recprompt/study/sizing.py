@@ -10,9 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_recprompt.analysis.gates import evidence
-from pytest_recprompt.analysis.gates.comparison import Comparison
+from pytest_recprompt.analysis.gates.comparison import Comparison, compare
 from pytest_recprompt.analysis.gates.sizing import Size, size_gate
-from pytest_recprompt.analysis.gates.verdicts import ON_SCORES, compare
 from pytest_recprompt.analysis.run import Claim, share_of
 from pytest_recprompt.analysis.stats.paired import mean
 from pytest_recprompt.engine.job import Job
@@ -99,19 +98,19 @@ class Sizer:
         """Yield the statistical gates whose cells are planned, and which have users to judge."""
         for name, claim in gates:
             is_planned = all(self._design.jobs[cell] in self._plans for cell in claim.cells())
-            if claim.relation in ON_SCORES and is_planned:
+            if claim.is_on_scores and is_planned:
                 with suppress(RecpromptError):  # a metric's own error is for the run to report
                     yield from self._size(name, claim)
 
     def _size(self, name: str, claim: Claim) -> Iterator[GateSize]:
         measured = self._measured(claim)
         samples = [measured] if measured else self._assumed(claim)
-        if not samples[0].rows.new:
+        if not samples[0].new:
             return
         level = abs(mean(samples[0].paired.old))
         margin, models = None, 1
         if not measured:
-            models = math.ceil(len(claim.pairs) / len(samples[0].cells))
+            models = math.ceil(len(claim.pairs) / len(samples[0].pairs))
             if not samples[0].is_clicks and (known := self._reference_score(claim)):
                 level, margin = known, claim.margin * known if claim.relative else None
         gain, words = self._gain(claim, level)
@@ -150,7 +149,7 @@ class Sizer:
         results = {cell: self._recorded(cell) for cell in claim.cells()}
         whole = compare(claim, results, self._k, self._accepted, self._conditions, self._requests)
         found = whole.narrowed()
-        if not found.rows.new or evidence.unscored(whole, self._accepted) or found.is_unchanged:
+        if not found.new or evidence.unscored(whole) or found.is_unchanged:
             return None
         return found
 
@@ -167,7 +166,7 @@ class Sizer:
 
         first = drawn(0)
         # A few users are drawn many times, so that the figures do not rest on one draw.
-        draws = min(_MOST_DRAWS, math.ceil(_SIMULATED_USERS / max(1, first.rows.new.users)))
+        draws = min(_MOST_DRAWS, math.ceil(_SIMULATED_USERS / max(1, first.new.users)))
         return [first, *map(drawn, range(1, draws))]
 
     def _simulate(self, dataset: str, number: int) -> dict[CellId, CellResult]:

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from simulated_scores import gate, row
 
-from pytest_recprompt.analysis.gates.pairing import ProblemCounts
+from pytest_recprompt.analysis.gates.comparison import ProblemCounts
 
 RELATIONS = ["no_worse_than", "costs_no_more_than", "fails_no_more_than"]
 LENIENT = {"allow_inconclusive": True, "xfail": "known"}

@@ -1,34 +1,27 @@
 """What changed between the two sides of a claim: scores, cost, failures, latency, and where."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
 import numpy as np
 
-from pytest_recprompt.analysis.gates import evidence, relations
 from pytest_recprompt.analysis.gates.comparison import Comparison, segment_name
+from pytest_recprompt.analysis.gates.evidence import unscored
+from pytest_recprompt.analysis.gates.relations import answered, latency
 from pytest_recprompt.analysis.stats.paired import Share, mean
 from pytest_recprompt.analysis.table import ROW_FIELDS, SegmentLabel
-from pytest_recprompt.scores.accepted import AcceptedCell
-from pytest_recprompt.scores.metrics import Metric, metric_label
-from pytest_recprompt.scores.results import CellId
+from pytest_recprompt.scores.metrics import Metric
+from pytest_recprompt.scores.results import CellId, all_known
 
-Kind = Literal["score", "cost", "failure_rate", "latency"]
-
-_JUDGED: dict[str, Kind] = {
-    "costs_no_more_than": "cost",
-    "fails_no_more_than": "failure_rate",
-    "takes_no_longer_than": "latency",
-}
 _MOST_SHOWN = 5
 
 
 class Figure(msgspec.Struct, frozen=True):
     """One measure on both sides. None stands for unknown."""
 
-    kind: Kind
+    kind: Literal["score", "cost", "failure_rate", "latency"]
     label: str
     before: float | None
     now: float | None
@@ -53,7 +46,7 @@ class Loss(msgspec.Struct, frozen=True):
     """The place of the first relevant candidate, before and now, in the first repeat."""
 
 
-class Change(msgspec.Struct, frozen=True, kw_only=True):
+class Change(msgspec.Struct, frozen=True):
     name: str
     reference: str | None
     """None for a limit on latency, which compares with nothing."""
@@ -75,52 +68,45 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def find_change(
-    comparison: Comparison,
-    metrics: Sequence[Metric],
-    accepted: Mapping[CellId, AcceptedCell],
-    edit: list[str],
+    comparison: Comparison, metrics: Sequence[Metric], edit: list[str]
 ) -> Change | None:
-    claim, kind = comparison.claim, _JUDGED.get(comparison.claim.relation, "score")
-    name, scope = comparison.name, comparison.scope
-    if not comparison.rows.new:
+    """Return both sides' figures, or None if they have no problem in common."""
+    if not comparison.new:
         return None
-    before, now = (relations.slowest(comparison, side) for side in (1, 0))
-    latency = Figure("latency", f"p{claim.percentile:g} latency", before, now)
-    if kind == "latency":
-        figure = msgspec.structs.replace(latency, before=None)
-        return Change(
-            name=name,
-            reference=None,
-            scope=scope,
-            figures=[figure],
-            judged=figure.label,
-            by=claim.by,
-        )
+    claim, name, scope = comparison.claim, comparison.name, comparison.scope
+    timing, seconds = f"p{claim.percentile:g} latency", _slowest(comparison, 0)
+    if claim.relation == "takes_no_longer_than":
+        figures = [Figure("latency", timing, None, seconds)]
+        return Change(name, None, scope, figures, timing, claim.by)
 
-    lead = claim.metric if kind == "score" else metrics[0]
-    metrics = list(dict.fromkeys([*metrics, lead]))
-    views = {metric: comparison.on(metric) for metric in metrics}
-    known = [metric for metric in metrics if not evidence.unscored(views[metric], accepted)]
+    lead = claim.metric if claim.is_on_scores else metrics[0]
+    views = {metric: comparison.on(metric) for metric in (*metrics, lead)}
+    known = [metric for metric, view in views.items() if not unscored(view)]
     level = 95 if claim.relation in ("beats", "loses_to") else 90
     unchanged = all(comparison.on(metric).is_unchanged for metric in known or ["ndcg"])
     figures = [
-        _score(views[metric], None if unchanged else level)
+        _score(view, None if unchanged else level)
         if metric in known
-        else Figure("score", metric_label(metric, comparison.k), None, None)
-        for metric in metrics
+        else Figure("score", view.label, None, None)
+        for metric, view in views.items()
     ]
-    figures += [*_totals(comparison), latency]
-    judged = [figure.label for figure in figures if figure.kind == kind]
+    problems, costs = comparison.problems, comparison.totals("cost")
+    now, before = (None if total is None else 1000 * total / problems for total in costs)
+    cost = Figure("cost", f"USD/1k {comparison.unit}", before, now)
+    now, before = (None if n is None else 1 - n / problems for n in comparison.totals(answered))
+    failures = Figure("failure_rate", "failure rate", before, now)
+    figures += [cost, failures, Figure("latency", timing, _slowest(comparison, 1), seconds)]
+    labels = {"costs_no_more_than": cost.label, "fails_no_more_than": failures.label}
     has_moved = lead in known and not unchanged
     return Change(
         name=name,
         reference=comparison.reference,
         scope=scope,
         figures=figures,
-        judged=judged[metrics.index(lead) if kind == "score" else 0],
+        judged=labels.get(claim.relation, views[lead].label),
         by=claim.by,
         accepted=claim.accepted,
-        users=comparison.rows.new.users,
+        users=comparison.new.users,
         level=level,
         unchanged=unchanged,
         edit=edit,
@@ -130,32 +116,27 @@ def find_change(
 
 
 def _score(comparison: Comparison, level: int | None) -> Figure:
-    paired, label = comparison.over_range, metric_label(comparison.claim.metric, comparison.k)
-    before, ends = float(paired.old.mean()), comparison.at_curves
-    interval, share = paired.test.interval if level else None, paired.relative
-    if level == 90:
-        interval = comparison.bounds
+    """Return a metric's figure: at a level of 90 with a gate's bounds, at 95 with a t interval."""
+    paired, ends = comparison.over_range, comparison.at_curves
+    before, share = float(paired.old.mean()), paired.relative
+    interval = comparison.bounds if level == 90 else paired.test.interval if level else None
     if share and level == 90:
         shares = [end.paired.share(bound) or 0 for end in ends for bound in end.bounds]
         share = Share(share.difference, min(shares), max(shares))
         interval = min(shares) * before, max(shares) * before
-    return Figure("score", label, before, float(paired.new.mean()), interval, share)
+    return Figure("score", comparison.label, before, float(paired.new.mean()), interval, share)
 
 
-def _totals(comparison: Comparison) -> Iterator[Figure]:
-    problems = comparison.problems
-    costs = relations.totals(comparison, relations.cost)
-    now, before = (None if cost is None else 1000 * cost / problems for cost in costs)
-    yield Figure("cost", f"USD/1k {relations.unit(comparison)}", before, now)
-    answers = relations.totals(comparison, relations.answered)
-    now, before = (None if number is None else 1 - number / problems for number in answers)
-    yield Figure("failure_rate", "failure rate", before, now)
+def _slowest(comparison: Comparison, side: int) -> float | None:
+    """Return one side's latency at the claim's percentile, in its slowest cell."""
+    cells = filter(None, (pair[side].rows for pair in comparison.pairs))
+    seconds = all_known(latency(rows, comparison.claim.percentile)[0] for rows in cells)
+    return max(seconds or (), default=None)
 
 
 def _losses(comparison: Comparison) -> list[Loss]:
-    losses = []
-    for (cell, _), (new, old, *_) in comparison.cells.items():
-        measure = comparison.measure(comparison.claim.metric)
+    losses, measure = [], comparison.measure(comparison.claim.metric)
+    for cell, new, old in ((new.cell, new.paired, old.paired) for new, old in comparison.pairs):
         now, before = (new.by_problem(side.problem_scores(measure)) for side in (new, old))
         changes = np.round(now - before, 12)
         new_rows, old_rows = new.first_rows().rows, old.first_rows().rows
@@ -168,7 +149,7 @@ def _losses(comparison: Comparison) -> list[Loss]:
 
 def _segments(comparison: Comparison) -> Iterator[SegmentChange]:
     """Yield those with the largest change times the root of their users, so none is a fluke."""
-    table, changes = comparison.rows.new, np.subtract(*comparison.scores(comparison.claim.metric))
+    table, changes = comparison.new, np.subtract(*comparison.scores(comparison.claim.metric))
     sizes = {}
     for name in sorted({*ROW_FIELDS, *(name for row in table.rows for name in row.segments)}):
         for value, places in table.places(SegmentLabel(name)).items():
@@ -177,5 +158,5 @@ def _segments(comparison: Comparison) -> Iterator[SegmentChange]:
                 if len(users) > 1 and (size := round(abs(mean(users)) * len(users) ** 0.5, 9)):
                     sizes[name, value] = size
     for name, value in heapq.nlargest(_MOST_SHOWN, sizes, key=sizes.__getitem__):
-        part = comparison.within(name, value)
+        part = comparison.split(name, value)[value]
         yield SegmentChange(segment_name(name, value), len(part.paired), _score(part, 95))

@@ -5,14 +5,15 @@ Only the spread of the users' changes counts. Their mean is mostly noise where u
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pytest_recprompt.analysis.gates.comparison import Comparison
 from pytest_recprompt.analysis.stats.bounds import pass_rate, users_to_pass
-from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, mean
+from pytest_recprompt.analysis.stats.paired import ALPHA, mean
 from pytest_recprompt.text import about
 
 
@@ -35,15 +36,6 @@ class Size(NamedTuple):
         return f"would pass {rate} of the time, and four times in five with {users}"
 
 
-class _Test(NamedTuple):
-    """One bound that must hold, in one segment and at one curve of the position bias."""
-
-    changes: Floats
-    loss: float | None
-    room: float
-    users: int
-
-
 def size_gate(
     samples: Sequence[Comparison],
     *,
@@ -57,29 +49,23 @@ def size_gate(
     `beats` and `loses_to` are sized for a true difference of `gain`. `margin` stands in for that of
     `no_worse_than`, and each user's change is taken to be a mean over so many `models`.
     """
-    first, tests = samples[0], defaultdict(list)
-    claim, users = first.claim, len(first.paired)
+    first, claim, users = samples[0], samples[0].claim, len(samples[0].paired)
     is_margin = claim.relation == "no_worse_than"
-    splits: list[Mapping[Any, Comparison]] = [
-        sample.split(by) if by else {None: sample} for sample in samples
-    ]
-    for value in (value for value, part in splits[0].items() if part.rows.new):
+    alpha = ALPHA if is_margin else claim.alpha
+    splits = [sample.split(by) if by else {None: sample} for sample in samples]
+    tests = defaultdict(list)  # each segment's users, and its pass rate at each curve of the bias
+    for value in (value for value, part in splits[0].items() if part.new):
         for ends in zip(*(split[value].at_curves for split in splits), strict=True):
-            changes, losses, gains = zip(*(end.bounded_changes() for end in ends), strict=True)
-            joined, worst = np.concatenate(changes) / math.sqrt(models), losses
-            if claim.relation == "loses_to":
-                joined, worst = -joined, gains
-            loss = mean(np.array(worst)) if is_margin or first.is_clicks else None
+            changes, *worst = zip(*(end.bounded_changes() for end in ends), strict=True)
+            joined = np.concatenate(changes) / math.sqrt(models) * (-1 if claim.favoured else 1)
+            loss = mean(np.array(worst[claim.favoured])) if is_margin or first.is_clicks else None
             room = mean(np.array([end.margin for end in ends])) if margin is None else margin
-            tests[value].append(_Test(joined, loss, room if is_margin else gain, len(changes[0])))
+            test = partial(pass_rate, joined, loss, room if is_margin else gain, alpha=alpha)
+            tests[value, len(changes[0])].append(test)
 
     def rate(size: int) -> float:
         if size == 1 and not is_margin:  # no test can show a difference on one user
             return 0.0
-        alpha = ALPHA if is_margin else claim.alpha
-        return math.prod(
-            min(pass_rate(*test[:3], test.users * size / users, alpha) for test in ends)
-            for ends in tests.values()
-        )
+        return math.prod(min(test(n * size / users) for test in tests[v, n]) for v, n in tests)
 
-    return Size(users, rate(users), users_to_pass(rate), first.rows.new.share_with_click)
+    return Size(users, rate(users), users_to_pass(rate), first.new.share_with_click)
