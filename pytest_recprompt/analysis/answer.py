@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
@@ -57,7 +58,7 @@ class Pick(msgspec.Struct, frozen=True):
     """Another is exactly as good, so `option` is only the first of them."""
 
 
-class Answer(msgspec.Struct, frozen=True, kw_only=True):
+class Answer(msgspec.Struct, frozen=True):
     margin: float
     users: int
     options: list[Option]
@@ -74,10 +75,11 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
         if self.beats_chance is False:
             return []
         picks = [self.most_accurate, self.cheapest][: len(self.options)]
-        return [msgspec.structs.replace(pick, option=None) if pick.tied else pick for pick in picks]
+        return [replace(pick, option=None) if pick.tied else pick for pick in picks]
 
 
 def find_answer(scored: ScoredRun) -> Answer:
+    """Pick among the options that have results for the same users."""
     scores = scored.table.member_scores(scored.lead)
     present = {option: ~np.isnan(scores[option]) for option in scored.options}
     users = _common_users(list(present.values()))
@@ -92,31 +94,25 @@ def find_answer(scored: ScoredRun) -> Answer:
     # The highest of many random scores looks good, hence the correction.
     beats = None if p is None else p < ALPHA / len(options)
     picks = _most_accurate(best, leads), _cheapest(best, leads, scored.margin, scored.span)
-    if beats is False:
-        picks = (
-            msgspec.structs.replace(picks[0], title="Highest score", decided=False),
-            msgspec.structs.replace(picks[1], decided=False),
-        )
-    return Answer(
-        margin=scored.margin,
-        users=int(users.sum()),
-        options=options,
-        chance=scored.chance(scored.lead, table).overall(),
-        beats_chance=beats,
-        most_accurate=picks[0],
-        cheapest=picks[1],
-        caveats=list(_caveats(left_out, users)),
-    )
+    chance, caveats = scored.chance(scored.lead, table).overall(), list(_caveats(left_out, users))
+    first, second = against_chance(*picks, beats)
+    return Answer(scored.margin, int(users.sum()), options, chance, beats, first, second, caveats)
 
 
-def with_warnings(answer: Answer, scored: ScoredRun, warnings: Sequence[ReportWarning]) -> Answer:
-    """Return the answer, with a caution on a pick that gives nearly all one answer, or none."""
-    constant = {
-        (case.prompt, case.model)
-        for warning in warnings
-        for case in warning.cases
-        if warning.kind == "same_answer" and case.dataset is None
-    }
+def against_chance(first: Pick, second: Pick, beats_chance: bool | None) -> tuple[Pick, Pick]:
+    """Return the two picks, as undecided if the highest score is not shown to beat chance."""
+    if beats_chance is False:
+        return replace(first, title="Highest score", decided=False), replace(second, decided=False)
+    return first, second
+
+
+def with_doubts(answer: Answer, scored: ScoredRun, warnings: Sequence[ReportWarning]) -> Answer:
+    """Return the answer with a caution on a pick that shows no skill.
+
+    A pick that another option is shown to beat in `clicks` is dropped.
+    """
+    cases = (case for found in warnings if found.kind == "same_answer" for case in found.cases)
+    constant = {(case.prompt, case.model) for case in cases if case.dataset is None}
 
     def cautioned(pick: Pick, title: str) -> Pick:
         if pick.option is None or pick.tied:
@@ -128,36 +124,26 @@ def with_warnings(answer: Answer, scored: ScoredRun, warnings: Sequence[ReportWa
         else:
             return pick
         reason = f"It {fault}, so its score shows no skill."
-        return msgspec.structs.replace(pick, title=title, decided=False, reason=reason)
+        return replace(pick, title=title, decided=False, reason=reason)
 
-    first = answer.most_accurate
-    return msgspec.structs.replace(
-        answer,
-        most_accurate=cautioned(first, "Highest score" if first.decided else first.title),
-        cheapest=cautioned(answer.cheapest, answer.cheapest.title),
-    )
-
-
-def checked_by_clicks(answer: Answer, scored: ScoredRun) -> Answer:
-    """Return the answer without any pick that another option is shown to beat in `clicks`."""
-
-    def checked(pick: Pick, option: Option | None, margin: float) -> Pick:
-        if option is None:
-            return pick
+    def dropped(pick: Pick, option: Option, margin: float) -> Pick | None:
         others = [other for other in scored.options if other != option.id]
         for other in others:
             check = scored.click_check([(other, option.id)], (option_name(other), option.name))
             if check and check.is_binding and check.shows(1, margin, ALPHA / len(others)):
                 reason = f"By {check.label} it is {option.name}, which gets fewer clicks."
                 return Pick(pick.title, None, False, f"{reason} {check.findings()[0]}")
-        return pick
+        return None
 
     first, second = answer.most_accurate, answer.cheapest
-    if (accurate := checked(first, answer.options[0], 0)) is first:
-        cheapest = checked(second, second.option, answer.margin)
-    else:
-        cheapest = Pick(second.title, None, False, "The margin would be from a doubtful winner.")
-    return msgspec.structs.replace(answer, most_accurate=accurate, cheapest=cheapest)
+    first = cautioned(first, "Highest score" if first.decided else first.title)
+    second = cautioned(second, second.title)
+    if doubtful := dropped(first, answer.options[0], 0):
+        first = doubtful
+        second = Pick(second.title, None, False, "The margin would be from a doubtful winner.")
+    elif second.option:
+        second = dropped(second, second.option, answer.margin) or second
+    return replace(answer, most_accurate=first, cheapest=second)
 
 
 def frontier(options: Sequence[Option]) -> list[Option]:

@@ -45,10 +45,10 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     ndcg: float
     hit: float
     scores: dict[Metric, float]
-    difference: float | None
-    """In the first metric, from the baseline on the same model and users, with its 95% interval."""
-    low: float | None
-    high: float | None
+    difference: float | None = None
+    """These four are the `Difference` from the baseline, on the same model and users."""
+    low: float | None = None
+    high: float | None = None
     relative: Share | None = None
     by_model: dict[str, Difference]
     """A ranker's change from each model's baseline. Its `difference` is over all of them."""
@@ -137,10 +137,7 @@ def _option_rows(
             ndcg=means["ndcg"],
             hit=means["hit"],
             scores={metric: means[metric] for metric in scored.run.metrics},
-            difference=pooled.difference if pooled else None,
-            low=pooled.low if pooled else None,
-            high=pooled.high if pooled else None,
-            relative=pooled.relative if pooled else None,
+            **(msgspec.structs.asdict(pooled) if pooled else {}),
             by_model={
                 model: change
                 for pair in (pairs if option[1] is None else ())

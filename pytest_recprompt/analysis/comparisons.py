@@ -1,10 +1,11 @@
 """Every prompt against the baseline, in every slice of the users and segment of the problems."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from pytest_recprompt.analysis.scored_run import Pairs, ScoredRun
+from pytest_recprompt.analysis.scored_run import Pairs, ScoredRun, baseline_pairs
 from pytest_recprompt.analysis.stats.mixed import mixed_model
 from pytest_recprompt.analysis.stats.paired import ALPHA, Share, holm, wilcoxon
 from pytest_recprompt.analysis.table import OPTION, USER_TYPE, ScoreTable, SegmentLabel
@@ -88,10 +89,28 @@ class Segment(msgspec.Struct, frozen=True):
     """How many more values it has."""
 
 
-def user_slices(scored: ScoredRun) -> Slices:
-    """Return the rows of all the users, of each dataset and of each user type."""
+class Tests(NamedTuple):
+    wilcoxon: list[WilcoxonRow]
+    lmem: list[MixedRow]
+    paired: list[PairedRow]
+
+
+def against_baseline(scored: ScoredRun, segments: Slices) -> Tests:
+    """Test every prompt on all the users, on each dataset and user type, and in each segment."""
     types = {name: rows for name, rows in scored.table.split(USER_TYPE).items() if name is not None}
-    return {"all": scored.table, **scored.datasets, **types}
+    slices, metrics = {"all": scored.table, **scored.datasets, **types}, scored.run.metrics
+    tests = Tests(list(_wilcoxon_rows(scored.pairs, slices, metrics)), [], [])
+    for name, table in slices.items():
+        scores = [table.member_scores(metric) for metric in PAPER_METRICS]
+        effects = mixed_model(scores, scored.run.baseline) or {}
+        tests.lmem.extend(MixedRow(prompt, name, *effect) for prompt, effect in effects.items())
+        tests.paired.extend(_paired_rows(scored.pairs, {name: table}, metrics))
+    in_grid_order = baseline_pairs(list(scored.options), scored.run.baseline)
+    for name, table in segments.items():
+        tests.wilcoxon.extend(_wilcoxon_rows(in_grid_order, {name: table}, metrics))
+    # Segments are many looks at the same data, so one correction covers them all.
+    tests.paired.extend(_paired_rows(in_grid_order, segments, metrics))
+    return tests
 
 
 def segment_slices(scored: ScoredRun) -> tuple[list[Segment], Slices]:
@@ -118,7 +137,7 @@ def segment_slices(scored: ScoredRun) -> tuple[list[Segment], Slices]:
     return segments, slices
 
 
-def wilcoxon_rows(
+def _wilcoxon_rows(
     prompts: Pairs, slices: Slices, metrics: Sequence[Metric]
 ) -> Iterator[WilcoxonRow]:
     for option, baseline in (pair for pairs in prompts.values() for pair in pairs):
@@ -130,14 +149,7 @@ def wilcoxon_rows(
                     yield WilcoxonRow(prompt, model, name, metric, *wilcoxon(paired.changes))
 
 
-def mixed_rows(scored: ScoredRun, slices: Slices) -> Iterator[MixedRow]:
-    for name, table in slices.items():
-        scores = [table.member_scores(metric) for metric in PAPER_METRICS]
-        for prompt, effect in (mixed_model(scores, scored.run.baseline) or {}).items():
-            yield MixedRow(prompt, name, *effect)
-
-
-def paired_rows(prompts: Pairs, slices: Slices, metrics: Sequence[Metric]) -> Iterator[PairedRow]:
+def _paired_rows(prompts: Pairs, slices: Slices, metrics: Sequence[Metric]) -> Iterator[PairedRow]:
     """Yield the paired tests, with Holm's correction over these slices for each metric."""
     for metric in metrics:
         found = {

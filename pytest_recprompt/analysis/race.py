@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.answer import Answer, Pick, find_answer
+from pytest_recprompt.analysis.answer import Answer, Pick, against_chance, find_answer
 from pytest_recprompt.analysis.run import Race, Stop, StopReason
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound
@@ -247,11 +247,7 @@ def race_answer(race: Race, scored: ScoredRun, last: ScoredRun) -> Answer:
         if tied := bool(same[1:]):
             reason = f"{same[0].name} and {len(same) - 1:,} more have the same score and cost."
         second = Pick(title, pick, race.finished and not (cheaper or tied), reason, tied=tied)
-    if beats is False:
-        first, second = (
-            replace(first, title="Highest score", decided=False),
-            replace(second, decided=False),
-        )
+    first, second = against_chance(first, second, beats)
     return replace(
         answer,
         margin=race.margin,

@@ -1,21 +1,18 @@
 """The one report object, from which every output is drawn."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from pytest_recprompt.analysis import breakdown, comparisons
-from pytest_recprompt.analysis.answer import Answer, checked_by_clicks, find_answer, with_warnings
-from pytest_recprompt.analysis.comparisons import Segment, segment_slices
+from pytest_recprompt.analysis.answer import Answer, find_answer, with_doubts
 from pytest_recprompt.analysis.gates.verdicts import GateVerdict, judge_gate
 from pytest_recprompt.analysis.lookup import Lookup
 from pytest_recprompt.analysis.race import race_answer, race_notes
 from pytest_recprompt.analysis.repeats import Repeats, analyse_repeats, repeat_notes
 from pytest_recprompt.analysis.run import FORMAT, CellRun, Race, Run
-from pytest_recprompt.analysis.scored_run import ScoredRun, baseline_pairs
+from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.table import DATASET, ScoreTable
 from pytest_recprompt.analysis.warnings import ReportWarning, find_warnings
 from pytest_recprompt.llm.model import ModelIdentity
@@ -76,7 +73,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """The most important comes first."""
     cells: list[CellRow]
     scores: list[breakdown.ScoreRow]
-    segments: list[Segment]
+    segments: list[comparisons.Segment]
     repeats: list[Repeats]
     gains: list[breakdown.GainRow]
     mean_gains: list[breakdown.MeanGain]
@@ -106,28 +103,34 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def make_report(run: Run, rows: Sequence[Result]) -> Report:
+    """Compute every figure, verdict and warning of a run from its rows."""
     scored = ScoredRun(run, rows)
     tables = {cell.id: scored.cells[cell.id] for cell in run.cells if cell.id in scored.cells}
     results = {cell: table.rows for cell, table in tables.items()}
     cells = [_cell_row(run, cell, tables[cell.id]) for cell in run.cells if cell.id in tables]
-
-    slices, metrics = comparisons.user_slices(scored), run.metrics
-    wilcoxon = list(comparisons.wilcoxon_rows(scored.pairs, slices, metrics))
-    lmem = list(comparisons.mixed_rows(scored, slices))
-    paired: list[comparisons.PairedRow] = []
-    for name, table in slices.items():
-        paired += comparisons.paired_rows(scored.pairs, {name: table}, metrics)
-    # Segments are many looks at the same data, so one correction covers them all.
-    segments, segmented = segment_slices(scored)
-    pairs = baseline_pairs(list(scored.options), run.baseline)
-    for name, table in segmented.items():
-        wilcoxon += comparisons.wilcoxon_rows(pairs, {name: table}, metrics)
-
-    gains = list(breakdown.gain_rows(scored))
-    repeats = [found for cell in tables for found in analyse_repeats(run, cell, tables[cell])]
+    failed = [str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")]
     judged = [] if run.shards else [gate for gate in run.gates if not gate.is_left_out]
     gates = [judge_gate(gate, run, results) for gate in judged]
-    report = Report(
+    warnings = find_warnings(scored, [gate._leaning for gate in gates]) if cells else []
+    repeats = [found for cell in tables for found in analyse_repeats(run, cell, tables[cell])]
+    gains = list(breakdown.gain_rows(scored))
+    segments, segmented = comparisons.segment_slices(scored)
+    tests = comparisons.against_baseline(scored, segmented)
+    notes = [*_notes(scored, cells, tests), *repeat_notes(run, repeats)]
+    if race := run.race:
+        # The picks are among the options still in, and no test holds that ignores the looks.
+        kept = (
+            [] if failed else [r for option in race.still_in for r in scored.options[option].rows]
+        )
+        last = ScoredRun(run, kept)
+        answer = None if failed else race_answer(race, scored, last)
+        notes[:0] = race_notes(race, answer)
+        segments, tests = comparisons.segment_slices(last)[0], comparisons.Tests([], [], [])
+        warnings = [warning for warning in warnings if warning.kind != "users"]
+    else:
+        answer = find_answer(scored) if cells else None
+    means = {m: scored.chance(m, scored.table).overall() for m in (run.metrics if cells else ())}
+    return Report(
         study=run.study,
         k=run.k,
         metrics=run.metrics,
@@ -137,53 +140,22 @@ def make_report(run: Run, rows: Sequence[Result]) -> Report:
         given_order=sorted({cell.dataset for cell in run.cells if cell.given_order}),
         biases=run.biases if scored.table.is_clicks(CLICKS) else {},
         partial=len(cells) < len(run.cells),
-        failed_cells=[str(cell.id) for cell in run.cells if cell.status in ("failed", "lost")],
-        notes=[
-            *_left_out(scored),
-            *_notes(run, cells, paired, lmem),
-            *_shared_users(scored),
-            *_unreachable(scored),
-            *repeat_notes(run, repeats),
-        ],
+        failed_cells=failed,
+        notes=notes,
         cost=total_cost(cost for cell in cells for cost in (cell.cost, cell.shared_cost)),
-        chance=_chance(scored) if cells else None,
-        answer=find_answer(scored) if cells else None,
-        warnings=find_warnings(scored, [gate._leaning for gate in gates]) if cells else [],
+        chance={metric: mean for metric, mean in means.items() if mean is not None} or None,
+        answer=answer and with_doubts(answer, scored, warnings),
+        warnings=warnings,
         cells=cells,
         scores=breakdown.score_rows(scored),
         segments=segments,
         repeats=repeats,
         gains=gains,
-        mean_gains=breakdown.mean_gains(gains, wilcoxon),
-        wilcoxon=wilcoxon,
-        lmem=lmem,
-        paired=[*paired, *comparisons.paired_rows(pairs, segmented, metrics)],
+        mean_gains=[] if race else breakdown.mean_gains(gains, tests.wilcoxon),
+        **tests._asdict(),
         gates=gates,
         lookup=Lookup(run, results),
-    )
-    report = _as_raced(report, scored, run.race) if run.race else report
-    answer = report.answer and with_warnings(report.answer, scored, report.warnings)
-    answer = answer and checked_by_clicks(answer, scored)
-    return replace(report, answer=answer)
-
-
-def _as_raced(report: Report, scored: ScoredRun, race: Race) -> Report:
-    """Return the report with no test that ignores the looks, and picks among those still in."""
-    is_whole = not report.failed_cells  # results may have been lost since the race
-    kept = [row for option in race.still_in if is_whole for row in scored.options[option].rows]
-    last = ScoredRun(scored.run, kept)
-    answer = race_answer(race, scored, last) if is_whole else None
-    return replace(
-        report,
         race=race,
-        notes=[*race_notes(race, answer), *report.notes],
-        answer=answer,
-        segments=segment_slices(last)[0],
-        warnings=[warning for warning in report.warnings if warning.kind != "users"],
-        mean_gains=[],
-        wilcoxon=[],
-        lmem=[],
-        paired=[],
     )
 
 
@@ -216,23 +188,38 @@ def _cell_row(run: Run, cell: CellRun, rows: ScoreTable) -> CellRow:
     )
 
 
-def _chance(scored: ScoredRun) -> dict[Metric, float] | None:
-    """Return what a random ranking scores, for each metric on which that is known."""
-    means = {name: scored.chance(name, scored.table).overall() for name in scored.run.metrics}
-    return {name: score for name, score in means.items() if score is not None} or None
-
-
-def _shared_users(scored: ScoredRun) -> Iterator[str]:
-    if (counted := len(scored.table.members)) > (distinct := scored.table.users):
+def _notes(scored: ScoredRun, cells: Sequence[CellRow], tests: comparisons.Tests) -> Iterator[str]:
+    """Yield what a reader must know about which results the figures cover."""
+    run, table = scored.run, scored.table
+    by_size = sorted(run.cells, key=lambda cell: cell.nothing_relevant)
+    left_out = sum({cell.dataset: cell.nothing_relevant for cell in by_size}.values())
+    if left_out and table.is_clicks(CLICKS):
         yield (
-            f"The datasets share users, so there are {count(distinct, 'different user')}, and "
+            f"Requests without a click ({left_out:,}) count as 0 in clicks. All other figures "
+            "leave them out."
+        )
+    elif left_out:
+        yield f"The scores and costs leave out {count(left_out, 'problem')} with nothing relevant."
+    if run.stopped:
+        yield "The run was stopped early, so no gate can pass."
+    if run.shards:
+        numbers = ", ".join(map(str, run.shards.numbers))
+        yield (
+            f"Shard {numbers} of {run.shards.count}. No gate is judged until "
+            "`recprompt report` merges all the shards."
+        )
+    if cells and len(cells) < len(run.cells):
+        yield (
+            f"Part of the study: {len(cells):,} of {count(len(run.cells), 'cell')}. "
+            "The comparisons, and the correction for their number, cover only these."
+        )
+    yield from filter(None, [_why_not_compared(run, cells, tests)])
+    if (counted := len(table.members)) > table.users:
+        yield (
+            f"The datasets share users, so there are {count(table.users, 'different user')}, and "
             f"{counted:,} when each dataset's are added up. Intervals and Wilcoxon's marks count "
             "each user once."
         )
-
-
-def _unreachable(scored: ScoredRun) -> Iterator[str]:
-    """Name the datasets on which nearly every problem scores 0, whatever the ranking."""
     for dataset, problems in scored.problems.split(DATASET).items():
         total = len(problems)
         reachable = sum(bool(row.rank or row.unranked_relevant) for row in problems.rows)
@@ -244,58 +231,23 @@ def _unreachable(scored: ScoredRun) -> Iterator[str]:
             )
 
 
-def _left_out(scored: ScoredRun) -> Iterator[str]:
-    unscored: dict[str, int] = defaultdict(int)
-    for cell in scored.run.cells:
-        unscored[cell.dataset] = max(unscored[cell.dataset], cell.nothing_relevant)
-    if (left_out := sum(unscored.values())) and scored.table.is_clicks(CLICKS):
-        yield (
-            f"Requests without a click ({left_out:,}) count as 0 in clicks. All other figures "
-            "leave them out."
-        )
-    elif left_out:
-        yield f"The scores and costs leave out {count(left_out, 'problem')} with nothing relevant."
-
-
-def _notes(
-    run: Run,
-    cells: Sequence[CellRow],
-    paired: Sequence[comparisons.PairedRow],
-    lmem: Sequence[comparisons.MixedRow],
-) -> Iterator[str]:
-    if run.stopped:
-        yield "The run was stopped early, so no gate can pass."
-    if run.shards:
-        numbers = ", ".join(map(str, run.shards.numbers))
-        yield (
-            f"Shard {numbers} of {run.shards.count}. No gate is judged until "
-            "`recprompt report` merges all the shards."
-        )
+def _why_not_compared(run: Run, cells: Sequence[CellRow], tests: comparisons.Tests) -> str | None:
+    prompts, paired = {cell.prompt for cell in cells}, tests.paired
+    if not cells and {cell.status for cell in run.cells} - {"unselected"} == {"skipped"}:
+        return "Every cell was skipped."
     if not cells:
-        if {cell.status for cell in run.cells} - {"unselected"} == {"skipped"}:
-            yield "Every cell was skipped."
-        else:
-            yield "There are no results: cannot tell which prompt is better."
-        return
-    if len(cells) < len(run.cells):
-        yield (
-            f"Part of the study: {len(cells):,} of {count(len(run.cells), 'cell')}. "
-            "The comparisons, and the correction for their number, cover only these."
+        return "There are no results: cannot tell which prompt is better."
+    if len(prompts) > 1 and all(cell.prompt != run.baseline for cell in run.cells):
+        return (
+            f"No prompt is named {run.baseline!r}, so no change from a baseline is shown. "
+            "Name one of the study's prompts with baseline=."
         )
-    prompts = {cell.prompt for cell in cells}
     if run.baseline not in prompts:
-        if len(prompts) > 1 and all(cell.prompt != run.baseline for cell in run.cells):
-            yield (
-                f"No prompt is named {run.baseline!r}, so no change from a baseline is shown. "
-                "Name one of the study's prompts with baseline=."
-            )
-        else:
-            yield (
-                f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
-            )
-    elif paired and all(row.p is None for row in paired):
-        yield "With one user, cannot tell which prompt is better."
-    elif paired and all(row.ties == row.users for row in paired):
-        yield "All prompts tie on every user: cannot tell which is better."
-    elif paired and not lmem and all(cell.model for cell in cells):
-        yield "The mixed model has no fit, as the scores are constant."
+        return f"There are no results for the baseline, {run.baseline!r}, so nothing is compared."
+    if paired and all(row.p is None for row in paired):
+        return "With one user, cannot tell which prompt is better."
+    if paired and all(row.ties == row.users for row in paired):
+        return "All prompts tie on every user: cannot tell which is better."
+    if paired and not tests.lmem and all(cell.model for cell in cells):
+        return "The mixed model has no fit, as the scores are constant."
+    return None

@@ -26,7 +26,7 @@ class ScoredRun:
     """A run's rows, whole and by dataset, option and cell. `lead` is its first metric."""
 
     def __init__(self, run: Run, rows: Sequence[Result]) -> None:
-        self.run, self.lead = run, run.metrics[0]
+        self.run, self.lead, self.label = run, run.metrics[0], metric_label(run.metrics[0], run.k)
         self.table = table = ScoreTable.of(rows, run.k, run.biases, run.requests)
         self.datasets = table.split(DATASET)
         tables = table.split(OPTION)
@@ -96,13 +96,13 @@ class ScoredRun:
         self, pairs: Sequence[tuple[OptionId, OptionId]], names: tuple[str, str]
     ) -> ClickCheck | None:
         """Return a comparison in `clicks` too, if another metric leads on a click log."""
-        table, label = self.table, metric_label(self.lead, self.run.k)
+        table = self.table
         curves = table.click_curves if self.lead_is_biased else []
         if not curves or not all(clicks := [table.paired(pairs, curve) for curve in curves]):
             return None
         new, old = (ScoreTable.joined(*(self.options[pair[n]] for pair in pairs)) for n in (0, 1))
         sides = new.of_members(old.members), old.of_members(new.members)
-        return ClickCheck(names, sides, label, table.paired(pairs, self.lead), clicks)
+        return ClickCheck(names, sides, self.label, table.paired(pairs, self.lead), clicks)
 
     def p_above_chance(self, option: ScoreTable) -> float | None:
         """Return the one-sided p of one option's rows against chance, if chance is known."""

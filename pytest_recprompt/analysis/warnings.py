@@ -1,6 +1,6 @@
 """Warnings that a study's results do not mean what they seem to.
 
-Each kind of warning is one entry of `KINDS`. A report has at most one warning of a kind, however
+Each kind of warning is one check in `KINDS`. A report has at most one warning of a kind, however
 many cells it concerns. Checks use shares of the rows, so that no single row can switch one off.
 """
 
@@ -19,14 +19,7 @@ from pytest_recprompt.analysis.position_bias import Leaning, advice, general_lea
 from pytest_recprompt.analysis.run import WarningKind
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound, users_to_show
-from pytest_recprompt.analysis.stats.paired import (
-    ALPHA,
-    Floats,
-    Mask,
-    differences,
-    mean,
-    paired_test,
-)
+from pytest_recprompt.analysis.stats.paired import ALPHA, Floats, Mask, PairedScores, mean
 from pytest_recprompt.analysis.table import DATASET, ScoreTable, candidates, is_partial
 from pytest_recprompt.scores.metrics import BuiltIn, built_in, metric_label
 from pytest_recprompt.scores.results import Result, candidate_count, grades_by_number, option_name
@@ -50,14 +43,6 @@ class WarningCase(msgspec.Struct, frozen=True):
     dataset: str | None
     message: str
 
-    @property
-    def name(self) -> str:
-        if self.prompt is None:
-            return f"the dataset {self.dataset}" if self.dataset else "the click logs"
-        return option_name((self.prompt, self.model)) + (
-            f" ({self.dataset})" if self.dataset else ""
-        )
-
 
 class ReportWarning(msgspec.Struct, frozen=True):
     kind: str
@@ -76,12 +61,18 @@ class _Subject:
     model: str | None = None
     dataset: str | None = None
 
+    @property
+    def name(self) -> str:
+        if self.prompt is None:
+            return f"the dataset {self.dataset}"
+        option = option_name((self.prompt, self.model))
+        return f"{option} ({self.dataset})" if self.dataset else option
+
     @cached_property
     def answers(self) -> ScoreTable:
         """The first repeat's rows that rank something. Later repeats may be shuffled."""
-        return self.rows.where(
-            (self.rows.column(_PICKS[0]) > 0) & (self.rows.column("repeat") == 1)
-        )
+        is_first = self.rows.column("repeat") == 1
+        return self.rows.where(is_first & (self.rows.column(_PICKS[0]) > 0))
 
     @cached_property
     def is_retrieved(self) -> Mask:
@@ -96,22 +87,11 @@ class _Subject:
     def lacks_fallback(self) -> bool:
         return bool(self.rows.column("unranked").any())
 
-    @property
-    def metric(self) -> str:
-        return metric_label(self.scored.lead, self.scored.run.k)
 
-    def tally(self, counted: Mask) -> str:
-        """Return how many of the rows are counted, as in "50 of 200 users"."""
-        noun = "problem" if len(counted) == self.rows.problems else "answer"
-        noun = "user" if len(counted) == len(self.rows.members) else noun
-        return f"{int(counted.sum()):,} of {count(len(counted), noun)}"
-
-
-class _Evidence(NamedTuple):
+class _Finding(NamedTuple):
     severity: float
     """It orders the cases of one kind."""
-    facts: dict[str, object]
-    """The values that fill in the kind's wording."""
+    message: str
     is_rare: bool = False
     """The fault touches too few answers to move a score much."""
 
@@ -119,10 +99,8 @@ class _Evidence(NamedTuple):
 class _Kind(NamedTuple):
     name: WarningKind
     """What `Study(silence=)` and report.json call it."""
-    check: Callable[[_Subject, float], _Evidence | None]
+    check: Callable[[_Subject, float], _Finding | None]
     """It is given its share of `false_alarms`, as the level of its test."""
-    wording: str
-    advice: str = ""
     about: Literal["option", "prompt", "dataset"] = "option"
     false_alarms: float = 0.01
     """The chance that it fires anywhere in a healthy study."""
@@ -130,7 +108,7 @@ class _Kind(NamedTuple):
     """The built-in rankers that do this by design, and so are not warned of."""
 
 
-def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | None:
+def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Finding | None:
     problems = dataset.scored.problems.split(DATASET)[dataset.dataset or ""]
     rows = [row for row in problems.rows if candidate_count(row)]
     relevant = [_relevant_numbers(row) for row in rows]
@@ -153,11 +131,11 @@ def _relevant_in_one_position(dataset: _Subject, alpha: float) -> _Evidence | No
             return None
     if not _stands_out(share, shuffled, len({row.user for row in rows}), sizes, alpha):
         return None
-    tally = f"{times:,} of {len(rows):,}"
-    return _Evidence(share, {"candidate": candidate, "tally": tally, "advice": advice})
+    fact = f"In {dataset.name}, {candidate} is relevant in {times:,} of {len(rows):,} problems"
+    return _Finding(share, f"{fact}, so always picking it scores well. {advice}")
 
 
-def _solved_by_popularity(dataset: _Subject, alpha: float) -> _Evidence | None:
+def _solved_by_popularity(dataset: _Subject, alpha: float) -> _Finding | None:
     scored = dataset.scored
     popularity = scored.cells.get(("popularity", None, dataset.dataset or ""))
     if dataset.has_retriever_order or not popularity:
@@ -173,15 +151,21 @@ def _solved_by_popularity(dataset: _Subject, alpha: float) -> _Evidence | None:
     room = mean(np.nan_to_num(chance.perfect, nan=high)) - random
     if (score := popularity.mean(scored.lead)) < random + _USEFUL * room:
         return None
-    return _Evidence(score - random, {"metric": dataset.metric, "score": score, "random": random})
+    return _Finding(
+        score - random,
+        f"In {dataset.name}, popularity scores {scored.label} {score:.3f} without knowing the "
+        f"user, where a random ranking scores {random:.3f}. Prepare it with --negatives "
+        "popularity --no-future.",
+    )
 
 
-def _failed(option: _Subject, alpha: float) -> _Evidence | None:
+def _failed(option: _Subject, alpha: float) -> _Finding | None:
     result = "those are misses" if option.lacks_fallback else "the fallback was scored"
-    return _common_fault(option, option.rows.column("ranked") == 0, alpha, result=result)
+    failed = option.rows.column("ranked") == 0
+    return _fault(option, failed, "ranked nothing", f", so {result}.", alpha)
 
 
-def _same_answer(option: _Subject, alpha: float) -> _Evidence | None:
+def _same_answer(option: _Subject, alpha: float) -> _Finding | None:
     answers = option.answers
     picks = np.array([answers.column(pick) for pick in _PICKS], dtype=int)
     as_given = ((picks.T == (1, 2, 3)) | (picks.T == 0)).all(axis=1)
@@ -197,10 +181,11 @@ def _same_answer(option: _Subject, alpha: float) -> _Evidence | None:
         return None
     numbers = [str(number) for number in start if number]
     answer = ",".join([*numbers, "..."] if answers.column("ranked").max() > 3 else numbers)
-    return _Evidence(share, {"answer": answer, "tally": f"{times:,} of {len(answers):,}"})
+    problems = f"{times:,} of {len(answers):,} problems"
+    return _Finding(share, f"{option.name} gives the same answer, [{answer}], to {problems}.")
 
 
-def _lists_places(option: _Subject, alpha: float) -> _Evidence | None:
+def _lists_places(option: _Subject, alpha: float) -> _Finding | None:
     run, answers = option.scored.run, option.answers
     whole = answers.where(answers.column("ranked") == answers.column(candidates))
     if option.model is None or not whole:  # a ranker returns ids, which have one reading
@@ -217,24 +202,26 @@ def _lists_places(option: _Subject, alpha: float) -> _Evidence | None:
         # and may gain by that alone.
         rivals.append(whole.by_user(whole.scores(_Reordered(metric, inverse=False))))
     for rival in rivals:
-        tails = paired_test(differences(inverse, rival)).tails
+        tails = PairedScores(inverse, rival, 1).test.tails
         if not tails or tails.better >= alpha:
             return None
-    return _Evidence(
+    return _Finding(
         mean(inverse) - mean(as_read),
-        {"metric": metric_label(name, run.k), "inverse": mean(inverse), "as_read": mean(as_read)},
+        f"{option.name} seems to answer with each candidate's rank, and not with the candidates "
+        f"in order: read that way, it scores {metric_label(name, run.k)} {mean(inverse):.3f} "
+        f"instead of {mean(as_read):.3f}.",
     )
 
 
-def _cut_off(option: _Subject, alpha: float) -> _Evidence | None:
+def _cut_off(option: _Subject, alpha: float) -> _Finding | None:
     """Count the final answers that were cut off, and the replies that a prompt read by itself."""
-    final = option.rows.column(_ended_at_limit) == 1
-    if (read_by_prompt := option.rows.column("cut_off") > 0).any():
-        return _any_fault(option, read_by_prompt | final)
-    return _common_fault(option, final, alpha)
+    read_by_prompt = option.rows.column("cut_off") > 0
+    counted = read_by_prompt | (option.rows.column(_ended_at_limit) == 1)
+    wording = "had a reply cut off at the token limit", ". Raise max_tokens."
+    return _fault(option, counted, *wording, None if read_by_prompt.any() else alpha)
 
 
-def _at_chance(option: _Subject, alpha: float) -> _Evidence | None:
+def _at_chance(option: _Subject, alpha: float) -> _Finding | None:
     """Fire only on a score that is shown to be of no use, and never for lack of users alone."""
     scored, rows = option.scored, option.rows
     if rows.is_clicks(scored.lead):  # nothing says how many clicks a perfect order would get
@@ -250,10 +237,11 @@ def _at_chance(option: _Subject, alpha: float) -> _Evidence | None:
     if upper_bound(scores, alpha, (scored.extremes[0], perfect.max())) >= random + _USEFUL * room:
         return None
     score = rows.mean(scored.lead)
-    return _Evidence(random - score, {"metric": option.metric, "score": score, "random": random})
+    scoring = f"it scores {scored.label} {score:.3f}, where a random ranking scores {random:.3f}"
+    return _Finding(random - score, f"{option.name} is no better than chance: {scoring}.")
 
 
-def _favours_position(option: _Subject, alpha: float) -> _Evidence | None:
+def _favours_position(option: _Subject, alpha: float) -> _Finding | None:
     answers = option.answers
     first, sizes = answers.column(_PICKS[0]).astype(int), answers.column(candidates)
     if not len(counts := np.bincount(first[~((first == 1) & option.is_retrieved)])):
@@ -267,27 +255,33 @@ def _favours_position(option: _Subject, alpha: float) -> _Evidence | None:
         return None
     if not _stands_out(share, usual, len(answers.members), sizes, alpha):
         return None
-    return _Evidence(share - deserved, {"number": number, "share": share, "deserved": deserved})
+    return _Finding(
+        share - deserved,
+        f"{option.name} favours a position: candidate {number} is first in {share:.0%} of its "
+        f"answers, but relevant in only {deserved:.0%}.",
+    )
 
 
-def _partial(option: _Subject, alpha: float) -> _Evidence | None:
+def _partial(option: _Subject, alpha: float) -> _Finding | None:
     depth = option.scored.depth
     counted = is_partial(option.rows, depth or math.inf)
     result = "the rest are misses" if option.lacks_fallback else "the fallback placed the rest"
-    return _common_fault(option, counted, alpha, depth=depth or "all", result=result)
+    fault = f"ranked fewer than {depth or 'all'} candidates"
+    return _fault(option, counted, fault, f", so {result}.", alpha)
 
 
-def _unknown_ids(option: _Subject, alpha: float) -> _Evidence | None:
-    rate = option.rows.unknown_rate
+def _unknown_ids(option: _Subject, alpha: float) -> _Finding | None:
+    rate, counted = option.rows.unknown_rate, option.rows.column("unknown_ids") > 0
     share = "" if rate is None else f", in {rate:.1%} of its entries"
-    return _any_fault(option, option.rows.column("unknown_ids") > 0, share=share)
+    fault = "named items that are not candidates"
+    return _fault(option, counted, fault, f"{share}. Those were dropped.")
 
 
-def _unreadable(option: _Subject, alpha: float) -> _Evidence | None:
-    return _any_fault(option, option.rows.column("unreadable") > 0)
+def _unreadable(option: _Subject, alpha: float) -> _Finding | None:
+    return _fault(option, option.rows.column("unreadable") > 0, "got a reply with no ranking in it")
 
 
-def _too_few_users(prompt: _Subject, alpha: float) -> _Evidence | None:
+def _too_few_users(prompt: _Subject, alpha: float) -> _Finding | None:
     """Fire where no difference from the baseline shows, but one that matters might not have."""
     scored = prompt.scored
     if not (paired := prompt.rows.paired(scored.pairs[prompt.prompt or ""], scored.lead)):
@@ -298,89 +292,30 @@ def _too_few_users(prompt: _Subject, alpha: float) -> _Evidence | None:
     needed = users_to_show(size / scored.span, paired.changes / scored.span, ALPHA)
     if needed <= test.users:
         return None
-    return _Evidence(
+    return _Finding(
         abs(test.difference),
-        {
-            "baseline": scored.run.baseline,
-            "difference": signed(test.difference),
-            "users": count(test.users, "user"),
-            "size": float(f"{size:.2g}"),
-            "needed": about(needed, "user"),
-        },
+        f"Too few users to tell {prompt.name} from {scored.run.baseline}: they differ by "
+        f"{signed(test.difference)} on {count(test.users, 'user')}, and showing a difference of "
+        f"{float(f'{size:.2g}'):g} takes {about(needed, 'user')}.",
     )
 
 
 KINDS = (
-    _Kind(
-        "positives",
-        _relevant_in_one_position,
-        "In {name}, {candidate} is relevant in {tally} problems, so always picking it scores well.",
-        advice="{advice}",
-        about="dataset",
-    ),
-    _Kind(
-        "easy",
-        _solved_by_popularity,
-        "In {name}, popularity scores {metric} {score:.3f} without knowing the user, where a "
-        "random ranking scores {random:.3f}.",
-        advice="Prepare it with --negatives popularity --no-future.",
-        about="dataset",
-    ),
-    _Kind("failed", _failed, "{name} ranked nothing for {tally}, so {result}."),
-    _Kind(
-        "same_answer",
-        _same_answer,
-        "{name} gives the same answer, [{answer}], to {tally} problems.",
-        expected_of=("as_given", "as_shown"),
-    ),
-    _Kind(
-        "inverse",
-        _lists_places,
-        "{name} seems to answer with each candidate's rank, and not with the candidates in order: "
-        "read that way, it scores {metric} {inverse:.3f} instead of {as_read:.3f}.",
-    ),
-    _Kind(
-        "cut_off",
-        _cut_off,
-        "{name} had a reply cut off at the token limit for {tally}.",
-        advice="Raise max_tokens.",
-    ),
-    _Kind(
-        "chance",
-        _at_chance,
-        "{name} is no better than chance: it scores {metric} {score:.3f}, where a random ranking "
-        "scores {random:.3f}.",
-        false_alarms=0.05,  # a false alarm is about an option that is only barely of use
-        expected_of=("random_order",),
-    ),
-    _Kind(
-        "position",
-        _favours_position,
-        "{name} favours a position: candidate {number} is first in {share:.0%} of its answers, "
-        "but relevant in only {deserved:.0%}.",
-        expected_of=("as_given", "as_shown"),
-    ),
-    _Kind(
-        "partial",
-        _partial,
-        "{name} ranked fewer than {depth} candidates for {tally}, so {result}.",
-    ),
-    _Kind(
-        "unknown_ids",
-        _unknown_ids,
-        "{name} named items that are not candidates for {tally}{share}. Those were dropped.",
-    ),
-    _Kind("unreadable", _unreadable, "{name} got a reply with no ranking in it for {tally}."),
-    _Kind(
-        "users",
-        _too_few_users,
-        "Too few users to tell {name} from {baseline}: they differ by {difference} on {users}, "
-        "and showing a difference of {size:g} takes {needed}.",
-        about="prompt",
-    ),
+    _Kind("positives", _relevant_in_one_position, about="dataset"),
+    _Kind("easy", _solved_by_popularity, about="dataset"),
+    _Kind("failed", _failed),
+    _Kind("same_answer", _same_answer, expected_of=("as_given", "as_shown")),
+    _Kind("inverse", _lists_places),
+    _Kind("cut_off", _cut_off),
+    # A false alarm of this kind is about an option that is only barely of use.
+    _Kind("chance", _at_chance, false_alarms=0.05, expected_of=("random_order",)),
+    _Kind("position", _favours_position, expected_of=("as_given", "as_shown")),
+    _Kind("partial", _partial),
+    _Kind("unknown_ids", _unknown_ids),
+    _Kind("unreadable", _unreadable),
+    _Kind("users", _too_few_users, about="prompt"),
 )
-"""In order of importance: what spoils every score of a dataset, then what spoils an option's
-score, with causes before their symptoms, and then what only blurs a score."""
+"""They stand in the order of `WarningKind`."""
 
 
 def find_warnings(scored: ScoredRun, gates: Sequence[Leaning | None] = ()) -> list[ReportWarning]:
@@ -392,9 +327,17 @@ def find_warnings(scored: ScoredRun, gates: Sequence[Leaning | None] = ()) -> li
     common = [] if "position_bias" in scored.run.silence else list(_position_bias(scored, gates))
     rare: list[ReportWarning] = []
     for kind in (kind for kind in KINDS if kind.name not in scored.run.silence):
-        if found := sorted(_check(kind, subjects[kind.about]), key=_worst_first):
-            is_rare = all(evidence.is_rare for _, evidence in found)
-            (rare if is_rare else common).append(_warning(kind, found))
+        if not (found := sorted(_check(kind, subjects[kind.about]), key=_worst_first)):
+            continue
+        cases = [WarningCase(s.prompt, s.model, s.dataset, finding.message) for s, finding in found]
+        others = [subject.name for subject, _ in found[1:]]
+        if len(others) > _MOST_NAMED:
+            others[1:] = [f"{len(others) - 1:,} more"]
+        also = f" This also applies to {' and '.join(others)}." if others else ""
+        is_rare = all(finding.is_rare for _, finding in found)
+        (rare if is_rare else common).append(
+            ReportWarning(kind.name, cases[0].message + also, cases)
+        )
     return common + rare
 
 
@@ -405,8 +348,7 @@ def _position_bias(scored: ScoredRun, gates: Sequence[Leaning | None]) -> Iterat
     found = {*gates, *(check.leaning() for check in checks if check)}
     messages = [leaning.message for leaning in sorted(filter(None, found), reverse=True)]
     if not messages and scored.lead_is_biased:
-        label = metric_label(scored.lead, scored.run.k)
-        messages = [f"{general_leaning(label)} {advice(biases.values())}"]
+        messages = [f"{general_leaning(scored.label)} {advice(biases.values())}"]
     if messages:
         dataset = next(iter(biases)) if len(biases) == 1 else None
         cases = [WarningCase(None, None, dataset, message) for message in messages]
@@ -428,52 +370,40 @@ def _subjects(scored: ScoredRun) -> dict[str, list[_Subject]]:
     }
 
 
-def _check(kind: _Kind, subjects: Sequence[_Subject]) -> Iterator[tuple[_Subject, _Evidence]]:
+def _check(kind: _Kind, subjects: Sequence[_Subject]) -> Iterator[tuple[_Subject, _Finding]]:
     """Yield those that the check fires on. The cells of an option that it fired on are skipped."""
     skipped: set[tuple[str | None, str | None]] = {(name, None) for name in kind.expected_of}
     for subject in subjects:
         if (subject.prompt, subject.model) in skipped or not subject.rows:
             continue
-        if evidence := kind.check(subject, kind.false_alarms / len(subjects)):
-            yield subject, evidence
+        if finding := kind.check(subject, kind.false_alarms / len(subjects)):
+            yield subject, finding
             if subject.dataset is None:
                 skipped.add((subject.prompt, subject.model))
 
 
-def _worst_first(found: tuple[_Subject, _Evidence]) -> tuple[bool, bool, float]:
-    subject, evidence = found
-    return evidence.is_rare, subject.dataset is not None, -round(evidence.severity, 9)
+def _worst_first(found: tuple[_Subject, _Finding]) -> tuple[bool, bool, float]:
+    subject, finding = found
+    return finding.is_rare, subject.dataset is not None, -round(finding.severity, 9)
 
 
-def _warning(kind: _Kind, found: Sequence[tuple[_Subject, _Evidence]]) -> ReportWarning:
-    cases = []
-    for subject, evidence in found:
-        case = WarningCase(subject.prompt, subject.model, subject.dataset, "")
-        message = f"{kind.wording} {kind.advice}".format(name=case.name, **evidence.facts)
-        cases.append(msgspec.structs.replace(case, message=message.rstrip()))
-    if not (others := [case.name for case in cases[1:]]):
-        return ReportWarning(kind.name, cases[0].message, cases)
-    if len(others) > _MOST_NAMED:
-        others[1:] = [f"{len(others) - 1:,} more"]
-    also = f"This also applies to {' and '.join(others)}."
-    return ReportWarning(kind.name, f"{cases[0].message} {also}", cases)
+def _fault(
+    option: _Subject, counted: Mask, fault: str, ending: str = ".", alpha: float | None = None
+) -> _Finding | None:
+    """Report the counted rows, as in "<option> <fault> for 50 of 200 users<ending>".
 
-
-def _common_fault(
-    option: _Subject, counted: Mask, alpha: float, **facts: object
-) -> _Evidence | None:
-    """Fire if many rows are counted, and more than a healthy model would have by chance."""
-    share = int(counted.sum()) / len(counted)
-    if share < MANY or _binomial_tail(share, option.rows.problems, _HEALTHY_FAULT_RATE) >= alpha:
+    With `alpha` they must be many, and more than a healthy model would have by chance. Without it
+    one row is enough, which is for the faults that no table of the report shows.
+    """
+    rows, times = option.rows, int(counted.sum())
+    share = times / len(rows)
+    if not times or (alpha and share < MANY):
         return None
-    return _Evidence(share, {"tally": option.tally(counted), **facts})
-
-
-def _any_fault(option: _Subject, counted: Mask, **facts: object) -> _Evidence | None:
-    """Fire if even one row is counted. This is for faults that no table of the report shows."""
-    if not (share := float(counted.mean())):
+    if alpha and _binomial_tail(share, rows.problems, _HEALTHY_FAULT_RATE) >= alpha:
         return None
-    return _Evidence(share, {"tally": option.tally(counted), **facts}, is_rare=share < MANY)
+    noun = {rows.problems: "problem", len(rows.members): "user"}.get(len(rows), "answer")
+    message = f"{option.name} {fault} for {times:,} of {count(len(rows), noun)}{ending}"
+    return _Finding(share, message, is_rare=share < MANY)
 
 
 def _relevant_numbers(row: Result) -> list[int]:
