@@ -26,7 +26,7 @@ class Option(msgspec.Struct, frozen=True):
     hit: float
     cost_per_1000: float | None
     interval: tuple[float, float] | None
-    """Of the first metric, at 95%."""
+    """The 95% interval of its score on the first metric."""
     scores: dict[Metric, float]
 
     def __hash__(self) -> int:
@@ -34,7 +34,7 @@ class Option(msgspec.Struct, frozen=True):
 
     @property
     def score(self) -> float:
-        """On the first metric."""
+        """Its score on the first metric."""
         return next(iter(self.scores.values()))
 
     @property
@@ -45,8 +45,14 @@ class Option(msgspec.Struct, frozen=True):
     def name(self) -> str:
         return option_name(self.id)
 
+    def equals(self, other: "Option") -> bool:
+        """Return whether both have the same score and the same cost."""
+        return _ties(self, other) and self.cost_per_1000 == other.cost_per_1000
+
 
 class Pick(msgspec.Struct, frozen=True):
+    """The option that a report recommends under one title, and why. It may name none."""
+
     title: str
     option: Option | None
     decided: bool
@@ -167,7 +173,7 @@ def _option(scored: ScoredRun, rows: ScoreTable) -> Option:
 
 
 def _common_users(covered: Sequence[Mask]) -> Mask:
-    """Return the users that keep the most results, as means over others do not compare."""
+    """Return the one option's users on which the most results can be compared like with like."""
 
     def kept(users: Mask) -> tuple[bool, int]:
         having = sum(bool(present[users].all()) for present in covered)
@@ -177,6 +183,7 @@ def _common_users(covered: Sequence[Mask]) -> Mask:
 
 
 def _most_accurate(best: Option, leads: dict[Option, PairedScores]) -> Pick:
+    """Pick `best`. `leads` has its users' scores beside each other option's, the nearest first."""
     if not leads:
         return Pick("The only result", best, False, "There is nothing to compare it with.")
     # Two-sided tests against every other pay for having picked the winner after the fact.
@@ -198,9 +205,15 @@ def _ties(first: Option, second: Option) -> bool:
     return math.isclose(first.score, second.score, abs_tol=1e-12)
 
 
+def first_names(options: Sequence[OptionId], most: int) -> str:
+    """Return the names of the first options, such as "a, b and 3 more"."""
+    more = f" and {len(options) - most:,} more" if len(options) > most else ""
+    return ", ".join(map(option_name, options[:most])) + more
+
+
 def _names(tied: Sequence[Option]) -> str:
-    first, second, *more = (option.name for option in tied)
-    return f"{first}, {second} and {len(more):,} more" if more else f"{first} and {second}"
+    ids = [option.id for option in tied]
+    return first_names(ids, 2) if ids[2:] else " and ".join(map(option_name, ids))
 
 
 def _cheapest(best: Option, leads: dict[Option, PairedScores], margin: float, span: float) -> Pick:
@@ -245,9 +258,7 @@ def _cheapest(best: Option, leads: dict[Option, PairedScores], margin: float, sp
             "as a price or a token count is missing."
         )
     option = None if pick.cost_per_1000 is None else pick
-    equals = [
-        other for other in (best, *leads) if _ties(other, pick) and _cost(other) == _cost(pick)
-    ]
+    equals = [other for other in (best, *leads) if other.equals(pick)]
     if tied := bool(option and equals[1:]):
         reasons.insert(0, f"{_names(equals)} have the same score and cost.")
     return Pick(title, option, not (undecided or unpriced or tied), " ".join(reasons), tied=tied)
@@ -262,6 +273,5 @@ def _caveats(left_out: Sequence[OptionId], users: Mask) -> Iterator[str]:
     if not users.all():
         yield f"This choice rests on {size} of {len(users):,}, as some cells have no results."
     if left_out:
-        more = f" and {len(left_out) - 3:,} more" if len(left_out) > 3 else ""
-        names = ", ".join(map(option_name, left_out[:3]))
-        yield f"Left out of this choice, for lack of results on the same {size}: {names}{more}."
+        names = first_names(left_out, 3)
+        yield f"Left out of this choice, for lack of results on the same {size}: {names}."

@@ -25,7 +25,7 @@ class Spread(msgspec.Struct, frozen=True):
 
 
 class Difference(msgspec.Struct, frozen=True):
-    """In the first metric, with its 95% interval."""
+    """A change from the baseline in the first metric, with its 95% interval."""
 
     difference: float
     low: float | None
@@ -54,14 +54,14 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
     """A ranker's change from each model's baseline. Its `difference` is over all of them."""
     cost: float | None
     cost_per_1000: float | None
-    """Of 1,000 problems, each asked once."""
+    """USD for 1,000 problems, each asked once."""
     failure_rate: float | None
     partial_rate: float | None
     """Answers that rank something, but do not reach the metrics' deepest cut-off."""
     short_rate: float | None
     half_rate: float | None
     incomplete_rate: float | None
-    """The paper's: answers that rank something, but at most k, at most half, or not all."""
+    """The paper's three rates, of answers that rank at most k, at most half, or not all."""
     unknown_rate: float | None
     """The share of the answers' entries that name no candidate."""
     input_tokens: Spread | None
@@ -73,7 +73,7 @@ class ScoreRow(msgspec.Struct, frozen=True, kw_only=True):
 class GainRow(msgspec.Struct, frozen=True):
     prompt: str
     model: str | None
-    """The baseline's, if the prompt is a ranker."""
+    """The prompt's model, or the baseline's if the prompt is a ranker."""
     gain: float | None
     """The mean of the metrics' relative gains. None if the baseline scores 0 on one."""
 

@@ -20,7 +20,7 @@ Slices = dict[str, ScoreTable]
 class WilcoxonRow(msgspec.Struct, frozen=True):
     prompt: str
     model: str | None
-    """The baseline's, if the prompt is a ranker. None if both are rankers."""
+    """The prompt's model, or the baseline's if the prompt is a ranker. None if both are."""
     slice: str
     metric: Metric
     p_better: float
@@ -62,7 +62,7 @@ class PairedRow(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def sign(self) -> int:
-        """After Holm's correction."""
+        """1 if the prompt is better after Holm's correction, -1 if worse, and otherwise 0."""
         return _sign(self.difference, self.p_holm)
 
 

@@ -28,14 +28,14 @@ class Compared(NamedTuple):
     """A row of this run, which names the problem."""
     titles: list[str]
     rows: list[Result | None]
-    """Of the first repeat. An accepted row has only the top of its ranking, if that."""
+    """Each side's first repeat. An accepted row has only the top of its ranking, if that."""
     scores: list[float]
-    """In the first metric, over the repeats. NaN where there is none."""
+    """Each side's mean over repeats in the first metric, or NaN where there is none."""
     conversations: dict[int, Conversation]
 
 
 class Lookup(NamedTuple):
-    """It computes nothing until it is asked, as only the page needs it."""
+    """A run's problems as the page browses them. It computes nothing until it is asked."""
 
     run: Run
     results: Mapping[CellId, Sequence[Result]]
@@ -69,7 +69,7 @@ class Lookup(NamedTuple):
         return sum(len(self._ids(dataset)) for dataset in {cell.dataset for cell in self.results})
 
     def problems(self) -> Iterator[Compared]:
-        """Yield those with a sampled conversation first, then by how far any side moved."""
+        """Yield the problems with a sampled conversation first, then those that moved most."""
         sides, references = self.sides(), self.references()
         places = {side: place for place, side in enumerate(sides)}
         chats: dict[tuple[str, str], dict[int, Conversation]] = defaultdict(dict)
@@ -82,9 +82,9 @@ class Lookup(NamedTuple):
         for dataset in {cell.dataset for cell, rows in self.results.items() if rows}:
             ids = self._ids(dataset)
             tables[dataset] = self._table(sides, dataset, ids)
-            turns = _turns(tables[dataset][1], references).tolist()
+            priorities = _priorities(tables[dataset][1], references).tolist()
             order += [
-                ((dataset, id) not in sampled, turns[place], dataset, id, place)
+                ((dataset, id) not in sampled, priorities[place], dataset, id, place)
                 for id, place in ids.items()
             ]
         for *_, dataset, id, place in sorted(order):
@@ -124,11 +124,11 @@ class Lookup(NamedTuple):
         return firsts, scores
 
 
-def _turns(scores: Floats, references: Sequence[Sequence[int]]) -> Floats:
+def _priorities(scores: Floats, references: Sequence[Sequence[int]]) -> Floats:
     """Return each problem's best place in any list of a side's largest losses or wins."""
-    turns = np.full(scores.shape[1], np.inf)
+    priorities = np.full(scores.shape[1], np.inf)
     for side, others in zip(scores, references, strict=True):
         for change in (sign * (side - scores[other]) for other in others for sign in (1, -1)):
             moved = np.argsort(change, kind="stable")[: (change < 0).sum()]
-            turns[moved] = np.minimum(turns[moved], np.arange(len(moved)))
-    return turns
+            priorities[moved] = np.minimum(priorities[moved], np.arange(len(moved)))
+    return priorities

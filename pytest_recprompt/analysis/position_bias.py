@@ -17,7 +17,7 @@ _BIASES = [step / 20 for step in range(1, 61)]
 
 
 class Leaning(NamedTuple):
-    """A warning about one comparison. The gravest is the largest."""
+    """A warning that a metric leans to the order shown, in one comparison. Graver sorts last."""
 
     is_reversed: bool
     size: float
@@ -33,7 +33,7 @@ class ClickCheck:
     label: str
     scores: PairedScores
     clicks: Sequence[PairedScores]
-    """At each of the bias's curves."""
+    """The users' clicks at each of the bias's curves, where `scores` is in the other metric."""
 
     @property
     def biases(self) -> list[Bias]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_recprompt.analysis.answer import Answer, Pick, against_chance, find_answer
+from pytest_recprompt.analysis.answer import Answer, Pick, against_chance, find_answer, first_names
 from pytest_recprompt.analysis.run import Race, Stop, StopReason
 from pytest_recprompt.analysis.scored_run import ScoredRun
 from pytest_recprompt.analysis.stats.bounds import upper_bound
@@ -21,7 +21,7 @@ from pytest_recprompt.text import count, usd
 _FIRST_LOOK = 50  # users
 _LAST_EARLY_LOOK = 0.75  # of the users; a later one would save next to nothing
 _Z = 2.1  # standard errors; benchmarks/racing.py shows what it trades
-_EARLY_SHARE = 0.2
+_EARLY_SHARE = 0.2  # of the 5% for false claims, which the looks before the last divide
 _MOST_NAMED = 5
 
 
@@ -65,7 +65,7 @@ class Standings(NamedTuple):
     scores: Floats
     """A row for each option, and a column for each user."""
     costs: Floats
-    """Of a problem, for each option. NaN if it is unknown."""
+    """Each option's mean cost of a problem, or NaN if it is unknown."""
     span: float
     """The largest difference that two scores can have."""
     clicks: Sequence["Standings"] = ()
@@ -89,7 +89,7 @@ class Standings(NamedTuple):
 
 
 def after_round(race: Race, scored: ScoredRun) -> Race:
-    """As `advance`, but a leader runs on until it is shown to beat a random ranking."""
+    """Return the race after a round. A leader runs on until it is shown to beat chance."""
     # A margin that is a share of the best score is known better with every round.
     race = advance(replace(race, margin=scored.margin), standings := Standings.of(scored))
     leader = standings.options[standings.scores.mean(axis=1).argmax()]
@@ -99,7 +99,7 @@ def after_round(race: Race, scored: ScoredRun) -> Race:
 
 
 def beats_chance(race: Race, scored: ScoredRun, option: OptionId) -> bool | None:
-    """Whether that is shown, allowing for every look and option. None if chance is unknown."""
+    """Return whether an option is shown to beat chance, allowing for every look and option."""
     p = scored.p_above_chance(scored.options[option])
     return None if p is None else p < look_alpha(race, race.users) / race.options
 
@@ -176,16 +176,13 @@ def _errors(standings: Standings) -> Floats:
 
 
 def race_notes(race: Race, answer: Answer | None) -> Iterator[str]:
+    """Yield how far the race came, what it saved, and how to read its scores."""
     best_first = [option.id for option in answer.options] if answer else race.still_in
-    names = ", ".join(map(option_name, best_first[:_MOST_NAMED]))
-    more = f" and {len(rest):,} more" if (rest := race.still_in[_MOST_NAMED:]) else ""
     users = f"{race.users:,} of {count(race.looks[-1], 'user')}"
     stopped = f"{len(race.stops):,} of {count(race.options, 'option')}"
     if not race.finished:
-        yield (
-            f"The race is unfinished after {users}, and has stopped {stopped}. "
-            f"Still in: {names}{more}."
-        )
+        names = first_names(best_first, _MOST_NAMED)
+        yield f"The race is unfinished after {users}, and has stopped {stopped}. Still in: {names}."
     elif race.looks[1:]:
         yield f"The race ended after {users}, and stopped {stopped}."
     else:
@@ -212,9 +209,8 @@ def race_answer(race: Race, scored: ScoredRun, last: ScoredRun) -> Answer:
         test = scored.table.paired([(best.id, option)], scored.lead).test
         return test.tails is not None and 2 * test.tails.better < look_alpha(race, test.users)
 
-    if unbeaten := [
-        option for option in scored.options if option != best.id and not is_beaten(option)
-    ]:
+    unbeaten = [option for option in scored.options if option != best.id and not is_beaten(option)]
+    if unbeaten:
         others = f"{len(unbeaten):,} of the {race.options - 1:,} other options"
         rivals = others if unbeaten[1:] else option_name(unbeaten[0])
         reason = f"It leads the race, but is not shown to beat {rivals}."
@@ -236,14 +232,9 @@ def race_answer(race: Race, scored: ScoredRun, last: ScoredRun) -> Answer:
         cheaper = int((standings.costs < standings.costs[found]).sum())
         reason = f"It is {best.score - pick.score:z.3f} behind, and shown to be within the margin."
         reason = "No cheaper option is shown to be within the margin." if pick is best else reason
-        reason += (
-            f" The race has not ruled out {count(cheaper, 'cheaper option')}." if cheaper else ""
-        )
-        same = [
-            other
-            for other in options
-            if (other.score, other.cost_per_1000) == (pick.score, pick.cost_per_1000)
-        ]
+        if cheaper:
+            reason += f" The race has not ruled out {count(cheaper, 'cheaper option')}."
+        same = [other for other in options if other.equals(pick)]
         if tied := bool(same[1:]):
             reason = f"{same[0].name} and {len(same) - 1:,} more have the same score and cost."
         second = Pick(title, pick, race.finished and not (cheaper or tied), reason, tied=tied)

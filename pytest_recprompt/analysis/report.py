@@ -52,7 +52,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     study: str
     k: int
     metrics: list[Metric]
-    """The first leads."""
+    """The options are ranked and compared by the first, which is `lead`."""
     depth: int | None
     """The metrics' deepest cut-off. None if they look at whole rankings."""
     baseline: str

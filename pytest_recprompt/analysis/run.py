@@ -20,9 +20,8 @@ FORMAT = 2
 MAX_SHARDS = 9999
 
 Status = Literal["passed", "failed", "skipped", "lost", "unused", "unselected", "raced"]
-"""Of a cell's tests. "unused" passed without running the cell; "lost" never reported back;
-"raced" has only the users that a race gave it."""
-
+"""How a cell's tests ended. "unused" passed without running the cell, "lost" never reported back,
+and "raced" has only the users that a race gave it."""
 
 WarningKind = Literal[
     "position_bias",
@@ -80,7 +79,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     allow_inconclusive: bool = False
     seconds: float = 0.0
     percentile: float = 95.0
-    """The limit of `takes_no_longer_than`."""
+    """`takes_no_longer_than` holds this percentile of the latency to `seconds`."""
     accepted: bool = False
     """The references are cells of the accepted scores, and not of this run."""
 
@@ -127,7 +126,7 @@ class Race(msgspec.Struct, frozen=True, kw_only=True):
     """The users after each planned round. The last is all of them."""
     margin: float
     users: int = 0
-    """After the last whole round."""
+    """How many users had run after the last whole round."""
     finished: bool = False
     """False if the budget or the recordings ran out first."""
     priced: bool = True
@@ -135,7 +134,7 @@ class Race(msgspec.Struct, frozen=True, kw_only=True):
     still_in: list[OptionId]
     stops: list[Stop] = []
     rankings: int = 0
-    """How many the whole grid has: one for each option, problem and repeat."""
+    """The whole grid's rankings: one for each option, problem and repeat."""
     spared: int = 0
     """How many of those the race has found no need for."""
     saved: float | None = None
@@ -143,7 +142,7 @@ class Race(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def options(self) -> int:
-        """How many started."""
+        """How many options started the race."""
         return len(self.still_in) + len(self.stops)
 
     def cut_short(self, option: OptionId) -> bool:
@@ -163,7 +162,7 @@ class CellRun(msgspec.Struct, kw_only=True):
     users: int = 0
     shared_cost: float | None = 0.0
     problems: int = 0
-    """Those that have rows. Format 1 leaves it out, and has a problem for each user."""
+    """How many problems have rows. Format 1 leaves it out, and has a problem for each user."""
     nothing_relevant: int = 0
     """Problems that have no row, as nothing in them is relevant."""
     given_order: bool = False
@@ -183,7 +182,7 @@ class CellRun(msgspec.Struct, kw_only=True):
 
 class GateRun(msgspec.Struct, kw_only=True):
     id: str
-    """Its node id."""
+    """Its node id as a pytest test."""
     claim: Claim
     location: tuple[str, int, str]
     skip: str | None = None
@@ -194,7 +193,7 @@ class GateRun(msgspec.Struct, kw_only=True):
     accepted: list[AcceptedCell] = []
     """The accepted scores that it is judged against."""
     fault: str | None = None
-    """Why they could not be read."""
+    """Why the accepted scores could not be read."""
     other_models: list[str] = []
     """Where a reference has no accepted scores: the models on which its prompt has some."""
 
@@ -204,7 +203,7 @@ class GateRun(msgspec.Struct, kw_only=True):
 
 
 class Shards(msgspec.Struct, frozen=True, kw_only=True):
-    """Those of a sharded run that are in these results."""
+    """Which shards of a sharded run are in these results."""
 
     numbers: list[int]
     count: Annotated[int, msgspec.Meta(ge=1, le=MAX_SHARDS)]
@@ -220,11 +219,11 @@ class Run(msgspec.Struct, kw_only=True):
     study: str
     k: int
     metrics: list[Metric] = msgspec.field(default_factory=lambda: list(PAPER_METRICS))
-    """The first leads the report."""
+    """The report ranks and compares the options by the first."""
     repeats: int = 1
     shuffle: bool = False
     margin: float | str | None = None
-    """The answer's, if the study sets it: a difference in the first metric, or such as "5%"."""
+    """The cheapest pick's margin, if the study sets it: an amount, or a share such as "5%"."""
     silence: list[str] = []
     """The kinds of warning that are not given."""
     baseline: str
@@ -233,16 +232,16 @@ class Run(msgspec.Struct, kw_only=True):
     """The study's whole grid, in its order."""
     gates: list[GateRun] = []
     stopped: bool = False
-    """By -x or Ctrl-C."""
+    """The run was ended early, by -x or Ctrl-C."""
     shards: Shards | None = None
     """None for a whole run, which alone has verdicts."""
     race: Race | None = None
     held: Held = "sample"
     conversations: list[Conversation] = []
     titles: dict[str, Titles] = {}
-    """By dataset."""
+    """The candidates' titles, by dataset."""
     requests: dict[str, list[Requests]] = {}
-    """By click log."""
+    """Each user's number of requests, for the datasets that are click logs."""
 
     @property
     def biases(self) -> dict[str, Bias]:
@@ -264,7 +263,7 @@ class Run(msgspec.Struct, kw_only=True):
         self.titles = dict(sorted(both.items()))
 
     def add_conversations(self, more: Iterable[Conversation]) -> None:
-        """Each once, and in one order however they came."""
+        """Add conversations, keeping each once and in one order however they arrived."""
         both = {
             (chat.dataset, chat.model or "", chat.prompt, chat.id, chat.why): chat
             for chat in (*self.conversations, *more)

@@ -33,6 +33,7 @@ FORMAT = 2
 ACCEPTED_FILE = "accepted.json"
 
 _FORMAT_1_COLUMNS = 6
+_AS_IN_RESULT = "user", "rank", "ranked", "cost", "problem", "calls", "user_type", "latency"
 _TOP = 10
 _CONFLICT_MARKER = re.compile(r"^(<{7}|={7}|>{7})", re.MULTILINE)
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -71,14 +72,7 @@ class AcceptedRow(NamedTuple):
     def of(cls, row: Result, k: int) -> "AcceptedRow":
         scores = {name: score for name, score in row.scores.items() if not built_in(name, k)}
         return cls(
-            user=row.user,
-            rank=row.rank,
-            ranked=row.ranked,
-            cost=row.cost,
-            problem=row.problem,
-            calls=row.calls,
-            user_type=row.user_type,
-            latency=row.latency,
+            **{name: getattr(row, name) for name in _AS_IN_RESULT},
             top=tuple(row.ranking[:_TOP]) if row.ranking else (),
             id="" if row.id == row.user else row.id,
             grades=() if row.grades == ((row.rank, 1),) else row.grades,
@@ -193,13 +187,13 @@ class AcceptedCell(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     model: str | None
     dataset: str
     summary: dict[str, int | float | None]
-    """For reviewers. Gates use the rows."""
+    """The cell's means, for people who read the file's diff. Gates use the rows."""
     shared_cost: float | None
     header: Header = Header()
     """The model, its settings and one problem's requests, to show a later edit."""
     conditions: Conditions = Conditions()
     users: list[AcceptedRow]
-    """A row for each problem and repeat. Format 1, which had one for each user, named it."""
+    """A row for each problem and repeat. The name is from format 1, with a row for each user."""
 
     @classmethod
     def of(cls, cell: CellId, result: CellResult, k: int, kept: Sequence[AcceptedRow] = ()) -> Self:

@@ -62,7 +62,7 @@ class Bias(msgspec.Struct, frozen=True, omit_defaults=True):
     is_stated: bool = True
     """If not, the curve is the log's own slope, which is about the steepest that it can be."""
     has_positions: bool = True
-    """An earlier format has none, and its order stands in. Its verdicts are left as they were."""
+    """False for an older dataset, whose order stands in for positions and changes no verdict."""
 
     @classmethod
     def of(cls, log: ClickLog | None) -> Self | None:

@@ -26,7 +26,7 @@ class Figure(msgspec.Struct, frozen=True):
     before: float | None
     now: float | None
     interval: tuple[float, float] | None = None
-    """Of the change."""
+    """The interval of the change from `before` to `now`."""
     relative: Share | None = None
     """For `clicks`: the change and its interval, as shares of `before`."""
 
@@ -58,7 +58,7 @@ class Change(msgspec.Struct, frozen=True):
     accepted: bool = False
     users: int = 0
     level: int = 90
-    """Of the scores' intervals, in percent. They are those that the gate's verdict rests on."""
+    """The confidence of the scores' intervals in percent, as the gate's verdict uses them."""
     unchanged: bool = False
     """Its calls and its scores are those of the reference."""
     edit: list[str] = []
@@ -148,7 +148,7 @@ def _losses(comparison: Comparison) -> list[Loss]:
 
 
 def _segments(comparison: Comparison) -> Iterator[SegmentChange]:
-    """Yield those with the largest change times the root of their users, so none is a fluke."""
+    """Yield the segments that moved most, weighed by the root of their users to skip flukes."""
     table, changes = comparison.new, np.subtract(*comparison.scores(comparison.claim.metric))
     sizes = {}
     for name in sorted({*ROW_FIELDS, *(name for row in table.rows for name in row.segments)}):

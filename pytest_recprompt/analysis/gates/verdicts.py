@@ -44,13 +44,13 @@ class GateVerdict(msgspec.Struct, frozen=True):
     id: str
     verdict: Verdict
     outcome: GateOutcome
-    """Of the gate as a test, once an xfail mark is applied."""
+    """How the gate ends as a test, once an xfail mark is applied."""
     lines: list[str]
     """A sentence that states the verdict, and then the evidence for it."""
     problems: ProblemCounts | None = None
-    """Of a gate against ACCEPTED; false when all three are 0. The message states them too."""
+    """For a gate against ACCEPTED, how many problems were edited, are gone or were added."""
     change: Change | None = None
-    """The two sides' figures, of a gate against ACCEPTED, on a limit, or that failed."""
+    """Both sides' figures. A `beats` or `loses_to` within one run has them only if it fails."""
     _leaning: Leaning | None = None
 
     @property

@@ -11,9 +11,8 @@ from pytest_recprompt.analysis.stats.paired import ALPHA, Floats
 
 POWER = 0.8
 USUAL_SPREAD = 0.3  # of differences in nDCG@3 between two prompts
-_FEW = 30
+_FEW = 30  # users, below which their own spread may be far too small
 _NEAR_MEDIAN = 0.01  # the saddlepoint's formula is 0 / 0 there, and no bound lies so close
-_MOST_USERS = 2**30
 
 
 def lower_bound(values: Floats, alpha: float, worst: float, weight: float = 1.0) -> float:
@@ -74,7 +73,8 @@ def users_to_show(difference: float, differences: Floats, alpha: float) -> int:
         missed = special.nctdtr(size - 1, shift, special.stdtrit(size - 1, 1 - alpha))
         return not missed > 1 - POWER  # far out in the tail, the noncentral t gives NaN for 0
 
-    return _smallest(is_enough, 2)
+    most = next((2**n for n in range(1, 30) if is_enough(2**n)), 2**30)
+    return bisect_left(range(most), True, lo=most // 2 + 1, key=is_enough)
 
 
 def pass_rate(
@@ -100,11 +100,3 @@ def users_to_pass(rate: Callable[[int], float]) -> int | None:
     sizes = [*range(1, 10), *(digits * 10**n for n in range(5) for digits in range(10, 100))]
     place = bisect_left(sizes, True, key=lambda size: rate(size) >= POWER)
     return sizes[place] if place < len(sizes) else None
-
-
-def _smallest(is_enough: Callable[[int], bool], least: int) -> int:
-    """Return the smallest sample, of `least` users or more, that is enough."""
-    most = least
-    while most < _MOST_USERS and not is_enough(most):
-        least, most = most + 1, 2 * most
-    return bisect_left(range(most), True, lo=least, key=is_enough)

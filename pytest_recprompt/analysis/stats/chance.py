@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,40 +59,23 @@ def exact_chance(metric: BuiltIn, shapes: Sequence[Shape]) -> Chance:
 
 
 def _mean(metric: BuiltIn, shape: Shape) -> float:
+    """Return the expected score of a random ranking, for any number of relevant items."""
     size, inside, outside = shape
     depth, relevant = min(size, metric.cutoff or size), len(inside) + len(outside)
     if metric.kind == "ndcg":
         # Every place holds the candidates' mean grade, on average.
         ideal = sorted(inside + outside, reverse=True)[: metric.cutoff]
         best = sum(grade / math.log2(place + 1) for place, grade in enumerate(ideal, 1))
-        return sum(inside) / size * _discounts(depth) / best
+        return sum(inside) / size * sum(1 / math.log2(place + 2) for place in range(depth)) / best
     if metric.kind in ("recall", "precision"):
         found = len(inside) * depth / size
         return found / (relevant if metric.kind == "recall" else metric.cutoff or depth)
-    if metric.kind == "map":
-        return _summed_precisions(size, len(inside), depth) / relevant
-    hit, reciprocal_rank = _first_relevant(size, len(inside), depth)
-    return {"hit": hit, "mrr": reciprocal_rank}[metric.kind]
-
-
-@lru_cache(2**10)
-def _discounts(depth: int) -> float:
-    return sum(1 / math.log2(place + 1) for place in range(1, depth + 1))
-
-
-@lru_cache(2**14)
-def _summed_precisions(size: int, relevant: int, depth: int) -> float:
-    """Return the expected sum of the precisions at the relevant places."""
     places = np.arange(1, depth + 1)
-    # Given that a place is relevant, each place above it is so at this rate.
-    rate = (relevant - 1) / max(1, size - 1)
-    return relevant / size * float(((1 + (places - 1) * rate) / places).sum())
-
-
-@lru_cache(2**14)
-def _first_relevant(size: int, relevant: int, depth: int) -> tuple[float, float]:
-    """Return the chance of a relevant item within `depth`, and its expected reciprocal rank."""
-    left = size - np.arange(depth)
-    none_yet = np.cumprod([1, *np.maximum(0, 1 - relevant / left)])
-    first = none_yet[:-1] * relevant / left
-    return float(1 - none_yet[-1]), float((first / np.arange(1, depth + 1)).sum())
+    if metric.kind == "map":
+        # Given that a place is relevant, each place above it is so at this rate.
+        rate = (len(inside) - 1) / max(1, size - 1)
+        return len(inside) / size * float(((1 + (places - 1) * rate) / places).sum()) / relevant
+    left = size + 1 - places
+    none_yet = np.cumprod(np.append(1, np.maximum(0, 1 - len(inside) / left)))
+    is_first = none_yet[:-1] * len(inside) / left
+    return float(1 - none_yet[-1] if metric.kind == "hit" else (is_first / places).sum())

@@ -29,7 +29,7 @@ class Effect(NamedTuple):
     coef: float
     se: float
     p: float
-    """Wald's, two-sided."""
+    """The two-sided p-value of Wald's test."""
 
 
 def mixed_model(
