@@ -73,14 +73,9 @@ def race(
     from pytest_recprompt.study.racing import race_study
 
     design = _find_study(file, _import_file(file, root := find_root(file)), name)
-    words = ["recprompt", "race", str(file)]
-    words += ["--record"] if record or not batch else []
-    words += ["--batch"] if batch else []
-    words += [] if name is None else ["--study", name]
-    words += [] if budget is None else ["--budget", f"{budget:g}"]
-    words += [] if output is None else ["-o", str(output)]
     mode: Mode = "new_episodes" if record else "none"
-    result = race_study(design, mode, budget, batch, root, None, shell_command(words))._warned()
+    go_on = _command_line(record=record or not batch)
+    result = race_study(design, mode, budget, batch, root, None, go_on)._warned()
     folder = output or root / "reports" / path_name(design.name)
     report = result._write(folder)
     click.secho(f"recprompt: {printable(design.name)}", bold=True)
@@ -98,15 +93,6 @@ def race(
     required=True,
     help="The model that writes the rewrites: the name of a Model in FILE, or a litellm id.",
 )
-@_record_option
-@_budget_option
-@_batch_option
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Where to save the new prompt if it passes. It may be the prompt's own file.",
-)
 @click.option(
     "--generations",
     metavar="N",
@@ -123,6 +109,15 @@ def race(
 )
 @click.option("--model", metavar="NAME", help="Which model ranks, if the study has several.")
 @_study_option
+@_record_option
+@_budget_option
+@_batch_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to save the new prompt if it passes. It may be the prompt's own file.",
+)
 def improve(
     file: Path,
     prompt: str,
@@ -156,28 +151,12 @@ def improve(
     declared = {key: value for key, value in values.items() if isinstance(value, Model)}
     declared |= {value.name: value for value in declared.values()}
 
-    words = ["recprompt", "improve", str(file), prompt, "--writer", writer]
-    words += [] if generations == 5 else ["--generations", str(generations)]
-    words += [] if holdout == 0.5 else ["--holdout", str(holdout)]
-    words += [] if model is None else ["--model", model]
-    words += [] if name is None else ["--study", name]
-    buying = ["--record"] if record or not batch else []
-    buying += ["--batch"] if batch else []
-    buying += [] if budget is None else ["--budget", str(budget)]
-    buying += [] if output is None else ["-o", str(output)]
-
     evaluator = Evaluator.for_study(
         design, root, "new_episodes" if record else "none", budget, batch
     )
-    search = Search(
-        design,
-        evaluator,
-        prompts[chosen],
-        declared.get(writer, writer),
-        model,
-        holdout,
-        shell_command([*words, *buying]),
-    )
+    go_on = _command_line(record=record or not batch)
+    writer_model = declared.get(writer, writer)
+    search = Search(design, evaluator, prompts[chosen], writer_model, model, holdout, go_on)
     found = search.run(generations)
     click.secho(f"recprompt: {printable(design.name)}", bold=True)
     for line in search_lines(found._report, max(shutil.get_terminal_size().columns, 40)):
@@ -187,9 +166,25 @@ def improve(
         click.echo(f"Saved it in {printable(output)}. Next, record its cells with pytest.")
     elif found.verdict == "pass":
         prompt_file = os.path.relpath(found._draft.file.path)
-        click.echo(f"To save it: {printable(shell_command([*words, '-o', prompt_file]))}")
+        replay = _command_line(record=False, batch=False, budget=None, output=prompt_file)
+        click.echo(f"To save it: {printable(replay)}")
     elif output:
         click.echo(f"Nothing was written to {printable(output)}.")
+
+
+def _command_line(**changes: object) -> str:
+    """Return the command that is running, with other values for these options."""
+    context = click.get_current_context()
+    words = ["recprompt", str(context.command.name)]
+    for parameter in context.command.params:
+        value = (context.params | changes)[str(parameter.name)]
+        if isinstance(parameter, click.Argument):
+            words.append(str(value))
+        elif value is True:
+            words.append(parameter.opts[0])
+        elif value is not None and value is not False and value != parameter.default:
+            words += [parameter.opts[0], str(value)]
+    return shell_command(words)
 
 
 def _find_study(file: Path, names: Mapping[str, object], name: str | None) -> "Design":

@@ -88,6 +88,7 @@ def _cell_name(cell: CellId) -> str:
 
 
 def _table(found: History, cell: CellId) -> "Table":
+    """Return a cell's table, with a row for each commit that changed it."""
     from pytest_recprompt.render.tables.table import MISSING, Entry, Table
 
     versions = found.versions[cell]
@@ -107,6 +108,7 @@ def _table(found: History, cell: CellId) -> "Table":
 
 
 def _drift_sentence(drift: Drift) -> str:
+    """Say how far the scores and the cost have moved on the problems that stayed the same."""
     since, before, now = drift
     changes = [
         f"{_label(name)} {signed(new - old)}"
@@ -138,6 +140,7 @@ def _as_text(name: str) -> str:
 
 
 def _panels(study: str, found: History) -> Iterator["HistoryPanel"]:
+    """Yield a plot of each metric and one of the cost, for the cells that moved most."""
     from pytest_recprompt.render.plots import HistoryPanel
 
     def movement(cell: CellId) -> float:

@@ -55,6 +55,7 @@ def init(folder: Path) -> None:
 
 
 def _files(folder: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the content of each file that the starter has in this folder."""
     is_configured = any(any(folder.glob(name)) for name in _CONFIGURATIONS)
     for path in (path for pattern in _SHOP_FILES for path in sorted(_SHOP.glob(pattern))):
         place = path.relative_to(_SHOP)
@@ -72,7 +73,7 @@ def _files(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def _requirements() -> str:
-    """CI installs this very version, from where it came."""
+    """Return a requirements file that installs this very version, from where it came."""
     package = distribution("pytest-recprompt")
     source = f"=={package.version}"
     match json.loads(package.read_text("direct_url.json") or "{}"):

@@ -1,4 +1,4 @@
-"""Putting report folders and result files together, a run for each study."""
+"""Merge report folders and result files into one run for each study."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +13,6 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.scores.metrics import PAPER_METRICS, built_in
 from pytest_recprompt.scores.results import CellId, CellResult, Result, candidate_count, in_order
 from pytest_recprompt.study.storage import REPORT, RESULTS, RUN, read_results, read_run
-from pytest_recprompt.text import listed
 
 # When two runs disagree on a cell, the earlier status here stands.
 _PRECEDENCE: list[Status] = ["failed", "passed", "skipped", "unused", "lost", "raced", "unselected"]
@@ -60,6 +59,7 @@ def load_studies(
 
 
 def _result_files(path: Path) -> Iterator[Path]:
+    """Yield the results that a path stands for: a file's, or those of a folder of reports."""
     if not path.is_dir():
         yield path.with_name(RESULTS) if path.name in (RUN, REPORT) else path
         return
@@ -75,27 +75,22 @@ def _result_files(path: Path) -> Iterator[Path]:
 
 
 def _merge_run(merged: Run, run: Run, path: Path) -> None:
+    """Add a run, whose rows are in `path`, to another of its study. Refuse one that differs."""
+    for setting in ("k", "baseline", "metrics", "repeats", "shuffle", "margin"):
+        if (value := getattr(run, setting)) != (other := getattr(merged, setting)):
+            cost = ", which needs no call" if setting == "metrics" else ""
+            raise RecpromptError(
+                f"{path}: it has {setting}={value!r}, and another run of {run.study!r} has "
+                f"{other!r}. Run both with the same {setting}={cost}."
+            )
     gates = {gate.id: gate for gate in merged.gates}
-    same_gates = all(
-        (first := gates.setdefault(gate.id, gate)).claim == gate.claim
-        and first.accepted == gate.accepted
-        for gate in run.gates
-    )
-    if (merged.k, merged.baseline) != (run.k, run.baseline) or not same_gates:
-        raise RecpromptError(
-            f"{path}: k, the baseline or a gate differs from another run of {run.study!r}."
-        )
-    if merged.metrics != run.metrics:
-        raise RecpromptError(
-            f"{path}: its metrics are {listed(run.metrics)}, and another run of {run.study!r} has "
-            f"{listed(merged.metrics)}. Replay both with the same metrics=, which needs no call."
-        )
-    if (merged.repeats, merged.shuffle) != (run.repeats, run.shuffle):
-        raise RecpromptError(
-            f"{path}: repeats= or shuffle= differs from another run of {run.study!r}."
-        )
-    if merged.margin != run.margin:
-        raise RecpromptError(f"{path}: margin= differs from another run of {run.study!r}.")
+    for gate in run.gates:
+        first = gates.setdefault(gate.id, gate)
+        if (first.claim, first.accepted) != (gate.claim, gate.accepted):
+            raise RecpromptError(
+                f"{path}: the gate {gate.id} has another claim or other accepted scores in "
+                f"another run of {run.study!r}."
+            )
     for dataset, bias in run.biases.items():
         if (other := merged.biases.get(dataset, bias)) != bias:
             raise RecpromptError(
@@ -222,6 +217,7 @@ def _fit_cells(run: Run, rows: Sequence[Result]) -> None:
 
 
 def _find_baseline(run: Run, chosen: str | None) -> str:
+    """Return the name of the chosen baseline, or else the run's, in its cells' letter case."""
     prompts = list(dict.fromkeys(cell.prompt for cell in run.cells))
     name = chosen or run.baseline
     matches = [prompt for prompt in prompts if prompt.lower() == name.lower()]

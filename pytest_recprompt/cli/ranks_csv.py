@@ -1,4 +1,4 @@
-"""Results that were made elsewhere: a CSV file with the positive's rank for each cell and user."""
+"""Read results that were made elsewhere: a CSV file of the positive's rank by cell and user."""
 
 import csv
 import io
@@ -45,6 +45,7 @@ def _row(cells: list[str], width: int, places: dict[str, int]) -> dict[str, str]
 
 
 def _result(row: dict[str, str], spellings: dict[tuple[str, str], str], k: int) -> Result:
+    """Return a row's result. `spellings` keeps the first spelling of each name seen so far."""
     for name in _REQUIRED:
         if not row[name]:
             raise RecpromptError(f"the row has no {name}")

@@ -98,28 +98,21 @@ def load_items(work: Workspace, catalogue: ChosenColumns, has_items_file: bool) 
 
 
 def describe_items(
-    work: Workspace,
-    catalogue: ChosenColumns,
-    fields: Mapping[str, Field],
-    items: Collection[int],
-    max_chars: int,
+    work: Workspace, catalogue: ChosenColumns, fields: Mapping[str, Field], items: Collection[int]
 ) -> dict[int, dict[str, str]]:
     """Return each item's id, title and fields by its number. Make `drawn`, a table of them."""
     work.db.execute(
         "CREATE TABLE drawn AS FROM items WHERE item IN (SELECT unnest($items))",
         {"items": sorted(items)},
     )
-    rows = work.rows("SELECT item, id, title FROM drawn")
+    rows, max_chars = work.rows("SELECT item, id, title FROM drawn"), work.settings.max_chars
     titles = {item: {"id": name, "title": shorten(title, max_chars)} for item, name, title in rows}
     if not fields:
         return titles
     cells = ", ".join(f"coalesce({field.column}, '')" for field in fields.values())
-    columns = {"id": catalogue.columns["id"], "cells": f"[{cells}]"}
-    catalogue.table.select(**columns).scan(
-        "CREATE TABLE described AS SELECT DISTINCT item, cells FROM raw JOIN drawn USING (id)"
-    )
+    query = "SELECT DISTINCT item, cells FROM raw JOIN drawn USING (id)"
     versions: dict[int, list[list[str]]] = {}
-    for item, texts in work.rows("FROM described"):
+    for item, texts in catalogue.with_columns(cells=f"[{cells}]").scan(query):
         shown = zip(fields.values(), texts, strict=True)
         versions.setdefault(item, []).append([field.show(text) for field, text in shown])
     for item, item_rows in versions.items():

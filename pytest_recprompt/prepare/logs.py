@@ -1,7 +1,8 @@
-"""Describe a log as a reader returns it, and find the ids in it that cannot be trusted."""
+"""Describe a log and its sample, and make the checks that both kinds of log need."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.catalogue import Field
@@ -57,16 +58,27 @@ class ImpressionLog(RawLog):
     """The --events table has user, item and time, and perhaps label, rating and review."""
     request_fields: Mapping[str, Field] = field(default_factory=dict)
     """The log's columns that describe an item as one request showed it, such as its price."""
-    grades: Mapping[str, int] = field(default_factory=dict)
-    """The grade of each label, if the user gave --grades."""
     has_flags: bool = False
-    """Whether `grades` names yes/no columns, and not the values of a label column."""
-    has_positions: bool = True
-    """Whether a column has the positions, or the user said that the rows are in the order shown."""
+    """Whether --grades names yes/no columns, and not the values of a label column."""
     list_advice: Callable[[], str] = str
     """Returns the options for reading the log's lists, if it has lists that were not read."""
     segments: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The problems that were made of a log, and what the header and the summary say of them."""
+
+    problems: list[dict[str, Any]]
+    settings: dict[str, object]
+    """The settings that the header records."""
+    size: str
+    """Such as "200 users"."""
+    details: list[str]
+    warnings: list[str]
+    header: Mapping[str, object] = field(default_factory=dict)
+    """The header's keys about the order and the clicks."""
 
 
 def text_list(cells: Iterable[str] = ()) -> str:
@@ -119,8 +131,28 @@ def refuse_rounded_id(work: Workspace, file: object, table: str, *columns: str) 
         )
 
 
-def untitled_cause(work: Workspace, log: RawLog, table: str = "log") -> str:
-    """Describe the rows whose item has no title. The table's column `unknown` has their ids."""
+def refuse_bad_rating(work: Workspace, file: object, table: str, five_stars: bool = False) -> None:
+    """Refuse a rating that is no number. The table has its text in `cell`, and then `rating`."""
+    scale = "rating BETWEEN 0 AND 5" if five_stars else "true"
+    is_bad = f"NOT is_blank(cell) AND (rating IS NULL OR NOT {scale})"
+    [invalid] = work.row(f"SELECT min(cell) FROM {table} WHERE {is_bad}")
+    if invalid is not None:
+        remedy = " from 0 to 5." if five_stars else ". To use none, give --rating-column ''."
+        raise RecpromptError(f"{file}: the rating {invalid[:60]!r} is not a number{remedy}")
+
+
+def note_dropped(work: Workspace, log: RawLog, table: str, **lacking: int | None) -> None:
+    """Fill `work.dropped` from how many rows lack each thing, as in `user=3, title=1`.
+
+    The table's column `unknown` has the ids of the items with no title.
+    """
+    for thing, rows in lacking.items():
+        if rows:
+            cause = _untitled_cause(work, log, table) if thing == "title" else f"have no {thing}"
+            work.dropped[cause] = rows
+
+
+def _untitled_cause(work: Workspace, log: RawLog, table: str) -> str:
     cause = f"are of an item that has no title in {log.catalogue.table.file.short_name}"
     [lookalikes] = work.row(f"""
         SELECT min((unknown, id)) FROM (SELECT DISTINCT unknown FROM {table})

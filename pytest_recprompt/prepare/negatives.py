@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from pytest_recprompt.prepare.logs import RawLog
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.settings import SampleSettings
 
 
-def find_offers(work: Workspace, log: RawLog, settings: SampleSettings) -> dict[str, int]:
+def find_offers(work: Workspace, log: RawLog) -> dict[str, int]:
     """Make the table `offers(pool, item, title_hash, weight, since)` of the possible negatives.
 
     An item is on offer for the positives that are later than `since`. Users with too few offers are
     deleted from `eligible`, and their number is returned under its cause.
     """
     work.begin("Finding negatives")
+    settings = work.settings
     pool, offered, since = "pool", "items LEFT JOIN popularity USING (item)", "'-inf'::DOUBLE"
     if log.passed_over:
         pool = "hash(user)"
@@ -38,6 +38,7 @@ def find_offers(work: Workspace, log: RawLog, settings: SampleSettings) -> dict[
     needed = settings.candidates - 1
 
     def running_count(name: str, keys: str) -> str:
+        """Return a join whose column `n` counts the offers with these keys before the positive."""
         return f"""ASOF LEFT JOIN (
             SELECT {keys}, since, sum(count(*)) OVER (PARTITION BY {keys} ORDER BY since)
             FROM offers GROUP BY {keys}, since
@@ -77,8 +78,8 @@ def find_offers(work: Workspace, log: RawLog, settings: SampleSettings) -> dict[
 class Negatives:
     """The possible negatives of the sampled users, as arrays, since there can be millions."""
 
-    def __init__(self, work: Workspace, log: RawLog, settings: SampleSettings) -> None:
-        self._settings = settings
+    def __init__(self, work: Workspace, log: RawLog) -> None:
+        self._settings = settings = work.settings
         self._edges: NDArray[np.int64] | None = None
         offers = "offers"
         if settings.negatives == "popularity" and settings.no_future and not log.passed_over:

@@ -1,7 +1,7 @@
 """Make a problem of each sampled user's latest item, by the paper's protocol (section 3.1)."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,22 @@ from pytest_recprompt.files import write_whole
 from pytest_recprompt.prepare.catalogue import describe_items, load_items, with_feedback
 from pytest_recprompt.prepare.logs import (
     RawLog,
+    Sample,
     blank_anonymous_users,
+    note_dropped,
+    refuse_bad_rating,
     refuse_rounded_id,
-    untitled_cause,
 )
 from pytest_recprompt.prepare.negatives import Negatives, find_offers
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
-from pytest_recprompt.prepare.settings import LIKED, USER_TYPES, SampleSettings
-from pytest_recprompt.prepare.times import Period, define_times, find_period, split_time
+from pytest_recprompt.prepare.settings import LIKED
+from pytest_recprompt.prepare.times import define_period, define_times, split_time
 from pytest_recprompt.text import count
 
-
-@dataclass(frozen=True)
-class InteractionSummary:
-    rows: int
-    dropped: dict[str, int]
-    """The number of dropped rows, by cause."""
-    ratings: dict[float, int]
-    """How many rows have each rating."""
-
-
-@dataclass(frozen=True)
-class UserSample:
-    settings: Mapping[str, Any]
-    """The header records these, with the lowest rating that was applied."""
-    summary: InteractionSummary
-    excluded: dict[str, int]
-    """How many users each filter left out."""
-    eligible: dict[str, int]
-    problems: list[dict[str, Any]]
+_HEADER_SETTINGS = (
+    *("users", "seed", "light", "heavy", "history", "candidates", "min_rating", "negatives"),
+    *("no_future", "cut_light", "max_chars", "since", "until"),
+)
 
 
 @dataclass(frozen=True)
@@ -54,40 +41,54 @@ class _Draw:
     """The positive comes first."""
 
 
-def sample_users(work: Workspace, log: RawLog, settings: SampleSettings) -> UserSample:
-    settings.define_draws(work.db)
+def sample_users(work: Workspace, log: RawLog) -> Sample:
+    """Return a problem for each of the sampled light and heavy users."""
     load_items(work, log.catalogue, log.has_items_file)
-    summary, (start, end) = _load_interactions(work, log, settings)
-    settings = replace(settings, min_rating=_min_rating(work, log, summary, settings.min_rating))
+    ratings = _load_interactions(work, log)
+    work.settings = replace(work.settings, min_rating=_min_rating(work, log, ratings))
     _find_positives(work)
-    _count_popularity(work, settings)
-    excluded = _find_eligible(work, settings, start) | find_offers(work, log, settings)
-    eligible = _choose_by_type(work, settings)
-    draws = _draw_problems(work, log, settings)
-    problems = _as_problems(work, log, settings, draws, end) if draws else []
-    left_out = ["position_bias", "examination", *([] if settings.no_future else ["no_future"])]
-    header = settings.recorded(
-        field.name for field in fields(settings) if field.name not in left_out
-    )
-    return UserSample(header, summary, excluded, eligible, problems)
+    _count_popularity(work)
+    excluded = _find_eligible(work) | find_offers(work, log)
+    eligible = _choose_by_type(work)
+    if not any(eligible.values()):
+        causes = [f"{users:,} {cause}" for cause, users in excluded.items()]
+        causes = causes or [
+            f"{count(n, log.row_word)} {cause}" for cause, n in work.dropped.items()
+        ]
+        raise RecpromptError("\n  ".join(["No user is eligible:", *causes]))
+    problems = _as_problems(work, log, _draw_problems(work, log))
+
+    recorded, asked = work.settings.recorded(_HEADER_SETTINGS), work.settings.users
+    if not work.settings.no_future:  # the header stays as it was before there was this option
+        del recorded["no_future"]
+    details = [f"{kind}: {min(n, asked):,} of {n:,} eligible" for kind, n in eligible.items()]
+    details += [f"left out {users:,} who {cause}" for cause, users in excluded.items()]
+    warnings = [
+        f"found {count(users, f'{kind} user')}, fewer than the {asked:,} asked for."
+        for kind, users in eligible.items()
+        if users < asked
+    ]
+    return Sample(problems, recorded, count(len(problems), "user"), details, warnings)
 
 
-def _min_rating(
-    work: Workspace, log: RawLog, summary: InteractionSummary, asked: float | None
-) -> float:
-    """Return the lowest rating that a positive may have. 0 lets it have any."""
-    if not summary.ratings:
+def _min_rating(work: Workspace, log: RawLog, ratings: Mapping[float, int]) -> float:
+    """Return the lowest rating that a positive may have. 0 lets it have any.
+
+    `ratings` says how many rows have each rating.
+    """
+    asked = work.settings.min_rating
+    if not ratings:
         if asked:
             raise RecpromptError(f"{log.file}: there are no ratings for --min-rating.")
         return 0.0
     if asked is not None:
         return asked
     # A few stray ratings, such as -1 or 99 for none, do not decide the scale.
-    total = sum(summary.ratings.values())
+    total = sum(ratings.values())
     strays = max(1, total // 100) if total >= 20 else 0
-    outside = sum(rows for rating, rows in summary.ratings.items() if not 0 <= rating <= 5)
-    above_three = sum(rows for rating, rows in summary.ratings.items() if 3 < rating <= 5)
-    low, high = min(summary.ratings), max(summary.ratings)
+    outside = sum(rows for rating, rows in ratings.items() if not 0 <= rating <= 5)
+    above_three = sum(rows for rating, rows in ratings.items() if 3 < rating <= 5)
+    low, high = min(ratings), max(ratings)
     if log.five_stars or outside <= strays < above_three:
         if outside:
             work.notes.append(f"ratings are taken as out of five, but run from {low:g} to {high:g}")
@@ -113,14 +114,14 @@ def _find_positives(work: Workspace) -> None:
     """)
 
 
-def _count_popularity(work: Workspace, settings: SampleSettings) -> None:
+def _count_popularity(work: Workspace) -> None:
     """Make the table `popularity(item, since, users)`. A row counts for positives after `since`."""
     # Counted over all time, users' latest items would give the positives away.
     counts = """
         SELECT item, '-inf'::DOUBLE AS since, sum(users)::BIGINT AS users FROM (
             SELECT item, 1 AS users FROM user_items UNION ALL SELECT item, -1 FROM latest
         ) GROUP BY item"""
-    if settings.no_future:
+    if work.settings.no_future:
         work.db.execute("""
             CREATE TABLE first_interactions AS
             SELECT item, min(time) AS since FROM interactions GROUP BY user, item
@@ -131,12 +132,13 @@ def _count_popularity(work: Workspace, settings: SampleSettings) -> None:
     work.db.execute(f"CREATE TABLE popularity(item, since, users) AS {counts}")
 
 
-def _find_eligible(work: Workspace, settings: SampleSettings, start: str) -> dict[str, int]:
+def _find_eligible(work: Workspace) -> dict[str, int]:
     """Make the table `eligible` of the users who have a type, and count the others by cause."""
+    settings = work.settings
     (fewest, most), (heavy, heaviest) = settings.light, settings.heavy
     between = f"have {most + 1} to {heavy - 1} items, between light and heavy"
     filters = {
-        "have no item at or after --since": f"time < {start}",
+        "have no item at or after --since": "is_before_period(time)",
         f"have fewer than {fewest} items (--light)": f"size < {fewest}",
     }
     if not settings.cut_light:
@@ -147,32 +149,31 @@ def _find_eligible(work: Workspace, settings: SampleSettings, start: str) -> dic
         filters[f"rated their latest item below {lowest:g} (--min-rating)"] = f"rating < {lowest}"
         filters["did not rate their latest item (--min-rating 0 takes them)"] = "rating IS NULL"
     cases = " ".join(f"WHEN {test} THEN {number}" for number, test in enumerate(filters.values()))
-    light_type, heavy_type = USER_TYPES
     work.db.execute(f"""
         CREATE VIEW filtered AS SELECT *, CASE {cases} END AS cause FROM latest;
         CREATE TABLE eligible AS
-        SELECT user, size, time, item,
-            if(size < {heavy}, '{light_type}', '{heavy_type}') AS user_type
+        SELECT user, size, time, item, if(size < {heavy}, 'light', 'heavy') AS user_type
         FROM filtered WHERE cause IS NULL
     """)
     found = dict(work.rows("SELECT cause, count(*) FROM filtered GROUP BY cause"))
     return {cause: found[number] for number, cause in enumerate(filters) if number in found}
 
 
-def _choose_by_type(work: Workspace, settings: SampleSettings) -> dict[str, int]:
+def _choose_by_type(work: Workspace) -> dict[str, int]:
     """Make the table `chosen` of the sampled users, and count the eligible users of each type."""
     work.db.execute(f"""
         CREATE TABLE chosen AS
         SELECT *, row_number() OVER (PARTITION BY user_type ORDER BY user_draw(user)) AS place
-        FROM eligible QUALIFY place <= {settings.users}
+        FROM eligible QUALIFY place <= {work.settings.users}
     """)
     found = work.rows("SELECT user_type, count(*) FROM eligible GROUP BY ALL")
-    return dict.fromkeys(USER_TYPES, 0) | dict(found)
+    return {"light": 0, "heavy": 0} | dict(found)
 
 
-def _draw_problems(work: Workspace, log: RawLog, settings: SampleSettings) -> list[_Draw]:
+def _draw_problems(work: Workspace, log: RawLog) -> list[_Draw]:
+    """Return each chosen user's history and candidates, the light users first."""
     work.begin("Drawing problems")
-    negatives = Negatives(work, log, settings)
+    settings, negatives = work.settings, Negatives(work, log)
     users = work.rows("""
         SELECT user, user_type, pool, time, title_hash, items FROM chosen JOIN (
             SELECT user, list((item, rating) ORDER BY time, tie_break(user, id)) AS items
@@ -207,14 +208,12 @@ def _popularity(work: Workspace, draws: list[_Draw]) -> dict[tuple[str, int], in
     return dict(work.rows(query, {"users": users, "items": items}))
 
 
-def _as_problems(
-    work: Workspace, log: RawLog, settings: SampleSettings, draws: list[_Draw], end: str
-) -> list[dict[str, Any]]:
+def _as_problems(work: Workspace, log: RawLog, draws: list[_Draw]) -> list[dict[str, Any]]:
     """Return the drawn problems with their items' text, as the lines of a dataset."""
     drawn = {item for draw in draws for item in (*dict(draw.history), *draw.candidates)}
-    items = describe_items(work, log.catalogue, log.fields, drawn, settings.max_chars)
-    popularity = _popularity(work, draws)
-    reviews = _load_reviews(work, log, end) if "review" in log.rows.columns else {}
+    items = describe_items(work, log.catalogue, log.fields, drawn)
+    settings, popularity = work.settings, _popularity(work, draws)
+    reviews = _load_reviews(work, log) if "review" in log.rows.columns else {}
 
     def problem(draw: _Draw) -> dict[str, Any]:
         order = {n: settings.draw("order", draw.user, items[n]["id"]) for n in draw.candidates}
@@ -237,12 +236,11 @@ def _as_problems(
     return [problem(draw) for draw in draws]
 
 
-def _load_interactions(
-    work: Workspace, log: RawLog, settings: SampleSettings
-) -> tuple[InteractionSummary, Period]:
+def _load_interactions(work: Workspace, log: RawLog) -> dict[float, int]:
     """Make the table `interactions(user, item, time, rating)` from the log's usable rows.
 
     Also make `user_items(user, item, time)`, with only a user's latest time for each item.
+    Return how many rows have each rating.
     """
     log.rows.scan(f"""
         CREATE TABLE log AS
@@ -256,7 +254,7 @@ def _load_interactions(
         WHERE user IS NOT NULL AND (item IS NOT NULL OR unknown IS NOT NULL)
             AND (seconds IS NOT NULL OR spelt IS NOT NULL)
     """)
-    rows, dropped = _count_rows(work, log)
+    rows = _count_rows(work, log)
     ratings = _load_ratings(work, log)
     define_times(work, log.file)
     work.db.execute("""
@@ -265,38 +263,39 @@ def _load_interactions(
         FROM timed LEFT JOIN ratings ON timed.rating = cell WHERE item IS NOT NULL;
         DROP VIEW timed; DROP TABLE log
     """)
-    period = find_period(work, log.file, "interactions", settings.since, settings.until)
-    if later := work.row(f"DELETE FROM interactions WHERE time >= {period.end}")[0]:
-        dropped["are at or after --until"] = later
+    define_period(work, log.file, "interactions")
+    if later := work.row("DELETE FROM interactions WHERE is_after_period(time)")[0]:
+        work.dropped["are at or after --until"] = later
     work.begin("Finding repeats")
     work.db.execute("""
         CREATE TABLE user_items AS
         SELECT user, item, max(time) AS time FROM interactions GROUP BY ALL
     """)
-    if repeats := rows - sum(dropped.values()) - work.row("SELECT count(*) FROM user_items")[0]:
-        dropped["repeat a user and an item (the latest is kept)"] = repeats
-    return InteractionSummary(rows, dropped, ratings), period
+    [distinct] = work.row("SELECT count(*) FROM user_items")
+    if repeats := rows - sum(work.dropped.values()) - distinct:
+        work.dropped["repeat a user and an item (the latest is kept)"] = repeats
+    return ratings
 
 
 def _rows(work: Workspace) -> str:
     return f"SELECT user, item AS id, {split_time(work)}, rating, review FROM raw"
 
 
-def _load_reviews(work: Workspace, log: RawLog, end: str) -> dict[tuple[str, int], str]:
+def _load_reviews(work: Workspace, log: RawLog) -> dict[tuple[str, int], str]:
     """Read the log again for the sampled users' reviews, since all would not fit in memory."""
-    log.rows.scan(f"""
-        CREATE TABLE reviews AS SELECT user, item,
-            max((to_time(seconds, spelt), coalesce(to_number(rating), '-inf'),
-                coalesce(review, '')))[3]
+    reviews = log.rows.scan(f"""
+        SELECT (user, item), max(
+            (to_time(seconds, spelt), coalesce(to_number(rating), '-inf'), coalesce(review, '')))[3]
         FROM ({_rows(work)} WHERE user IN (SELECT user FROM chosen)) JOIN drawn USING (id)
-        WHERE to_time(seconds, spelt) < {end} GROUP BY user, item
+        WHERE NOT is_after_period(to_time(seconds, spelt)) GROUP BY user, item
     """)
-    return {(user, item): text for user, item, text in work.rows("FROM reviews")}
+    return dict(reviews)
 
 
-def _count_rows(work: Workspace, log: RawLog) -> tuple[int, dict[str, int]]:
+def _count_rows(work: Workspace, log: RawLog) -> int:
+    """Return the number of rows in `log`, and note those that cannot be used."""
     file = log.file
-    rows, no_user, no_item, no_time, unknown = work.row("""
+    rows, no_user, no_item, no_time, untitled = work.row("""
         SELECT count(*), count_if(lacks = 'user'), count_if(lacks = 'item'),
             count_if(lacks = 'time'), count_if(lacks = 'title')
         FROM (SELECT *, CASE
@@ -307,32 +306,26 @@ def _count_rows(work: Workspace, log: RawLog) -> tuple[int, dict[str, int]]:
     if not rows:
         raise RecpromptError(f"{file}: there are no rows.")
     refuse_rounded_id(work, file, "log", "user", "unknown")
-    dropped = {"have no user": no_user, "have no item": no_item, "have no time": no_time}
-    for cause, lacking in dropped.items():
-        if lacking == rows:
+    note_dropped(work, log, "timed", user=no_user, item=no_item, time=no_time, title=untitled)
+    for cause, lacking in work.dropped.items():
+        if lacking == rows and not untitled:
             raise RecpromptError(
                 f"{file}: its rows {cause}. Is this the interactions file, which comes first?"
             )
-    if unknown:
-        dropped[untitled_cause(work, log, "timed")] = unknown
-    dropped = {cause: lacking for cause, lacking in dropped.items() if lacking}
-    for cause, lacking in dropped.items():
         if lacking > rows / 2:
             warn(f"{file}: {lacking:,} of {count(rows, 'row')} were dropped. They {cause}.")
-    return rows, dropped
+    work.heading = f"Read {count(rows, log.row_word)}."
+    return int(rows)
 
 
 def _load_ratings(work: Workspace, log: RawLog) -> dict[float, int]:
+    """Make the table `ratings` of each way that a rating is written. Count the rows by rating."""
     work.db.execute("""
         CREATE TABLE ratings AS SELECT cell, to_number(cell) AS rating, rows
         FROM (SELECT rating AS cell, count(*) AS rows FROM timed GROUP BY cell)
         WHERE NOT is_blank(cell)
     """)
-    scale = "rating BETWEEN 0 AND 5" if log.five_stars else "true"
-    [invalid] = work.row(f"SELECT min(cell) FROM ratings WHERE rating IS NULL OR NOT {scale}")
-    if invalid is not None:
-        remedy = " from 0 to 5." if log.five_stars else ". To use none, give --rating-column ''."
-        raise RecpromptError(f"{log.file}: the rating {invalid[:60]!r} is not a number{remedy}")
+    refuse_bad_rating(work, log.file, "ratings", log.five_stars)
     return dict(work.rows("SELECT rating, sum(rows) FROM ratings GROUP BY ALL"))
 
 

@@ -1,9 +1,9 @@
 """Put a log's times in order, however they are spelt, and find the period that was asked for."""
 
+import math
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import duckdb
 
@@ -43,13 +43,6 @@ _MACROS = rf"""
 """
 
 
-class Period(NamedTuple):
-    """The first time that belongs to a period, and the first that is after it, as SQL."""
-
-    start: str
-    end: str
-
-
 def read_moment(text: str) -> float | datetime:
     """Return the number or the ISO date of --since or --until, or raise ValueError."""
     if re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]+)?", text):
@@ -58,12 +51,22 @@ def read_moment(text: str) -> float | datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def find_period(
-    work: Workspace, where: object, table: str, since: str | None, until: str | None
-) -> Period:
-    """Return the period in the unit of a table's column `time`. Refuse one with no row in it."""
-    if not (since or until):
-        return Period("'-inf'::DOUBLE", "'inf'::DOUBLE")
+def define_period(work: Workspace, where: object, table: str) -> None:
+    """Define the SQL functions `is_before_period(time)` and `is_after_period(time)`.
+
+    They compare with --since and --until, in the unit of the table's column `time`. A period with
+    none of the table's rows is refused.
+    """
+    since, until = work.settings.since, work.settings.until
+    start, end = _period(work, where, table) if since or until else (-math.inf, math.inf)
+    work.db.execute(f"""
+        CREATE MACRO is_before_period(time) AS time < '{start}'::DOUBLE;
+        CREATE MACRO is_after_period(time) AS time >= '{end}'::DOUBLE
+    """)
+
+
+def _period(work: Workspace, where: object, table: str) -> tuple[float, float]:
+    since, until = work.settings.since, work.settings.until
     # Ticks in a second, or 0 if the times are not dates. MIND's histories have negative times.
     ticks, *extremes = work.row(f"""
         SELECT mode(coalesce(unit(time), 0)),
@@ -82,7 +85,7 @@ def find_period(
 
     def in_ticks(text: str) -> float:
         moment = read_moment(text)
-        if isinstance(moment, float) and (not ticks or work.time_format == _AS_NUMBERS):
+        if isinstance(moment, float) and (not ticks or work.settings.time_format == _AS_NUMBERS):
             return moment
         if isinstance(moment, datetime):
             seconds = moment.timestamp()
@@ -93,12 +96,10 @@ def find_period(
             raise RecpromptError(f"{where}: {span} So give {kind}, and not {text!r}.")
         return float(seconds * ticks)
 
-    start, end = in_ticks(since) if since else "-inf", in_ticks(until) if until else "inf"
-    period = Period(f"'{start}'::DOUBLE", f"'{end}'::DOUBLE")
+    period = in_ticks(since) if since else -math.inf, in_ticks(until) if until else math.inf
     ends = [f"from {since}" if since else "", f"before {until}" if until else ""]
     asked = " and ".join(filter(None, ends))
-    inside = f"time >= {period.start} AND time < {period.end}"
-    if not work.row(f"SELECT count(*) FROM {table} WHERE {inside}")[0]:
+    if not work.rows(f"FROM {table} WHERE time >= ? AND time < ? LIMIT 1", period):
         raise RecpromptError(f"{where}: no row has a time {asked}. {span}")
     work.notes.append(f"problems are {asked}, and their histories from any earlier time")
     return period
@@ -116,7 +117,7 @@ def split_time(work: Workspace) -> str:
     """
     is_iso = "time LIKE '____-__-_____:__:__' OR time LIKE '____-__-__'"
     return f"""
-        if({"false" if work.time_format else is_iso},
+        if({"false" if work.settings.time_format else is_iso},
             epoch(try_cast(time AS TIMESTAMP)), NULL) AS seconds,
         if(seconds IS NOT NULL OR is_blank(time), NULL, time) AS spelt"""
 
@@ -126,7 +127,7 @@ def define_times(work: Workspace, where: object) -> None:
 
     The view `timed` must have all the times that it will meet. `where` names their files.
     """
-    given = work.time_format
+    given = work.settings.time_format
     time = _by_format(work, given, where) if given else _by_spelling(work, where)
     work.db.execute(f"CREATE MACRO to_time(seconds, spelt) AS {time}")
 
@@ -194,6 +195,7 @@ def _by_format(work: Workspace, time_format: str, where: object) -> str:
 
 
 def _date(words: str, order: str) -> str:
+    """Return SQL for the date in `words`, which `date_words` has parted by single spaces."""
     return f"""CASE WHEN regexp_matches({words}, '^[0-9]{{4}} ')
         THEN try_strptime({words}, ['%Y %m %d', '%Y %b %d'])
         ELSE try_strptime({words}, {[*_ORDERS[order], *_MONTH_NAMED]}) END"""
@@ -215,7 +217,7 @@ def _date_order(work: Workspace, where: object) -> str:
               WHERE spelt IS NOT NULL AND to_number(spelt) IS NULL)
         GROUP BY p.date
     """)
-    given = work.date_order
+    given = work.settings.date_order
     dates = {order: _date("words", order) for order in ([given] if given else _ORDERS)}
     [unreadable] = work.row(f"""
         SELECT min(coalesce(bad, time)) FROM dates

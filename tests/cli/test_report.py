@@ -203,8 +203,8 @@ def test_a_lost_row_is_noticed_though_its_user_has_others(here, lost):
         ("results.jsonl", '"ranked":20', '"ranked":"x"', "results.jsonl:1: it is damaged"),
         ("results.jsonl", '"format":2', '"format":3', "format 3 is newer"),
         ("run.json", '"format": 2', '"format": 3', "format 3 is newer"),
-        ("run.json", '"k": 3', '"k": 5', "k, the baseline or a gate differs"),
-        ("run.json", '"mrr"', '"map"', "its metrics are 'ndcg@10', 'map'"),
+        ("run.json", '"k": 3', '"k": 5', "it has k=5, and another run"),
+        ("run.json", '"mrr"', '"map"', "it has metrics=['ndcg@10', 'map'"),
     ],
 )
 def test_folders_that_disagree_or_are_damaged_are_refused(here, name, old, new, cause):

@@ -306,3 +306,8 @@ def test_a_period_of_dates_without_separators_is_given_as_they_are(prepare, run)
     rows = [[*row[:2], compact(row[2]), *row[3:]] for row in log_rows()]
     assert "a number in the same unit" in prepare.refusal(lambda: run(rows, "--until=2025-03-09"))
     assert len(prepare.problems(run(rows, "--until", "202503090000"))) == 24
+
+
+def test_events_in_a_spreadsheets_days_are_not_all_before_epoch_times(prepare, run):
+    events = [(r.user, r.clicked, 25569 + r.click_time / DAY) for r in REQUESTS]
+    assert "not seem to be in one unit" in prepare.refusal(lambda: run(log_rows(), events=events))

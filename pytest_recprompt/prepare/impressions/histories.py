@@ -5,7 +5,6 @@ a `latest` time at which it can have happened, and it is in the history of later
 """
 
 from collections import defaultdict, deque
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from pytest_recprompt.prepare.logs import (
     ENOUGH_TO_TELL,
     NEARLY_ALL,
     ImpressionLog,
+    refuse_bad_rating,
     refuse_rounded_id,
 )
 from pytest_recprompt.prepare.raw.table import ChosenColumns
@@ -36,6 +36,8 @@ _IS_DATE = "NOT contains(time, ':') AND to_number(time) IS NULL AS is_date"
 
 
 class Event(NamedTuple):
+    """One entry of a history. `item` is the item's number in the table `items`."""
+
     item: int
     rating: float | None
     review: str | None
@@ -61,14 +63,27 @@ def define_common_times(work: Workspace, log: ImpressionLog) -> None:
         f"CREATE VIEW timed AS FROM ({times}) WHERE seconds IS NOT NULL OR spelt IS NOT NULL"
     )
     define_times(work, where)
+    if log.events and not work.settings.time_format:
+        _refuse_two_scales(work, where)
+
+
+def _refuse_two_scales(work: Workspace, where: str) -> None:
+    """Refuse epoch times in one file and small numbers in the other, such as Excel's days."""
+    query = """
+        SELECT avg((unit(to_time(seconds, spelt)) IS NOT NULL)::INT), min(spelt)
+        FROM (FROM {} WHERE spelt IS NOT NULL LIMIT 1000)"""
+    (in_log, time), (in_events, other) = (work.row(query.format(t)) for t in ("log", "event_times"))
+    if time and other and abs(in_log - in_events) >= NEARLY_ALL:
+        raise RecpromptError(
+            f"{where}: the times {time[:60]!r} and {other[:60]!r} do not seem to be in one unit. "
+            "If they are, give --time-format number."
+        )
 
 
 def _timed_events(log: ImpressionLog) -> ChosenColumns | None:
     """Return the rows that have the events' times, unless those are the log's own row times."""
     if not log.events and "click_time" in log.rows.columns:
-        return replace(
-            log.rows, columns={**log.rows.columns, "time": log.rows.columns["click_time"]}
-        )
+        return log.rows.with_columns(time=log.rows.columns["click_time"])
     return log.events
 
 
@@ -210,27 +225,20 @@ def _load_events(work: Workspace, events: ChosenColumns) -> None:
     events.scan(f"""
         CREATE TABLE events AS SELECT *, latest_time(time, is_date) AS latest FROM (
             SELECT user, id, item, to_time(seconds, spelt) AS time, is_date, review,
-                coalesce(label, '') AS label, rating AS rating_cell, to_number(rating) AS rating
+                coalesce(label, '') AS label, rating AS cell, to_number(rating) AS rating
             FROM (
                 SELECT user, item AS id, {split_time(work)}, {_IS_DATE}, label, rating, review
                 FROM raw
             ) SEMI JOIN chosen USING (user) LEFT JOIN items USING (id))
     """)
-    rows, invalid = work.row("""
-        SELECT count(*), min(rating_cell) FILTER (rating IS NULL AND NOT is_blank(rating_cell))
-        FROM events
-    """)
+    [rows] = work.row("SELECT count(*) FROM events")
     if not rows:
         [user] = work.row("SELECT arg_min(user, place) FROM chosen")
         raise RecpromptError(
             f"{file}: none of its rows is by a sampled user, such as {user[:60]!r}. "
             "Ids are compared as text."
         )
-    if invalid is not None:
-        raise RecpromptError(
-            f"{file}: the rating {invalid[:60]!r} is not a number. "
-            "To use none, give --rating-column ''."
-        )
+    refuse_bad_rating(work, file, "events")
     labels = work.rows(f"SELECT DISTINCT label FROM events LIMIT {MAX_LABELS}")
     only_shown = [text for (text,) in labels if "label" in events.columns and is_only_shown(text)]
     note = f"{file.short_name}: {count(rows, 'event')} by the sampled users"

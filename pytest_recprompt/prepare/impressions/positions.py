@@ -8,14 +8,13 @@ from pytest_recprompt.data.lines import MAX_POSITION
 from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.logs import NEARLY_ALL, ImpressionLog
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.settings import SampleSettings
 from pytest_recprompt.text import count
 
 _FEWEST_SHUFFLED = 30  # requests with a click; from fewer, the slope's error is itself unsure
 
 
 class Positions:
-    """Numbers the places from 1, and measures the clicks on the requests in `measured`."""
+    """Turns the log's positions into places from 1, and measures the clicks at each place."""
 
     def __init__(self, work: Workspace, log: ImpressionLog) -> None:
         self._work, self._log = work, log
@@ -54,9 +53,10 @@ class Positions:
         shift = self._from_zero or 0 in positions
         return {position: min(int(position) + shift, MAX_POSITION) for position in positions}
 
-    def header(self, settings: SampleSettings) -> dict[str, Any]:
+    def header(self) -> dict[str, Any]:
         """Return the header's keys about clicks, and describe them in the summary."""
-        notes, bias = self._work.notes, settings.position_bias
+        notes, settings = self._work.notes, self._work.settings
+        bias = settings.position_bias
         if bias == (0, 0):
             notes.append("the labels are judgments, which do not depend on the place")
             return {"position_bias": 0}

@@ -7,19 +7,18 @@ the requests on which clicks are measured.
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from pytest_recprompt.errors import RecpromptError, warn
 from pytest_recprompt.prepare.logs import (
     NEARLY_ALL,
     ImpressionLog,
     blank_anonymous_users,
+    note_dropped,
     refuse_rounded_id,
     text_list,
-    untitled_cause,
 )
 from pytest_recprompt.prepare.raw.workspace import Workspace, quoted
-from pytest_recprompt.prepare.times import find_period, split_time
+from pytest_recprompt.prepare.times import define_period, split_time
 from pytest_recprompt.text import count, listed
 
 _IS_TIMED = "bool_or(seconds IS NOT NULL OR spelt IS NOT NULL)"
@@ -38,19 +37,8 @@ _NO = (
 )
 
 
-@dataclass(frozen=True)
-class RequestSummary:
-    rows: int
-    requests: int
-    users: int
-    dropped: dict[str, int]
-    """How many rows were dropped, by cause."""
-    shares_ids: bool
-    """Whether different users' requests have the same id."""
-
-
-def count_log(work: Workspace, log: ImpressionLog) -> RequestSummary:
-    """Count the log's usable rows, requests and users.
+def count_log(work: Workspace, log: ImpressionLog) -> int:
+    """Count the log's usable rows, requests and users for the summary, and return all its rows.
 
     This makes the tables `log`, with a row for each request, time and label, `requests`, `owners`
     and `grades(label, grade)`.
@@ -82,9 +70,9 @@ def count_log(work: Workspace, log: ImpressionLog) -> RequestSummary:
             sum(if(titled, 0, rows - no_item)) AS untitled
         FROM log GROUP BY user, request
     """)
-    summary = _summarise(work, log)
+    rows = _summarise(work, log)
     _load_grades(work, log)
-    return summary
+    return rows
 
 
 def _shuffled_marks(work: Workspace, log: ImpressionLog) -> str:
@@ -107,7 +95,8 @@ def _row_keys(work: Workspace, log: ImpressionLog) -> str:
     return f"""{request} AS request, user, {split_time(work)}, coalesce(label, '') AS label"""
 
 
-def _summarise(work: Workspace, log: ImpressionLog) -> RequestSummary:
+def _summarise(work: Workspace, log: ImpressionLog) -> int:
+    """Note the usable and the dropped rows of `requests`, and return how many there are in all."""
     file = log.file
     rows, no_request, no_user, no_time, no_item, untitled, requests, users = work.row(f"""
         SELECT sum(rows), sum(rows) FILTER (request IS NULL),
@@ -124,13 +113,10 @@ def _summarise(work: Workspace, log: ImpressionLog) -> RequestSummary:
         cause = "most requests have one row" if (single or 0) > 0.5 else "no request can be used"
         raise RecpromptError(f"{file}: {cause}.{advice}")
     refuse_rounded_id(work, file, "log", "user", "request", "unknown")
-    dropped = {"have no request": no_request, "have no user": no_user}
-    dropped |= {"have no time": no_time, "have no item": no_item}
-    if untitled:
-        dropped[untitled_cause(work, log)] = untitled
-    dropped = {cause: lacking for cause, lacking in dropped.items() if lacking}
+    lacking = {"request": no_request, "user": no_user, "time": no_time, "item": no_item}
+    note_dropped(work, log, "log", **lacking, title=untitled)
     if not requests:
-        causes = (f"{count(lacking, 'row')} {cause}" for cause, lacking in dropped.items())
+        causes = (f"{count(dropped, 'row')} {cause}" for cause, dropped in work.dropped.items())
         raise RecpromptError("\n  ".join([f"{file}: no request can be used:", *causes]))
     [shared] = work.row("SELECT min(request) FROM owners WHERE shared")
     if shared is not None:
@@ -139,19 +125,22 @@ def _summarise(work: Workspace, log: ImpressionLog) -> RequestSummary:
             "taken as a request of their own, named USER/REQUEST. If that is wrong, check "
             "--request-column and --user-column."
         )
-    return RequestSummary(rows, requests, users, dropped, shared is not None)
+    usable = f"{count(requests, 'request')} by {count(users, 'user')}"
+    work.heading = f"Read {count(rows, 'row')}: {usable}."
+    return int(rows)
 
 
 def _load_grades(work: Workspace, log: ImpressionLog) -> None:
+    """Make the table `grades`. Refuse labels that would give every ranking the same score."""
     file = log.file
     query = "SELECT label, sum(rows) AS n FROM log GROUP BY label ORDER BY n DESC, label"
     rows = dict(work.rows(f"{query} LIMIT {MAX_LABELS + 1}"))
-    if log.has_flags and (odd := sorted(rows.keys() - {"", *log.grades})):
+    if log.has_flags and (odd := sorted(rows.keys() - {"", *work.settings.grades})):
         raise RecpromptError(
             f"{file}: cannot tell whether {listed(odd, 3)} means yes or no. "
             "A column that --grades names holds 0 and 1, or true and false."
         )
-    grades = _grade_labels(list(rows), log.grades, file)
+    grades = _grade_labels(list(rows), work.settings.grades, file)
     by_grade = Counter[int]()
     for label, grade in grades.items():
         by_grade[grade] += rows[label]
@@ -178,7 +167,7 @@ def _load_grades(work: Workspace, log: ImpressionLog) -> None:
     )
 
 
-def keep_period(work: Workspace, log: ImpressionLog, since: str | None, until: str | None) -> None:
+def keep_period(work: Workspace, log: ImpressionLog) -> None:
     """Delete the `requests` outside a period. Their rows can still be in histories."""
     if "time" not in log.rows.columns:
         raise RecpromptError(f"{log.file}: --since and --until need times. Give --time-column.")
@@ -187,16 +176,17 @@ def keep_period(work: Workspace, log: ImpressionLog, since: str | None, until: s
         FROM log WHERE user IS NOT NULL AND request IS NOT NULL AND rows > no_item
         GROUP BY user, request
     """)
-    start, end = find_period(work, log.file, "request_times", since, until)
-    work.db.execute(f"""
-        CREATE OR REPLACE TABLE requests AS FROM requests
-        SEMI JOIN (FROM request_times WHERE time >= {start} AND time < {end}) USING (user, request)
+    define_period(work, log.file, "request_times")
+    work.db.execute("""
+        CREATE OR REPLACE TABLE requests AS FROM requests SEMI JOIN (
+            FROM request_times WHERE NOT is_before_period(time) AND NOT is_after_period(time)
+        ) USING (user, request)
     """)
     if not work.row(f"SELECT count(*) FROM requests WHERE {_HAS_CANDIDATE}")[0]:
         raise RecpromptError(f"{log.file}: no request of that period has an item with a title.")
 
 
-def choose_users(work: Workspace, users: int) -> int:
+def choose_users(work: Workspace) -> int:
     """Make the table `chosen(user, place)`. A larger sample starts with a smaller one's users.
 
     Also make `measured(key, shuffled)`, the requests on which clicks are measured by place. They
@@ -207,7 +197,7 @@ def choose_users(work: Workspace, users: int) -> int:
         CREATE TABLE chosen AS SELECT user, row_number() OVER (ORDER BY draw) AS place FROM (
             SELECT user, user_draw(user) AS draw
             FROM (SELECT DISTINCT user FROM requests WHERE {_HAS_CANDIDATE})
-            ORDER BY draw LIMIT {users});
+            ORDER BY draw LIMIT {work.settings.users});
 
         CREATE TABLE measured AS
         SELECT hash(user, request) AS key, shuffled FROM requests WHERE {_HAS_CANDIDATE}
@@ -244,13 +234,11 @@ def load_rows(work: Workspace, log: ImpressionLog) -> None:
 
         CREATE TABLE shown AS FROM loaded WHERE is_sampled
     """)
-    for role, remedy in [
-        (
-            "position",
-            "Name the right column with --position-column, or give '' for the rows' order.",
-        ),
-        ("order", "--order-column takes a rank, with the best item lowest, and not a score."),
-    ]:
+    remedies = {
+        "position": "Name the right column with --position-column, or give '' for the rows' order.",
+        "order": "--order-column takes a rank, with the best item lowest, and not a score.",
+    }
+    for role, remedy in remedies.items():
         [invalid] = work.row(f"""
             SELECT min(cell) FROM (SELECT {role}_cell AS cell, to_number(cell) AS number FROM shown)
             WHERE NOT is_blank(cell) AND coalesce(number % 1 != 0 OR number < 0, true)
@@ -306,6 +294,7 @@ def _grade_labels(labels: list[str], grades: Mapping[str, int], where: object) -
 
 
 def _usual_grade(word: str) -> int | None:
+    """Return the grade of a small whole number or of a word for yes or no, and else None."""
     if re.fullmatch(r"\+?[0-9]{1,9}", word):
         return int(word) if int(word) <= _MAX_PLAIN_GRADE else None
     return 0 if word in _NO else 1 if word in _YES else None

@@ -37,7 +37,7 @@ def open_csv(
     `is_sheet` says that `sheet_as_csv` wrote the file, so it is in UTF-8 with commas.
     """
     encoding = "utf-8" if is_sheet else file.find_encoding(work)
-    delimiters = [","] if is_sheet else [*filter(None, [work.separator]), *",;\t|"]
+    delimiters = [","] if is_sheet else [*filter(None, [work.settings.separator]), *",;\t|"]
     with file.open_text(work, encoding) as text:
         header = find_header(iter(partial(text.readline, LONGEST_HEADER), ""), columns, delimiters)
     if header.line > 1:
@@ -98,11 +98,10 @@ def _warn_of_stray_quotes(table: RawTable, copy: Path, header: CsvHeader) -> Non
     cells = [f"c{place}" for place in range(len(header.names))]
     breaks = [f"contains({cell}, chr(10))" for cell in cells]
     table.trim = False
-    table.scan(
+    [(cell, rows)] = table.scan(
         {"cells": f"[{', '.join(cells)}]", "has_break": " OR ".join(breaks)},
         f"""
-        CREATE OR REPLACE TABLE swallowed AS
-        SELECT cell, len(gaps) - 1 AS rows FROM (
+        SELECT arg_max(cell, (len(gaps), cell)), sum(len(gaps) - 1) FROM (
             SELECT cell, place, [len(split(line, {delimiter})) - 1
                 FOR line IN regexp_split_to_array(cell, '\\n+')] AS gaps
             FROM (SELECT unnest(cells) AS cell, generate_subscripts(cells, 1) - 1 AS place
@@ -113,7 +112,6 @@ def _warn_of_stray_quotes(table: RawTable, copy: Path, header: CsvHeader) -> Non
         """,
     )
     table.trim = True
-    cell, rows = table.work.row("SELECT arg_max(cell, (rows, cell)), sum(rows) FROM swallowed")
     if cell:
         start = cell.partition("\n")[0]
         with copy.open(encoding="utf-8") as lines:

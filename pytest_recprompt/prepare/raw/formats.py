@@ -6,7 +6,7 @@ JSON and Parquet are read here, and files with a delimiter in `delimited`.
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import PurePath
 from urllib.parse import unquote
@@ -17,7 +17,7 @@ from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import MAX_LINE
 from pytest_recprompt.prepare.columns import Column, named
 from pytest_recprompt.prepare.raw.delimited import open_csv, open_headerless_file, sheet_as_csv
-from pytest_recprompt.prepare.raw.table import RawFile, RawTable, unreadable
+from pytest_recprompt.prepare.raw.table import ChosenColumns, RawFile, RawTable, refusal, unreadable
 from pytest_recprompt.prepare.raw.workspace import Workspace, parse_literal, quoted
 from pytest_recprompt.text import count, listed
 
@@ -53,14 +53,13 @@ def open_headerless(work: Workspace, file: RawFile, delimiter: str, width: int) 
     return _open_parts(work, file, lambda part: open_headerless_file(work, part, delimiter, width))
 
 
-def open_records(
-    work: Workspace, file: RawFile, roles: Mapping[str, Sequence[str]]
-) -> tuple[RawTable, dict[str, str]]:
+def open_records(work: Workspace, file: RawFile, **roles: str) -> ChosenColumns:
     """Open a download's JSON, or an export of it as another table.
 
-    `roles` gives the keys that may hold each role. Return the table, and SQL for each role's value.
+    Each role is given its key, or keys of which the first that is set counts: `time="date|ts"`.
     """
-    keys = [key for choices in roles.values() for key in choices]
+    choices = {role: keys.split("|") for role, keys in roles.items()}
+    keys = [key for role in roles for key in choices[role]]
     columns = {key: named(key, required=False) for key in keys}
     if _is_json(file):
         table = _open_parts(work, file, lambda part: _open_json_keys(work, part, keys))
@@ -72,10 +71,8 @@ def open_records(
                 f"{file}: expected JSON objects or a table with the columns {listed(keys)}, "
                 f"but it starts {file.start[:40]!r}."
             )
-    return table, {
-        role: f"coalesce({', '.join(table.find(columns[key]) for key in choices)})"
-        for role, choices in roles.items()
-    }
+    cells = {role: ", ".join(table.find(columns[key]) for key in choices[role]) for role in roles}
+    return table.select(**{role: f"coalesce({cells[role]})" for role in roles})
 
 
 def _open_parts(
@@ -98,9 +95,7 @@ def _open_parts(
         )
         return _union([*selects])
 
-    def other_query(complaint: str) -> str | None:
-        if found := re.search(r"<lacking>(.*)</lacking>", complaint):
-            raise RecpromptError(f"{found[1]}, which other parts of {file} have.")
+    def other_query(_: str) -> str | None:
         for table in tables:  # the part at fault names itself, or finds its other reading
             table.scan({"cells": "[*COLUMNS(*)]"}, "SELECT max(hash(cells)) FROM raw")
         return None if reading() == whole.query else reading()
@@ -152,8 +147,8 @@ def _select_part(
         if table.file_format == "JSON":  # exports leave out keys that are null
             return "NULL::VARCHAR"
         # It fails only if a query uses the column: a log may gain others over time.
-        message = f"<lacking>{table.file} has no column {name!r}</lacking>"
-        return f"error({quoted(message)})::VARCHAR"
+        cause = f"{table.file} has no column {name!r}, which other parts have."
+        return f"{refusal(quoted(cause))}::VARCHAR"
 
     columns = (f"{cells.get(key) or lacking(key[0])} AS c{n}" for n, key in enumerate(keys))
     return f"SELECT {', '.join(columns)} FROM ({table.query})"
@@ -195,11 +190,8 @@ def _open_any_json(work: Workspace, file: RawFile) -> RawTable:
         file = copy
     # The keys are taken from all rows, so that the columns do not depend on the rows' order.
     objects = _json_table(work, file, [], lambda f: f"FROM read_json_objects({_json_options(f)})")
-    objects.scan(
-        {"key": "unnest(json_keys(json))"},
-        "CREATE OR REPLACE TABLE keys AS SELECT DISTINCT key FROM raw WHERE key != ''",
-    )
-    found = work.rows(f"FROM keys ORDER BY key LIMIT {_MAX_KEYS + 1}")
+    query = f"SELECT DISTINCT key FROM raw WHERE key != '' ORDER BY key LIMIT {_MAX_KEYS + 1}"
+    found = objects.scan({"key": "unnest(json_keys(json))"}, query)
     keys = [key for (key,) in found]
     if not 0 < len(keys) <= _MAX_KEYS:
         raise RecpromptError(f"{file}: expected an object a row, with 1 to {_MAX_KEYS:,} keys.")
@@ -232,6 +224,8 @@ def _json_options(file: RawFile) -> str:
 def _json_table(
     work: Workspace, file: RawFile, keys: Sequence[str], reading: Callable[[RawFile], str]
 ) -> RawTable:
+    """Return the table that `reading` gives SQL for. If DuckDB refuses it, a copy is repaired."""
+
     def other_query(complaint: str) -> str | None:
         # Amazon's 2014 items are Python literals, and a cut-off emoji is half a surrogate pair.
         is_repairable = re.match(rb"\s*\{'", file.head) or "surrogate" in complaint

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -52,6 +53,8 @@ _UNREADABLE = (duckdb.InvalidInputException, duckdb.IOException, duckdb.Conversi
 
 @dataclass(frozen=True)
 class RawFile:
+    """A file that the user gave, a scratch copy of one, or a folder of one table's parts."""
+
     name: str
     """The name for messages, such as download.zip/ratings.csv."""
     path: Path
@@ -116,7 +119,7 @@ class RawFile:
 
     def find_encoding(self, work: Workspace) -> str:
         """Return the user's --encoding, or the one that a sample of the file suggests."""
-        if not (found := work.encoding):
+        if not (found := work.settings.encoding):
             with self.open(work, "Checking") as file:
                 found = guess_encoding(file, self, "If that is wrong, give --encoding.")
         return "utf-8-sig" if found == "utf-8" else found
@@ -140,6 +143,8 @@ class RawFile:
 
 @dataclass
 class RawTable:
+    """A query that gives the rows of a file, with every cell as text."""
+
     work: Workspace
     file: RawFile
     file_format: str
@@ -212,9 +217,8 @@ class RawTable:
 
     def sample(self, place: int, where: str = "true", rows: int = 1000) -> list[str]:
         """Return the cells of a column in some of the rows for which the SQL `where` holds."""
-        query = f"CREATE OR REPLACE TABLE sample AS FROM raw WHERE {where} LIMIT {rows}"
-        self.scan({f"c{place}": f"c{place}"}, query)
-        return [cell for (cell,) in self.work.rows("FROM sample") if cell]
+        cells = self.scan({f"c{place}": f"c{place}"}, f"FROM raw WHERE {where} LIMIT {rows}")
+        return [cell for (cell,) in cells if cell]
 
     def samples(self, rows: int) -> Iterator[tuple[str, list[str]]]:
         """Yield the name and some cells of each of the first hundred columns that can be read."""
@@ -226,15 +230,20 @@ class RawTable:
         """Return the places of the columns whose plain names match a pattern."""
         return [n for n, name in enumerate(self.names) if re.fullmatch(pattern, plain(name))]
 
+    def named(self, names: Iterable[str]) -> set[int]:
+        """Return the places of the columns that have any of these names."""
+        return {place for name in names if name for place in named(name).matches(self.names)}
+
     def select(self, **columns: Column | str) -> "ChosenColumns":
+        """Return these columns by their roles. Each is one to find by name, or else SQL."""
         found = {
             name: self.find(column) if isinstance(column, Column) else column
             for name, column in columns.items()
         }
         return ChosenColumns(self, found)
 
-    def scan(self, columns: Mapping[str, str], query: str) -> None:
-        """Run a statement in which the view `raw` has these columns of the file's rows."""
+    def scan(self, columns: Mapping[str, str], query: str) -> list[tuple[Any, ...]]:
+        """Return the rows of a statement in which the view `raw` has these columns of the file."""
         self.work.begin(f"Reading {self.file.short_name}")
         picked = ", ".join(f'{column} AS "{name}"' for name, column in columns.items())
         complaint = ""
@@ -244,8 +253,7 @@ class RawTable:
                 for step in self.steps:
                     rows = f"SELECT {step} FROM ({rows})"
                 view = f"CREATE OR REPLACE VIEW raw AS SELECT {picked} FROM ({rows})"
-                self.work.db.execute(f"{view}; {query}")
-                return
+                return self.work.rows(f"{view}; {query}")
             except _UNREADABLE as error:
                 if "could not write" in str(error).lower():
                     raise
@@ -264,10 +272,14 @@ class ChosenColumns:
     table: RawTable
     columns: Mapping[str, str]
 
-    def scan(self, query: str) -> None:
-        """Run a statement in which the view `raw` has these columns, with one spelling for each id.
+    def with_columns(self, **columns: str) -> "ChosenColumns":
+        """Return the same rows with other SQL for these roles."""
+        return ChosenColumns(self.table, {**self.columns, **columns})
 
-        An optional role is null if the table has no column for it.
+    def scan(self, query: str) -> list[tuple[Any, ...]]:
+        """Return the rows of a statement in which the view `raw` has these columns.
+
+        Each id has one spelling. An optional role is null if the table has no column for it.
         """
         columns = dict.fromkeys(_OPTIONAL, "NULL::VARCHAR") | dict(self.columns)
         for name in columns.keys() & _IDS:
@@ -275,7 +287,7 @@ class ChosenColumns:
             if self.table.file_format == "Parquet":  # here 1.000 is a DECIMAL, and never a thousand
                 cell = rf"regexp_replace({cell}, '^(-?\d+)\.000$', '\1')"
             columns[name] = f"id_text({cell})"
-        self.table.scan(columns, query)
+        return self.table.scan(columns, query)
 
 
 def refusal(cause: str) -> str:

@@ -15,6 +15,7 @@ import duckdb
 from duckdb.sqltypes import VARCHAR
 
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare.settings import Settings
 
 _MEMORY = "1GB"  # DuckDB spills the rest to the scratch folder
 _THREADS = 4  # each thread has buffers, and more would not fit in that memory
@@ -72,16 +73,17 @@ _CELL_MACROS = r"""
 
 @dataclass
 class Workspace:
+    """The database, the scratch folder and the settings, and what there is to tell the user."""
+
     db: duckdb.DuckDBPyConnection
     folder: Path
-    # The user's options of these names say how the files are written. None means not given.
-    encoding: str | None = None
-    separator: str | None = None
-    list_separator: str | None = None
-    date_order: str | None = None
-    time_format: str | None = None
+    settings: Settings
+    heading: str = ""
+    """The summary's first line, such as "Read 492 rows.", once the log has been counted."""
     notes: list[str] = field(default_factory=list)
-    """The summary prints these remarks on how the files were read."""
+    """The summary's remarks on how the files were read."""
+    dropped: dict[str, int] = field(default_factory=dict)
+    """How many of the log's rows were dropped, by cause."""
     step: str = "Looking for the files"
     done: Callable[[], float] = float
     """Returns the share of the step that is done. The progress bar calls it from another thread."""
@@ -103,10 +105,12 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(**file_options: Any) -> Iterator[Workspace]:
+def open_workspace(settings: Settings) -> Iterator[Workspace]:
+    """Yield a new workspace, and delete its files afterwards."""
     try:
         with tempfile.TemporaryDirectory(prefix="recprompt-") as folder, _connect(folder) as db:
-            yield Workspace(db, Path(folder), **file_options)
+            db.execute(settings.draw_macros())
+            yield Workspace(db, Path(folder), settings)
     except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise RecpromptError(
             f"{str(error).splitlines()[0]}\nScratch files go to {tempfile.gettempdir()}. "

@@ -44,7 +44,7 @@ _MACROS = rf"""
 
 def has_lists(table: RawTable, item: int) -> bool:
     """Return whether the item column holds lists. If so, define the SQL that reads them."""
-    separator = table.work.list_separator
+    separator = table.work.settings.list_separator
     cells = table.sample(item, f"NOT is_blank(c{item})")
     if _mostly(cells, _OBJECTS + ".*"):
         raise RecpromptError(
@@ -120,17 +120,13 @@ def spread_lists(
 
 def _kind(table: RawTable, item: int, place: int) -> str | None:
     """Return "values" if a column lists one for each item, and "ids" if it lists some items."""
-    table.scan(
-        {"items": f"as_ids(c{item})", "cells": f"as_ids(c{place})"},
-        """CREATE OR REPLACE TABLE sample AS
-        FROM raw WHERE len(items) > 1 AND len(cells) > 0 LIMIT 1000""",
-    )
-    rows, values, ids = table.work.row("""
+    query = """
         SELECT count(*),
             count(*) FILTER (len(cells) = len(items) AND list_sort(cells) != list_sort(items)),
             count(*) FILTER (list_has_any(items, cells))
-        FROM sample
-    """)
+        FROM (FROM raw WHERE len(items) > 1 AND len(cells) > 0 LIMIT 1000)"""
+    lists = {"items": f"as_ids(c{item})", "cells": f"as_ids(c{place})"}
+    [(rows, values, ids)] = table.scan(lists, query)
     return "values" if values > rows / 2 else "ids" if ids >= rows / 2 else None
 
 

@@ -25,32 +25,31 @@ _PAPER_DOMAINS = {
     "clothing shoes and jewelry": "clothes",
     "books": "book",
 }
-_AMAZON_REVIEW_KEYS = {
-    "user": ["reviewerID", "user_id"],
-    "item": ["parent_asin", "asin"],  # 2023 has both, and its items are the parents
-    "time": ["unixReviewTime", "timestamp"],
-    "rating": ["overall", "rating"],
-    "review": ["reviewText", "text"],
-}
-_AMAZON_ITEM_KEYS = {
-    "id": ["parent_asin", "asin"],
-    "title": ["title"],
-    "categories": ["category", "categories"],
-    "description": ["description"],
-}
 
 
 def read_amazon(work: Workspace, reviews: RawFile, items: RawFile) -> RawLog:
     """Read Amazon reviews in the edition of 2014, 2018 (the paper's) or 2023."""
-    log, review = open_records(work, reviews, _AMAZON_REVIEW_KEYS)
-    catalogue, item = open_records(work, items, _AMAZON_ITEM_KEYS)
+    ids = "parent_asin|asin"  # 2023 has both, and its items are the parents
+    log = open_records(
+        work,
+        reviews,
+        user="reviewerID|user_id",
+        item=ids,
+        time="unixReviewTime|timestamp",
+        rating="overall|rating",
+        review="reviewText|text",
+    )
+    catalogue = open_records(
+        work, items, id=ids, title="title", path="category|categories", description="description"
+    )
+    item = catalogue.columns
     # Where the 2018 crawl missed a page's title, it kept a piece of the page's script.
     title = f"if(contains({item['title']}, '.getTime('), NULL, {item['title']})"
     return RawLog(
-        rows=log.select(**review),
-        catalogue=catalogue.select(id=item["id"], title=title),
+        rows=log,
+        catalogue=catalogue.with_columns(title=title),
         fields={
-            "categories": Field(item["categories"], _amazon_categories),
+            "categories": Field(item["path"], _amazon_categories),
             "description": Field(item["description"], lambda text: flatten(value_of(text), " ")),
         },
         item_word="product",
@@ -80,36 +79,25 @@ YELP_FILES = (
     ExpectedFile("yelp_academic_dataset_business.json", r".*business(es)?\.jsonl?"),
 )
 
-_YELP_REVIEW_KEYS = {
-    "user": ["user_id"],
-    "item": ["business_id"],
-    "time": ["date"],
-    "rating": ["stars"],
-    "review": ["text"],
-}
-_YELP_BUSINESS_KEYS = {
-    "id": ["business_id"],
-    "title": ["name"],
-    "pool": ["state"],
-    "attributes": ["attributes"],
-    "categories": ["categories"],
-}
-
 
 def read_yelp(work: Workspace, reviews: RawFile, businesses: RawFile) -> RawLog:
-    log, review = open_records(work, reviews, _YELP_REVIEW_KEYS)
-    catalogue, business = open_records(work, businesses, _YELP_BUSINESS_KEYS)
-    fields = {
-        "attributes": Field(business.pop("attributes"), _yelp_attributes),
-        "categories": Field(business.pop("categories")),
-    }
-    return RawLog(
-        rows=log.select(**review),
-        catalogue=catalogue.select(**business),
-        fields=fields,
-        item_word="business",
-        five_stars=True,
+    """Read the Yelp Open Dataset. A business's negatives come from its own state."""
+    log = open_records(
+        work,
+        reviews,
+        user="user_id",
+        item="business_id",
+        time="date",
+        rating="stars",
+        review="text",
     )
+    texts = {name: name for name in ("attributes", "categories")}
+    items = open_records(work, businesses, id="business_id", title="name", pool="state", **texts)
+    fields = {
+        "attributes": Field(items.columns["attributes"], _yelp_attributes),
+        "categories": Field(items.columns["categories"]),
+    }
+    return RawLog(rows=log, catalogue=items, fields=fields, item_word="business", five_stars=True)
 
 
 def _yelp_attributes(text: str) -> str:
@@ -133,24 +121,31 @@ FOOD_FILES = (
 
 
 def read_food(work: Workspace, reviews: RawFile, recipes: RawFile) -> RawLog:
-    review = [*map(named, ["user_id", "recipe_id", "date", "rating", "review"])]
-    log = open_table(work, reviews, review)
-    user, item, time, stars, text = map(log.find, review)
-    recipe = [*map(named, ["id", "name", "tags", "description", "ingredients"])]
-    catalogue = open_table(work, recipes, recipe)
-    number, name, tags, description, ingredients = map(catalogue.find, recipe)
-    rating = f"if(regexp_full_match({stars}, '0([.,]0*)?'), NULL, {stars})"  # 0: no stars given
-    return RawLog(
-        rows=log.select(user=user, item=item, time=time, rating=rating, review=text),
-        catalogue=catalogue.select(id=number, title=name),
-        fields={
-            "tags": Field(tags),
-            "description": Field(description, clean),
-            "ingredients": Field(ingredients),
-        },
-        item_word="recipe",
-        five_stars=True,
+    """Read the raw files of Food.com, in which 0 stars means that none were given."""
+    log = _open_columns(
+        work,
+        reviews,
+        user="user_id",
+        item="recipe_id",
+        time="date",
+        rating="rating",
+        review="review",
     )
+    stars = log.columns["rating"]
+    rated = log.with_columns(rating=f"if(regexp_full_match({stars}, '0([.,]0*)?'), NULL, {stars})")
+    texts = {name: name for name in ("tags", "description", "ingredients")}
+    catalogue = _open_columns(work, recipes, id="id", title="name", **texts)
+    fields = {name: Field(catalogue.columns[name]) for name in texts}
+    fields["description"] = Field(catalogue.columns["description"], clean)
+    return RawLog(
+        rows=rated, catalogue=catalogue, fields=fields, item_word="recipe", five_stars=True
+    )
+
+
+def _open_columns(work: Workspace, file: RawFile, **names: str) -> ChosenColumns:
+    """Open a table that must have a column of the given name for each role."""
+    columns = {role: named(name) for role, name in names.items()}
+    return open_table(work, file, [*columns.values()]).select(**columns)
 
 
 MOVIELENS_FILES = (
@@ -179,8 +174,9 @@ def _movielens_ratings(work: Workspace, file: RawFile) -> ChosenColumns:
     if bare := re.match(r"\s*\d+(::|\t)\d", file.start):
         table = open_headerless(work, file, bare[1], 4)
         return table.select(user="c0", item="c1", rating="c2", time="c3")
-    user, item, rating, time = columns = [*map(named, ["userId", "movieId", "rating", "timestamp"])]
-    return open_table(work, file, columns).select(user=user, item=item, rating=rating, time=time)
+    return _open_columns(
+        work, file, user="userId", item="movieId", rating="rating", time="timestamp"
+    )
 
 
 def _movielens_movies(work: Workspace, file: RawFile) -> tuple[ChosenColumns, Field]:
@@ -191,9 +187,8 @@ def _movielens_movies(work: Workspace, file: RawFile) -> tuple[ChosenColumns, Fi
         table = open_headerless(work, file, "|", 6 + len(_GENRES))
         flags = ", ".join(f"c{place}" for place in range(6, len(table.names)))
         return table.select(id="c0", title="c1"), Field(f"concat_ws(',', {flags})", _flagged_genres)
-    movie, title, genres = columns = [*map(named, ["movieId", "title", "genres"])]
-    table = open_table(work, file, columns)
-    return table.select(id=movie, title=title), Field(table.find(genres), _genres)
+    movies = _open_columns(work, file, id="movieId", title="title", genres="genres")
+    return movies, Field(movies.columns["genres"], _genres)
 
 
 def _genres(text: str) -> str:
@@ -256,6 +251,7 @@ def read_mind(work: Workspace, behaviors: RawFile, news: RawFile) -> RawLog:
 def read_mind_impressions(
     work: Workspace, behaviors: RawFile, news: RawFile | None
 ) -> ImpressionLog:
+    """Read MIND as an impression log, whose events are the histories and the clicks."""
     if news is None:
         raise RecpromptError(f"{behaviors} has no titles. Give news.tsv after it.")
     _load_behaviors(work, behaviors)
@@ -286,6 +282,7 @@ def _mind_catalogue(work: Workspace, news: RawFile) -> ChosenColumns:
 
 
 def _load_behaviors(work: Workspace, behaviors: RawFile) -> None:
+    """Make the table `impressions(id, user, time, history, offer)` of behaviors.tsv."""
     time = "epoch(try_strptime(c2, ['%m/%d/%Y %I:%M:%S %p', '%m/%d/%Y %H:%M:%S']))"
     open_headerless(work, behaviors, "\t", 5).scan(
         {"id": "c0", "user": "c1", "time": time, "history": "c3", "offer": "c4"},

@@ -7,31 +7,14 @@ from dataclasses import replace
 
 from pytest_recprompt.data.problem import FEEDBACK_KEYS, HIDDEN_KEYS
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.prepare import columns as usual
 from pytest_recprompt.prepare.catalogue import Field
-from pytest_recprompt.prepare.columns import (
-    CLICKED,
-    DESCRIPTIVE_NAMES,
-    ITEM,
-    ITEM_KEY,
-    LABEL,
-    POSITION,
-    RATING,
-    REQUEST,
-    REVIEW,
-    TIME,
-    TITLE,
-    USER,
-    Column,
-    named,
-    plain,
-    untyped,
-)
+from pytest_recprompt.prepare.columns import Column, named, plain, untyped
 from pytest_recprompt.prepare.logs import RawLog
 from pytest_recprompt.prepare.raw.downloads import TABLE_ENDING, ExpectedFile
 from pytest_recprompt.prepare.raw.formats import open_table
 from pytest_recprompt.prepare.raw.table import ChosenColumns, RawFile, RawTable
 from pytest_recprompt.prepare.raw.workspace import Workspace
-from pytest_recprompt.prepare.settings import ColumnChoices
 from pytest_recprompt.text import listed
 
 NUMBER_FIELDS = re.compile("year|price")
@@ -51,24 +34,24 @@ TABLE_FILES = log_and_items(ITEMS_FILE_WORDS)
 RECBOLE_FILES = (ExpectedFile("name.inter", r".+\.inter"), ExpectedFile("name.item", r".+\.item"))
 
 
-def read_table(
-    work: Workspace, log: RawFile, items: RawFile | None = None, *, choices: ColumnChoices
-) -> RawLog:
+def read_table(work: Workspace, log: RawFile, items: RawFile | None = None) -> RawLog:
     """Read a log in which each row is an item that its user chose, such as an order."""
-    columns = [*map(choices.choose, (USER, ITEM, TIME, RATING, REVIEW))]
-    table = open_table(
-        work, log, columns if items else [*columns, choices.choose(TITLE)], choices.names()
-    )
-    if choices.roles.get("label") != "":
+    chosen = work.settings.column
+    columns = [*map(chosen, (usual.USER, usual.ITEM, usual.TIME, usual.RATING, usual.REVIEW))]
+    in_header = columns if items else [*columns, chosen(usual.TITLE)]
+    table = open_table(work, log, in_header, work.settings.named_columns)
+    if work.settings.column_names.get("label") != "":
         _refuse_impressions(table, items)
-    roles = find_roles(table, columns, choices, has_titles=items is None)
-    catalogue, fields = read_catalogue(table, roles, items, choices)
+    roles = find_roles(table, columns, has_titles=items is None)
+    catalogue, fields = read_catalogue(table, roles, items)
     return RawLog(rows=table.select(**sql_columns(roles)), catalogue=catalogue, fields=fields)
 
 
 def _refuse_impressions(table: RawTable, items: RawFile | None) -> None:
-    matches = [column.matches(table.names) for column in (REQUEST, POSITION, LABEL)]
-    if sum(map(bool, matches)) > 1 or CLICKED.matches(table.names):
+    matches = [
+        column.matches(table.names) for column in (usual.REQUEST, usual.POSITION, usual.LABEL)
+    ]
+    if sum(map(bool, matches)) > 1 or usual.CLICKED.matches(table.names):
         found = listed([table.names[place] for places in matches for place in places])
         paths = shlex.join(str(file) for file in (table.file, items) if file)
         raise RecpromptError(
@@ -79,12 +62,10 @@ def _refuse_impressions(table: RawTable, items: RawFile | None) -> None:
         )
 
 
-def find_roles(
-    log: RawTable, columns: Sequence[Column], choices: ColumnChoices, has_titles: bool
-) -> dict[str, int]:
+def find_roles(log: RawTable, columns: Sequence[Column], has_titles: bool) -> dict[str, int]:
     """Return each column's place by its role. `has_titles` says that there is no items file."""
     by_role = {column.role: column for column in columns}
-    item, time, title = by_role["item"], by_role["time"], choices.choose(TITLE)
+    item, time, title = by_role["item"], by_role["time"], log.work.settings.column(usual.TITLE)
     if has_titles:
         if not title.matches(log.names) and not title.asked and item.matches(log.names):
             raise RecpromptError(
@@ -111,7 +92,6 @@ def read_catalogue(
     log: RawTable,
     roles: dict[str, int],
     items: RawFile | None,
-    choices: ColumnChoices,
     hidden: Collection[int] = (),
     in_log: Collection[str] = (),
 ) -> tuple[ChosenColumns, dict[str, Field]]:
@@ -120,18 +100,21 @@ def read_catalogue(
     `hidden` are the log's columns that a model may not see. `in_log` are the --show names that
     the items file need not have.
     """
-    title = choices.choose(TITLE)
+    settings = log.work.settings
+    title = settings.column(usual.TITLE)
     if items is None:
         catalogue, id_and_title = log, log.places([title]) | {"id": roles["item"]}
         taken = {**roles, **id_and_title}
     else:
         same_name = re.escape(plain(log.names[roles["item"]]))
-        key = choices.choose(replace(ITEM_KEY, patterns=[same_name, *ITEM_KEY.patterns]))
-        catalogue, hidden = open_table(log.work, items, [key, title], choices.names()), ()
+        key = settings.column(
+            replace(usual.ITEM_KEY, patterns=[same_name, *usual.ITEM_KEY.patterns])
+        )
+        catalogue, hidden = open_table(log.work, items, [key, title], settings.named_columns), ()
         taken = id_and_title = catalogue.places([key, title])
         note_roles(log, roles)
     note_roles(catalogue, taken)
-    fields, unused = choose_fields(catalogue, {*taken.values(), *hidden}, choices.show, in_log)
+    fields, unused = choose_fields(catalogue, {*taken.values(), *hidden}, in_log)
     note = f"items show {listed(['title', *fields])}"
     log.work.notes.append(f"{note}; --show could add {listed(unused)}" if unused else note)
     return catalogue.select(**sql_columns(id_and_title)), fields
@@ -144,18 +127,21 @@ def note_roles(table: RawTable, roles: Mapping[str, int]) -> None:
 
 
 def choose_fields(
-    table: RawTable, taken: set[int], show: Sequence[str], optional: Collection[str] = ()
+    table: RawTable, taken: set[int], optional: Collection[str]
 ) -> tuple[dict[str, Field], list[str]]:
-    """Return the fields to show, and the names of the other columns that --show could add."""
+    """Return the fields to show, and the names of the other columns that --show could add.
+
+    No field comes from the places in `taken`. The table may lack the --show names in `optional`.
+    """
     free = {place: name for place, name in enumerate(table.names) if place not in taken and name}
-    if show:
+    if show := table.work.settings.show:
         wanted = [named(name, name not in optional, "--show") for name in show if name]
         places = [place for place in table.places(wanted).values() if place in free]
     else:
         by_name = sorted(free, key=lambda place: plain(free[place]))
         places = [
             place
-            for pattern in DESCRIPTIVE_NAMES
+            for pattern in usual.DESCRIPTIVE_NAMES
             for place in by_name
             if re.fullmatch(pattern, plain(free[place]))
         ]
