@@ -1,6 +1,6 @@
 """A model's pending batches, and the replies of ended ones that no cassette has taken yet."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -77,8 +77,9 @@ class BatchFolder:
         write_whole(self._root / ".gitignore", [b"*\n"])
         write_whole(self.path(batch), [json_line(msgspec.to_builtins(batch))])
 
-    def end(self, batch: PendingBatch, replies: Iterable[Call]) -> None:
-        if calls := list(replies):
+    def end(self, batch: PendingBatch, calls: list[Call]) -> None:
+        """Keep an ended batch's calls until a cassette takes them, and delete its record."""
+        if calls:
             write_calls(self._replies / f"{batch.name}.partial", Header(), calls)
         self.path(batch).unlink(missing_ok=True)
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pytest_recprompt.cassettes.calls import Call, CassetteFile, by_key, parse_calls
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import file_lock
+from pytest_recprompt.files import file_lock, path_name
 
 WAIT, YOURS = "wait", "yours"
 
@@ -32,8 +32,8 @@ class _Bookmark(NamedTuple):
 class CallCache:
     """The calls in one model's cassettes, of every study. A key covers the model's name."""
 
-    def __init__(self, cassettes: Path, model_folder: str) -> None:
-        self._cassettes, self._model_folder = cassettes, model_folder
+    def __init__(self, cassettes: Path, model: str) -> None:
+        self._cassettes, self._model_folder = cassettes, path_name(model)
         self._files: dict[Path, CassetteFile] = {}
         self._bookmarks: dict[Path, _Bookmark] = {}
         self._calls: dict[str, Call] = {}
@@ -99,7 +99,8 @@ class CallCache:
 class Purchases:
     """The calls that this run has bought or is buying.
 
-    It lives on the controller, so it takes and returns plain data, and never waits for long.
+    Workers on other machines have no files in common, so they ask this before a `CallCache`. It
+    lives on the controller, so it takes and returns plain data, and never waits for long.
     """
 
     def __init__(self) -> None:

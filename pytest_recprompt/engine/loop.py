@@ -95,9 +95,7 @@ def replay(job: Job, tasks: list[Task], path: Path) -> CellPass:
 
 
 def _what_is_missing(done: CellPass, path: Path) -> Iterator[str]:
-    from pytest_recprompt.engine.planning.previews import (
-        HeaderSource,  # a whole cassette needs none
-    )
+    from pytest_recprompt.engine.planning.previews import header_source  # only needed here
 
     cassette, tasks = done.source.cassette, [task for task in done.tasks if task.repeat == 1]
     if cassette.calls:
@@ -111,7 +109,7 @@ def _what_is_missing(done: CellPass, path: Path) -> Iterator[str]:
         yield f"Nothing is recorded in {path}."
     if (recorded := cassette.header).model:
         task = next((task for task in tasks if task.case.problem.id == recorded.user), tasks[0])
-        now = done.outcome(task, HeaderSource(cassette)).header()
+        now = done.outcome(task, header_source(cassette)).header()
         if now.user != recorded.user:  # only the model can be compared
             now = replace(recorded, model=now.model, settings=now.settings)
         yield from changes(recorded, now)

@@ -6,12 +6,12 @@ import inspect
 import math
 import re
 import threading
-from collections.abc import Awaitable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -37,10 +37,14 @@ from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.parsing.answers import Readings
 from pytest_recprompt.prompts.phrases import problem_in
 
-_Value = TypeVar("_Value")
+_Outcomes = dict[tuple[str, int], Outcome]
+"""One cell's outcomes so far, by the names of their tasks."""
 
 _LOOP_PATIENCE = 60  # seconds
 _SIGN_IN = re.compile(r'token"\s*:|token=[^&]*&token_type|SecretAccessKey', re.IGNORECASE)
+
+# Two runs in one process take turns, or the first to end would stop the loop under the other.
+_running_the_loop = threading.Lock()
 
 
 class RankerSolver(Solver):
@@ -48,15 +52,15 @@ class RankerSolver(Solver):
 
     most_wrong_ids = math.inf
 
-    def __init__(self, ranker: Ranker) -> None:
-        self._ranker = ranker
+    def __init__(self, ranker: Ranker, outcomes: _Outcomes | None = None) -> None:
+        self._ranker, self._outcomes = ranker, outcomes
         self.account = f"{ranker.name} (a ranker)"
         self.price, self.concurrency = ranker.price, ranker.concurrency
         self.fallback = ranker.fallback
 
     @contextmanager
     def running(self, source: Source) -> Iterator[Solve]:
-        run = _RankerRun(self._ranker, source)
+        run = _RankerRun(self._ranker, source, {} if self._outcomes is None else self._outcomes)
         with run.http.patched(), _loop_in_background() if self.concurrency > 1 else nullcontext():
             yield run.solve
 
@@ -65,7 +69,10 @@ class RankerSolver(Solver):
         return self.concurrency if self.concurrency > 1 or on_an_event_loop() else 0
 
     def remembering(self) -> Solver:
-        return _RememberingSolver(self._ranker)
+        return RankerSolver(self._ranker, {}) if self._outcomes is None else self
+
+    def recall(self, task: Task, source: Source) -> Outcome:
+        return (self._outcomes or {}).get(task.name) or super().recall(task, source)
 
     def unused_calls(self, cassette: Cassette, left_out: Iterable[Task]) -> list[str]:
         return cassette.superseded()  # it may have spared other calls through a cache of its own
@@ -78,40 +85,22 @@ class RankerSolver(Solver):
         )
 
 
-class _RememberingSolver(RankerSolver):
-    """Keeps one cell's outcomes, and runs the ranker again only on a problem that failed."""
-
-    def __init__(self, ranker: Ranker) -> None:
-        super().__init__(ranker)
-        self._outcomes: dict[tuple[str, int], Outcome] = {}
-
-    @contextmanager
-    def running(self, source: Source) -> Iterator[Solve]:
-        def solve_once(task: Task) -> Outcome:
-            if not (outcome := self._outcomes.get(task.name)) or outcome.error:
-                outcome = self._outcomes[task.name] = solve(task)
-            return outcome
-
-        with super().running(source) as solve:
-            yield solve_once
-
-    def remembering(self) -> Solver:
-        return self
-
-    def recall(self, task: Task, source: Source) -> Outcome:
-        return self._outcomes.get(task.name) or super().recall(task, source)
-
-
 class _RankerRun:
     """One cell's problems. While recording, they run one at a time until one is seen to replay."""
 
-    def __init__(self, ranker: Ranker, source: Source) -> None:
-        self._ranker, self._source = ranker, source
+    def __init__(self, ranker: Ranker, source: Source, outcomes: _Outcomes) -> None:
+        self._ranker, self._source, self._outcomes = ranker, source, outcomes
         self.http = self._recorder(source)
         self._one_at_a_time = threading.Lock()
         self._is_cautious, self._is_checked = source.is_live, False
 
     def solve(self, task: Task) -> Outcome:
+        """Return a problem's outcome. The ranker runs again only on a problem that failed."""
+        if not (outcome := self._outcomes.get(task.name)) or outcome.error:
+            outcome = self._outcomes[task.name] = self._solve_in_turn(task)
+        return outcome
+
+    def _solve_in_turn(self, task: Task) -> Outcome:
         def replay(side: Source) -> Outcome:
             return _RankerOutcome(self._ranker, self._recorder(side), task)
 
@@ -136,7 +125,7 @@ class _RankerRun:
 
     def _recorder(self, source: Source) -> HttpRecorder:
         name, revision = self._ranker.name, self._ranker.revision
-        return HttpRecorder(name, revision, source.cassette, source, live=source.is_live)
+        return HttpRecorder(name, revision, source.cassette, source.admit, live=source.is_live)
 
     def _replay_fault(self, first: "_RankerOutcome") -> RecpromptError | None:
         """Find out after one problem, and not after paying for all, that nothing would replay."""
@@ -154,6 +143,8 @@ class _RankerRun:
 
 
 class _RankerOutcome(Outcome):
+    """What a ranker made of a problem. The ranker runs as this is constructed."""
+
     def __init__(self, ranker: Ranker, http: HttpRecorder, task: Task) -> None:
         super().__init__(task.case, f"Ranker {ranker.name!r}")
         self.task, self._ranker = task, ranker
@@ -163,7 +154,7 @@ class _RankerOutcome(Outcome):
             try:
                 with http.problem(task.samples) as self.requests:
                     ids: Any = ranker(shown)
-                    ids = _wait_for(self._awaited(ids)) if inspect.isawaitable(ids) else ids
+                    ids = self._wait_for(ids) if inspect.isawaitable(ids) else ids
                     self.ranked = self.numbers_of(ids, "It")
             except BaseException as error:
                 if not isinstance(error, Exception) and not self.requests.fault:
@@ -187,6 +178,14 @@ class _RankerOutcome(Outcome):
             user=self.case.problem.id,
             requests=sorted((request.shown() for request in requests), key=str),
         )
+
+    def _wait_for(self, ranking: Awaitable[Any]) -> Any:
+        """Await a ranking on the rankers' loop, in the caller's context."""
+        if self._ranker.concurrency > 1:  # the loop runs in the background
+            loop = _shared_loop().get_loop()
+            return asyncio.run_coroutine_threadsafe(self._awaited(ranking), loop).result()
+        with _running_the_loop:
+            return _shared_loop().run(self._awaited(ranking), context=copy_context())
 
     async def _awaited(self, ranking: Awaitable[Any]) -> Any:
         try:
@@ -220,27 +219,25 @@ def _priced(calls: list[Call]) -> list[Call]:
     ]
 
 
-def _wait_for(coroutine: Coroutine[Any, Any, _Value]) -> _Value:
-    """Run the coroutine on the rankers' loop, in the caller's context."""
-    runner = _shared_loop()
-    if (loop := runner.get_loop()).is_running():
-        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
-    return runner.run(coroutine, context=copy_context())
-
-
 @contextmanager
 def _loop_in_background() -> Iterator[None]:
-    """Let several threads `_wait_for` at once."""
-    loop, started = _shared_loop().get_loop(), threading.Event()
-    loop.call_soon(started.set)
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    started.wait()
-    try:
-        yield
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join(_LOOP_PATIENCE)
+    """Run the rankers' loop in a thread of its own, so that several problems can use it at once."""
+
+    def run() -> None:
+        while not ended.done():
+            # A task's exit also stops the loop, which has yet to hand it to the task's problem.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_until_complete(ended)
+
+    with _running_the_loop:
+        loop = _shared_loop().get_loop()
+        ended, thread = loop.create_future(), threading.Thread(target=run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(ended.set_result, None)
+            thread.join(_LOOP_PATIENCE)
 
 
 @cache

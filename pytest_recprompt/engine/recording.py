@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from pytest_recprompt.cassettes.batches import BatchFolder
 from pytest_recprompt.cassettes.cache import YOURS, Purchases
 from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
 from pytest_recprompt.cassettes.cassette import DiskError, WritableCassette
@@ -26,15 +25,10 @@ from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, StoppedError, Store, Tokens
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.completion import completer
+from pytest_recprompt.llm.faults import RefusedDefaultsError
 from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge, Limiter
 from pytest_recprompt.llm.logprobs import of_options
-from pytest_recprompt.llm.model import (
-    Completion,
-    FatalError,
-    Model,
-    ModelError,
-    OutageError,
-)
+from pytest_recprompt.llm.model import Completion, FatalError, Model, ModelError, OutageError
 
 INTERRUPTED = "the run was stopped"
 
@@ -118,6 +112,8 @@ def record(
 
 
 class RecordSource(Source):
+    """Supplies a missing call by buying it. With `reuse`, it first looks in all other cells."""
+
     is_live = True
     cassette: WritableCassette
 
@@ -134,15 +130,12 @@ class RecordSource(Source):
         self._solver, self._recorded, self._reuse = solver, recorded, reuse
         self._limiter, self._purchases = coordinator.limiter, coordinator.purchases
         self._account, self._worker = solver.account, coordinator.worker
-        self._batches: BatchFolder | None = None
 
     def supply(self, request: Request, store: Store) -> None:
         with self._stopping_on_error():
             if not self._reuse:
                 self._buy(request, store)
-            elif found := self._recorded.calls(request.model).get(request.key) or self._claim(
-                request.key
-            ):
+            elif found := self._recorded.find(request) or self._claim(request.key):
                 store(found)
                 self._purchases.count_reuse()
             else:
@@ -181,6 +174,7 @@ class RecordSource(Source):
         raise MissingCallError
 
     def _buy_for_all(self, request: Request, store: Store) -> None:
+        """Buy a claimed call, unless another run has, and pass it on to those who wait for it."""
         bought: dict[str, Any] | None = None
 
         def share_and_store(call: Call) -> None:
@@ -189,7 +183,7 @@ class RecordSource(Source):
             store(call)
 
         try:
-            with self._recorded.calls(request.model).claim(request.key) as from_another_run:
+            with self._recorded.calls(request.model.name).claim(request.key) as from_another_run:
                 if from_another_run:
                     share_and_store(from_another_run)
                     self._purchases.count_reuse()
@@ -199,6 +193,7 @@ class RecordSource(Source):
             self._purchases.release(request.key, bought)
 
     def _buy(self, request: Request, store: Store) -> None:
+        """Buy a call, trying again after each outage for as long as its model allows."""
         import tenacity  # replay needs none
 
         self._refuse_if_pending(request)
@@ -206,11 +201,13 @@ class RecordSource(Source):
         backoff = tenacity.wait_random_exponential(multiplier=0.5, max=30, min=0.25)
 
         def gives_up(state: tenacity.RetryCallState) -> bool:
+            if state.outcome and isinstance(state.outcome.exception(), RefusedDefaultsError):
+                return False
             answers_at_failures.append(answers := self._limiter.answers(self._account))
             retries = request.model.max_retries
             if retries is None:
                 retries = _RETRIES if answers else _RETRIES_BEFORE_ANY_ANSWER
-            return state.attempt_number > retries
+            return len(answers_at_failures) > retries
 
         def wait(state: tenacity.RetryCallState) -> float:
             error = state.outcome and state.outcome.exception()
@@ -235,9 +232,7 @@ class RecordSource(Source):
             raise
 
     def _refuse_if_pending(self, request: Request) -> None:
-        folder = self._batches = self._batches or BatchFolder(
-            self.cassette.path.parents[3], request.model.name
-        )
+        folder = self._recorded.batches(request.model.name)
         for batch in folder.pending():
             if request.key in batch.calls:
                 raise RecpromptError(
@@ -247,6 +242,7 @@ class RecordSource(Source):
                 )
 
     def _attempt(self, request: Request, store: Store) -> None:
+        """Make one request under a permit, store its reply, and charge whatever it cost."""
         model = request.model
         # Before the permit: held for the seconds that litellm takes to load, it stalls the others.
         complete = completer(model)
@@ -274,6 +270,7 @@ class RecordSource(Source):
             self._limiter.release(permit, *charge)
 
     def _acquire(self, tokens: Tokens, concurrency: int | None, pace: float | None = None) -> int:
+        """Wait for the limiter's permit, or raise if the cell or the run stops first."""
         self.cassette.reserve_space()
         usd, interval = budget_cost(self._solver, tokens), 60 / pace if pace else 0.0
         while not self.stop.is_set():
@@ -287,6 +284,7 @@ class RecordSource(Source):
         raise MissingCallError
 
     def _stopping_the_model(self, model: Model, error: ModelError) -> ModelError:
+        """Stop the model's calls, and return the error to raise. Only one cell tells the cause."""
         reason = f"the model {model.name!r} was stopped by the error in another cell"
         if self._limiter.stop(self._account, reason):
             return ModelError(f"{error}\nThis run makes no more calls to this model.")
@@ -320,6 +318,8 @@ def charge_for(solver: Solver, call: Call | None, estimate: Tokens) -> Charge:
     """Return what a call takes from the budget: the higher of its declared and listed cost."""
     if call is None:
         return Charge()
+    if solver.price == (0, 0):  # it is declared free, whatever its host usually asks
+        return Charge(True)
     costs = [cost for cost in map(call.cost, (solver.price, None)) if cost is not None]
     if costs:
         return Charge(True, max(costs))

@@ -1,34 +1,22 @@
 """Getting a model's reply: through litellm, or from the function that stands for the model."""
 
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytest_recprompt.llm.model import Completion, Model, ModelError, NoLogprobsError, Reply
+from pytest_recprompt.llm.model import Completion, Model, ModelError, Reply
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import printable
-
-_importing = threading.Lock()
 
 
 def completer(model: Model) -> Callable[[Model, Sequence[Message], Mapping[str, Any]], Completion]:
     """Return the function that calls a model. This imports litellm, if the model needs it."""
     if model.call:
         return _complete_by_function
-    with _importing:
-        from pytest_recprompt.llm import provider
+    from pytest_recprompt.llm import provider
+
     return provider.complete
-
-
-def check_logprobs(model: Model, settings: Mapping[str, Any]) -> None:
-    """Refuse a model that is known to give no logprobs. A function is checked by its reply."""
-    if not model.call:
-        with _importing:
-            from pytest_recprompt.llm import provider
-        if not provider.takes_logprobs(model, settings):
-            raise NoLogprobsError(model)
 
 
 def _complete_by_function(

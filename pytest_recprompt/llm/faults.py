@@ -19,6 +19,7 @@ from pytest_recprompt.llm.model import (
     Model,
     ModelError,
     OutageError,
+    Reply,
 )
 from pytest_recprompt.llm.secrets import redact
 from pytest_recprompt.text import printable
@@ -88,12 +89,14 @@ def rejection(text: str) -> str | None:
 _LONGEST_WAIT = 600
 # OpenAI's SDK retries 408, 409, 429 and 5xx. Bedrock's 424 is a fault of the model's host.
 _RETRIED = (408, 409, 424, 429)
-# The model may have gone on to finish. 524 is Cloudflare's.
-_TIMED_OUT = (408, 504, 524)
-# httpx's errors for a request that never reached the provider.
+TIMED_OUT = (408, 504, 524)
+"""The statuses after which a model may have gone on to finish. 524 is Cloudflare's."""
+# The errors of HTTP clients and of sockets for a request that never reached the provider.
 _UNSENT = {
     *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"),
     *("InvalidURL", "LocalProtocolError", "UnsupportedProtocol"),
+    *("ClientConnectorError", "ConnectionTimeoutError", "ConnectTimeoutError"),
+    *("NewConnectionError", "ConnectionRefusedError", "gaierror", "SSLCertVerificationError"),
 }
 _TOO_LARGE = re.compile(r"request too large", re.IGNORECASE)
 # Gemini asks for a wait of some seconds even when the quota is the day's, or is 0.
@@ -187,6 +190,11 @@ class Failure(NamedTuple):
         return is_refusal and not self.broke_off and bool(is_named)
 
 
+def was_never_sent(error: BaseException | None) -> bool:
+    """Return whether a client's error shows that its request did not reach the server."""
+    return any(type(cause).__name__ in _UNSENT for cause in _causes(error, None))
+
+
 def _causes(error: BaseException | None, earlier: BaseException | None) -> Iterator[BaseException]:
     seen = {id(earlier)}
     while error is not None and id(error) not in seen:
@@ -234,7 +242,7 @@ def model_error(failure: Failure, model: Model, settings: Mapping[str, Any]) -> 
         advice = "Check that the model can be reached."
         if status == 429:
             advice = "If this goes on, lower the Model's concurrency= or requests_per_minute=."
-        billed = status in _TIMED_OUT or failure.tokens is not None
+        billed = status in TIMED_OUT or failure.tokens is not None
         return OutageError(said + advice, wait, billed=billed, tokens=failure.tokens)
     return ModelError(f"{said}Check the Model's settings.")
 
@@ -256,12 +264,13 @@ _FALLBACKS = {"temperature": None, "top_logprobs": 5, "max_tokens": FEW_TOKENS}
 
 
 class RefusedDefaultsError(OutageError):
-    """The model refused these defaults in a batch, so the call needs their fallbacks."""
+    """The model refused the defaults in `names`, so the call needs their fallbacks."""
 
-    def __init__(self, names: set[str], outcome: Completion | Failure) -> None:
-        reply = outcome.reply if isinstance(outcome, Completion) else None
+    def __init__(self, names: set[str], reply: Reply | None = None) -> None:
         tokens = reply and reply.input_tokens and (reply.input_tokens, reply.output_tokens or 0)
-        super().__init__(f"It refuses {sorted(names)}.", billed=bool(reply), tokens=tokens or None)
+        super().__init__(
+            f"It refuses {sorted(names)}.", 0, billed=bool(reply), tokens=tokens or None
+        )
         self.names = names
 
 
@@ -277,11 +286,19 @@ def with_fallbacks(settings: Mapping[str, Any], refused: Collection[str]) -> dic
     return {**settings, **fallbacks}
 
 
-def refused_in(outcome: Completion | Failure, sent: Collection[str]) -> set[str]:
-    """Return those of the defaults that were `sent` which the outcome of a request refuses."""
-    if isinstance(outcome, Completion):
-        reply = outcome.reply
-        # This is how OpenAI's models answer when the limit leaves no room for a visible token.
-        had_no_room = reply.finish_reason == "length" and not (reply.text or reply.logprobs)
-        return {"max_tokens"}.intersection(sent) if had_no_room else set()
-    return {name for name in sent if outcome.refuses(name)}
+def completion_or_error(
+    outcome: Completion | Failure,
+    model: Model,
+    settings: Mapping[str, Any],
+    defaults: Collection[str],
+) -> Completion:
+    """Return the completion of a request that was sent with these defaults, or raise its error."""
+    if isinstance(outcome, Failure):
+        refused = set(filter(outcome.refuses, defaults))
+        raise RefusedDefaultsError(refused) if refused else model_error(outcome, model, settings)
+    reply = outcome.reply
+    # This is how OpenAI's models answer when the limit leaves no room for a visible token.
+    had_no_room = reply.finish_reason == "length" and not (reply.text or reply.logprobs)
+    if had_no_room and "max_tokens" in defaults:
+        raise RefusedDefaultsError({"max_tokens"}, reply)
+    return outcome

@@ -1,12 +1,10 @@
 """Calling a model through litellm. Only recording imports this: litellm takes seconds to load."""
 
-import os
 import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +14,9 @@ from pytest_recprompt.llm.faults import (
     BROKEN_OFF,
     OFF_SCHEMA,
     Failure,
+    RefusedDefaultsError,
+    completion_or_error,
     defaults_in,
-    model_error,
-    refused_in,
     with_fallbacks,
 )
 from pytest_recprompt.llm.key import model_digest
@@ -34,6 +32,7 @@ from pytest_recprompt.llm.model import (
     Reply,
 )
 from pytest_recprompt.llm.prices import listed_id, listed_price
+from pytest_recprompt.llm.secrets import environment_defaults
 from pytest_recprompt.prompts.chat import Message
 from pytest_recprompt.text import sendable
 
@@ -44,20 +43,7 @@ SWITCHES = {
     "LITELLM_MODE": "PRODUCTION",
 }
 
-
-@contextmanager
-def offline_switches() -> Iterator[None]:
-    """Set those of litellm's switches that the user has not set, and unset them afterwards."""
-    added = {name: value for name, value in SWITCHES.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
-
-
-with offline_switches():
+with environment_defaults(SWITCHES):
     import litellm
     from litellm import anthropic_beta_headers_manager
     from litellm.constants import openai_compatible_providers
@@ -113,7 +99,8 @@ def complete(model: Model, messages: Sequence[Message], settings: Mapping[str, A
     """Call a model once, or raise a ModelError.
 
     An overflow or a refusal is a reply. A model that refuses one of our defaults is asked again
-    with its fallback; nothing else is repeated.
+    with its fallback, and nothing else is repeated. If that refusal is billed, it is raised as a
+    RefusedDefaultsError, so that the budget sees it before the caller asks again.
     """
     given = _without_none({**_for_a_choice(model, settings), BATCH_DEPLOYMENT: None})
     messages = [{**message, "content": sendable(message["content"])} for message in messages]
@@ -124,13 +111,16 @@ def complete(model: Model, messages: Sequence[Message], settings: Mapping[str, A
     while True:
         sent = _without_none(with_fallbacks(given, refused))
         outcome = _request(model, marked, sent)
-        if not (names := refused_in(outcome, defaults_in(sent))):
-            break
-        refused |= names
-    if isinstance(outcome, Failure):
-        raise model_error(outcome, model, settings)
-    known |= refused
-    return outcome
+        try:
+            completion = completion_or_error(outcome, model, settings, defaults_in(sent))
+        except RefusedDefaultsError as error:
+            refused |= error.names
+            if error.billed:
+                known |= refused
+                raise
+        else:
+            known |= refused
+            return completion
 
 
 def takes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
@@ -147,21 +137,17 @@ def _for_a_choice(model: Model, settings: Mapping[str, Any]) -> Mapping[str, Any
     fitted = dict(settings)
     if not fitted.pop(CHOICE, False):
         return settings
-    if not _is_an_openai_reasoning_model(model, settings):
-        return fitted
-    if fitted.get("reasoning_effort") is None and not _passes_logprobs(model, fitted):
-        fitted["reasoning_effort"] = "none"
-    # These models are known to refuse the defaults, and a batch can take a day to say so.
-    return with_fallbacks(fitted, ["top_logprobs", "max_tokens"])
-
-
-def _is_an_openai_reasoning_model(model: Model, settings: Mapping[str, Any]) -> bool:
     try:
         name, provider = _route(model, settings)
     except Exception:  # an unknown provider is for the call itself to report
-        return False
+        return fitted
     name = (settings.get("base_model") or name).removeprefix(f"{provider}/")
-    return provider in ("openai", "azure") and bool(litellm.supports_reasoning(name, provider))
+    if not (provider in ("openai", "azure") and litellm.supports_reasoning(name, provider)):
+        return fitted
+    if fitted.get("reasoning_effort") is None and not _passes_logprobs(model, fitted):
+        fitted["reasoning_effort"] = "none"
+    # OpenAI's reasoning models refuse the defaults, and a batch can take a day to say so.
+    return with_fallbacks(fitted, ["top_logprobs", "max_tokens"])
 
 
 def _passes_logprobs(model: Model, settings: Mapping[str, Any]) -> bool:
@@ -207,7 +193,7 @@ def _request(
 
 
 def reply_if_rejected(
-    model: Model, failure: Failure, latency: float | None
+    model: Model, failure: Failure, latency: float | None = None
 ) -> Completion | Failure:
     """Return an overflow or a refusal as an empty reply, and any other failure as it is."""
     if not (reason := failure.rejection):
@@ -270,7 +256,7 @@ def _reply(response: Any) -> Reply:
     text, reason, logprobs, usage = "", "stop", None, getattr(response, "usage", None)
     if response.choices:
         choice = response.choices[0]
-        logprobs = first_token_logprobs(_plain_logprobs(choice) or {})
+        logprobs = first_token_logprobs(choice.model_dump(warnings=False).get("logprobs") or {})
         refusal = getattr(choice.message, "refusal", None)
         text = _tool_arguments(response) or choice.message.content or refusal or ""
         reason = REFUSAL if refusal else choice.finish_reason or "stop"
@@ -289,11 +275,6 @@ def _reply(response: Any) -> Reply:
         finish_reason=reason,
         logprobs=logprobs,
     )
-
-
-def _plain_logprobs(choice: Any) -> Any:
-    logprobs: Any = getattr(choice, "logprobs", None)
-    return logprobs.model_dump(warnings=False) if hasattr(logprobs, "model_dump") else logprobs
 
 
 def _tool_arguments(response: Any) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from pytest_recprompt.llm.key import CREDENTIAL
@@ -47,17 +47,21 @@ _PROVIDERS = (
 )
 
 
-@contextmanager
-def stand_in_keys() -> Iterator[None]:
+def stand_in_keys() -> AbstractContextManager[None]:
     """Give each provider's unset key a stand-in value in the environment, for the block."""
-    names = (f"{provider}_API_KEY" for provider in _PROVIDERS.split())
+    return environment_defaults({f"{name}_API_KEY": _STAND_IN for name in _PROVIDERS.split()})
+
+
+@contextmanager
+def environment_defaults(defaults: Mapping[str, str]) -> Iterator[None]:
+    """Set those of these environment variables that have no value, for the block."""
     # CI sets a secret that it withholds to the empty string.
-    unset = {name: os.environ.get(name) for name in names if not os.environ.get(name)}
-    os.environ.update(dict.fromkeys(unset, _STAND_IN))
+    unset = {name: os.environ.get(name) for name in defaults if not os.environ.get(name)}
+    os.environ.update({name: defaults[name] for name in unset})
     try:
         yield
     finally:
         for name, before in unset.items():
-            if os.environ.get(name) == _STAND_IN:
+            if os.environ.get(name) == defaults[name]:
                 del os.environ[name]
                 os.environ.update({} if before is None else {name: before})

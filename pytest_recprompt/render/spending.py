@@ -108,7 +108,7 @@ def spending_lines(coordinator: Coordinator) -> Iterator[str]:
             + (f", about {count(left, 'call')} short." if left else ".")
             + " Every reply is kept."
         )
-        yield "To go on, run the same command again: a budget covers account run."
+        yield "To go on, run the same command again: a budget covers one run."
     if resumed := len(coordinator.journal.resumed):
         yield (
             f"Kept {count(resumed, 'cell')} that an unfinished rewrite had already replaced. "

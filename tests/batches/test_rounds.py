@@ -261,6 +261,13 @@ def test_a_reply_that_broke_off_is_charged_and_asked_again(lab, api, capsys):
     )
 
 
+def test_one_result_with_impossible_counts_does_not_hold_up_its_batch(lab, api):
+    odd = [completion(usage={"prompt_tokens": -1, "completion_tokens": 1})]
+    api.answer = lambda body: odd.pop() if odd else "[2, 1]"
+    assert len(rows(lab.run(study_on(lab, api, baseline), batch=True))) == 4
+    assert api.sizes == [4, 1]
+
+
 def test_a_refused_default_temperature_is_left_out(lab, api):
     usual, refusal = api.answer, failure(400, "Unsupported value: 'temperature'.")
     api.answer = lambda body: refusal if "temperature" in body else usual(body)

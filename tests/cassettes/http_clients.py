@@ -137,7 +137,7 @@ class Cell:
         return self._run(rank, problems, concurrency, live=False)
 
     def _run(self, rank, problems, concurrency, live):
-        recorder = HttpRecorder("mine", None, self, self, live=live)
+        recorder = HttpRecorder("mine", None, self, self.admit, live=live)
 
         def one(problem):
             try:

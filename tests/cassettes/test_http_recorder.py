@@ -84,7 +84,7 @@ def test_a_problem_sends_for_itself_when_the_request_it_waited_for_fails(service
     recorded = cell.record(partial(client, service.url), ["same"] * 2, concurrency=2)
     assert sorted(len(made.unanswered) for made in recorded) == [0, 1]
     assert "same #2" in results(recorded)
-    assert [bool(call) for call in cell.settled] == [False, True]
+    assert [call.input_tokens for call in cell.settled] == [None, 1000]
 
 
 def test_a_blocking_client_on_the_event_loop_pays_again_but_all_see_one_reply(service):

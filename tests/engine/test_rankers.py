@@ -1,20 +1,23 @@
 """Users' own code, through the real openai SDK and requests, against a simulated service."""
 
 import asyncio
+import base64
 import gzip
 import json
 import os
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from urllib.request import Request, urlopen
 
 import aiohttp
 import openai
 import pytest
 import requests
-from lab import dataset, rows
-from loopback import completion, failure
+from lab import dataset, rows, spent
+from loopback import HANG_UP, completion, failure
 from project import matches, problem, read_lines
 
 from pytest_recprompt import RecpromptError, ranker
@@ -248,6 +251,74 @@ def test_the_price_comes_from_the_model_that_a_response_names(lab, study, servic
     service.script = [(200, body | {"model": "gpt-4.1-mini-2025-04-14"}, {}), (200, body, {})]
     result = lab.record(study(asking(service, "requests"), price=None, users=1))
     assert [row.cost for row in rows(result)] == [pytest.approx(0.000416), None]
+
+
+def test_a_long_request_has_the_price_of_long_requests(lab, study, service):
+    _, body, _ = completion("c0", {"prompt_tokens": 300_000, "completion_tokens": 1000})
+    service.respond = lambda request: (200, body | {"model": "gpt-5.4"}, {})
+    result = lab.record(study(asking(service, "requests"), price=None, problems=1))
+    assert rows(result)[0].cost == pytest.approx(0.3 * 5 + 0.001 * 22.5)
+
+
+@pytest.mark.parametrize("kind", CLIENTS)
+@pytest.mark.parametrize("fault", ["hang-up", "gateway timeout", "server error", "no connection"])
+def test_a_request_that_may_be_billed_with_no_reply_counts_as_spent(
+    lab, study, service, capsys, monkeypatch, kind, fault
+):
+    monkeypatch.setattr("openai._base_client.BaseClient._calculate_retry_timeout", lambda *_: 0)
+    replies = {"hang-up": HANG_UP, "gateway timeout": failure(504, "Late.")}
+    service.respond = lambda request: replies.get(fault, failure(500, "Down."))
+    if fault == "no connection":
+        service.__exit__()
+    lab.error(study(asking(service, kind), problems=1), record="new_episodes")
+    assert (spent(capsys) > 0) == (fault in replies)
+
+
+def test_a_key_is_kept_out_of_a_response_that_is_not_utf_8(lab, study, service):
+    service.respond = lambda request: (200, f"Café {KEY}".encode("latin-1"), {})
+    lab.record(study(lambda problem: requests.post(service.url, json=[]) and ["c0"], problems=1))
+    assert base64.b64decode(read_lines(cassette(lab))[1]["reply"]) == b"Caf\xe9 [secret]"
+
+
+def run_or_hang(*runs):
+    """Return each function's result or error, or None if it hangs. They run at once."""
+    outcomes = [None] * len(runs)
+
+    def run(place):
+        try:
+            outcomes[place] = runs[place]()
+        except BaseException as error:
+            outcomes[place] = error
+
+    threads = [threading.Thread(target=run, args=(n,), daemon=True) for n in range(len(runs))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(30)
+    return outcomes
+
+
+def test_two_runs_of_async_rankers_at_once_both_end(lab):
+    def run(name, seconds, concurrency):
+        async def mine(problem):
+            await asyncio.sleep(seconds)
+            return ["c0"]
+
+        study = lab.study(ranker(mine, concurrency=concurrency), name=name, models=[], problems=2)
+        return len(rows(lab.run(study)))
+
+    runs = [partial(run, "a", 0.1, 2), partial(run, "b", 0.3, 2), partial(run, "c", 0.3, 1)]
+    assert run_or_hang(*runs) == [2, 2, 2]
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_an_async_ranker_that_exits_ends_the_run(lab, concurrency):
+    @ranker(concurrency=concurrency)
+    async def mine(problem):
+        raise SystemExit
+
+    [error] = run_or_hang(lambda: lab.run(lab.study(mine, models=[], problems=1)))
+    assert isinstance(error, SystemExit)
 
 
 def test_a_service_that_reports_no_tokens_has_an_unknown_cost(lab, study, service):

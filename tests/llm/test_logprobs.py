@@ -5,7 +5,7 @@ import math
 import re
 
 import pytest
-from lab import rows
+from lab import rows, spent
 from loopback import anthropic_message, completion, converse
 from project import read_lines
 from simulated_hosts import (
@@ -104,6 +104,13 @@ def test_a_current_openai_model_works_by_its_plain_id(lab, server, id):
     assert (ranks(lab, study), len(server.requests)) == ([1], 10)
     assert {request.get("reasoning_effort", "none") for request in server.requests} == {"none"}
     assert not re.search("recprompt", json.dumps(server.requests))
+
+
+def test_a_reply_with_no_room_for_a_token_is_charged_and_asked_again(lab, server, capsys):
+    server.script, server.respond = [completion("", finish_reason="length")], usual
+    options = {"price": (1, 2), "max_retries": 0, "concurrency": 1}
+    assert ranks(lab, study_of(lab, server, id="openai/no-room", problems=1, **options)) == [1]
+    assert spent(capsys) == round(11 * 0.00102, 4)
 
 
 def test_a_reasoning_effort_that_the_user_gave_is_kept(lab, server):

@@ -63,3 +63,9 @@ def test_a_budget_reserves_a_long_request_at_its_higher_price(lab, server, how):
     error = lab.error(lab.study(very_long, problems=1, models=[model]), budget=budget, **how)
     assert "the budget does not cover" in error
     assert server.requests == []
+
+
+def test_a_model_that_is_declared_free_spends_nothing_whatever_is_listed(lab, server, capsys):
+    model = Model("m", id="gpt-4.1", api_base=server.url, api_key="unused", price=(0, 0))
+    lab.record(lab.study(baseline, problems=3, models=[model]), budget=0)
+    assert "Spent in this run: 0.00 USD on 3 calls." in capsys.readouterr().err

@@ -13,6 +13,7 @@ from loopback import HANG_UP, USAGE, anthropic_message, completion, converse, fa
 from pytest_recprompt import Model, Reply
 from pytest_recprompt.llm.key import model_digest
 from pytest_recprompt.llm.model import FatalError, ModelError, OutageError
+from pytest_recprompt.llm.secrets import environment_defaults
 
 KEY = "sk-test-0123456789abcdef"
 OPENAI, AZURE, ANTHROPIC, GEMINI = "openai/sim", "azure/sim", "anthropic/sim", "gemini/sim"
@@ -444,7 +445,7 @@ def test_the_switches_are_set_for_a_while_and_a_users_own_are_kept(monkeypatch):
 
     environment = {"LITELLM_MODE": "DEV"}
     monkeypatch.setattr(os, "environ", environment)
-    with provider.offline_switches():
+    with environment_defaults(provider.SWITCHES):
         assert environment == provider.SWITCHES | {"LITELLM_MODE": "DEV"}
     assert environment == {"LITELLM_MODE": "DEV"}
 

@@ -31,11 +31,14 @@ class Sent(Protocol):
     """A request that is on its way to the real service."""
 
     def receive(self, response: Response) -> None: ...
-    def close(self) -> None: ...
+    def close(self, error: BaseException | None) -> None: ...
 
 
-Ask = Callable[[HttpRequest, bool], Response | Sent]
-"""Given a request and whether its client is async, it returns any stored response."""
+Ask = Callable[[HttpRequest, bool], Response | Sent | None]
+"""Given a request and whether its client is async, it returns any stored response.
+
+None is for a request from outside any ranker, which is sent and not stored.
+"""
 
 # What to close when the client's call ends: vcrpy says nothing of a request that fails.
 _call: ContextVar[tuple[ExitStack, bool] | None] = ContextVar("recprompt_call", default=None)
@@ -57,16 +60,17 @@ class _Cassette:
 
     def can_play_response_for(self, asked: Any) -> bool:
         closing, is_async = _call.get() or (ExitStack(), True)  # Tornado's client has no wrapper
-        asked.outcome = outcome = self._ask(HttpRequest.of(asked), is_async)
-        if not isinstance(outcome, dict):
-            closing.callback(outcome.close)
+        asked.outcome = outcome = self._ask(HttpRequest(asked), is_async)
+        if outcome and not isinstance(outcome, dict):
+            closing.push(lambda kind, error, traceback: outcome.close(error))
         return isinstance(outcome, dict)
 
     def play_response(self, asked: Any) -> Any:
         return asked.outcome
 
     def append(self, asked: Any, response: Response) -> None:
-        if "string" in response["body"]:  # aiohttp's stub has none when the connection was lost
+        # aiohttp's stub has no body when the connection was lost.
+        if asked.outcome and "string" in response["body"]:
             asked.outcome.receive(decode_response(response))
 
 

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import NamedTuple, Protocol
 
 from pytest_recprompt.cassettes.calls import Call, MissingCallError
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.http import attribution
 from pytest_recprompt.cassettes.http.attribution import Halt, RunningProblem
-from pytest_recprompt.cassettes.http.request import HttpRequest, estimated_tokens
+from pytest_recprompt.cassettes.http.request import HttpRequest
 from pytest_recprompt.cassettes.http.response import (
     AskAgain,
     Response,
@@ -25,28 +24,28 @@ from pytest_recprompt.cassettes.http.response import (
 )
 from pytest_recprompt.cassettes.http.secrets import masked_for_display
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.llm.faults import TIMED_OUT, was_never_sent
 from pytest_recprompt.llm.key import call_key
 from pytest_recprompt.llm.secrets import redact, stand_in_keys
 
 _QUIET = 0.2  # seconds with no halted request, after which stray threads are taken to have ended
 
+Admit = Callable[[tuple[float, float]], Callable[[Call | None], None]]
+"""Allows a request of about these input and output tokens, or raises. It is thread-safe.
 
-class Sender(Protocol):
-    """The engine's permission to send. It is thread-safe."""
+What it returns is called once: with the call, or with None when nothing was billed.
+"""
 
-    def admit(self, tokens: tuple[float, float]) -> Callable[[Call | None], None]:
-        """Allow a request of about these input and output tokens, or raise.
-
-        What it returns is called once: with the call, or with None when nothing was billed.
-        """
-
-
-class _Asked(NamedTuple):
-    """A request, with the digest that it is stored under and all that it may be found under."""
-
-    request: HttpRequest
-    digest: bytes
-    digests: list[bytes]
+_LOST_REPLY = Call(
+    key="",
+    reply="",
+    input_tokens=None,
+    output_tokens=None,
+    finish_reason="error",
+    latency=None,
+    price=None,
+)
+"""Stands for a reply that never came and may be billed all the same, so counts at its estimate."""
 
 
 class HttpRecorder:
@@ -57,12 +56,12 @@ class HttpRecorder:
     """
 
     def __init__(
-        self, name: str, revision: str | None, store: Cassette, sender: Sender, *, live: bool
+        self, name: str, revision: str | None, store: Cassette, admit: Admit, *, live: bool
     ) -> None:
         self.name, self.revision = name, revision
-        self.store, self.sender, self.live = store, sender, live
+        self.store, self.admit, self.live = store, admit, live
         self.lock = threading.RLock()
-        self.in_flight: list[_SentRequest] = []
+        self.in_flight: list[_Exchange] = []
         self.halts = 0
 
     @contextmanager
@@ -99,68 +98,18 @@ class ProblemRequests(RunningProblem):
 
     def __init__(self, recorder: HttpRecorder, prefix: str = "") -> None:
         super().__init__(recorder.name)
-        self._prefix = prefix
-        """The start of its samples' names, which sets the calls of each repeat apart."""
-        self.recorder = recorder
+        self.recorder, self._prefix = recorder, prefix
         self.exchanges: list[tuple[HttpRequest, Call]] = []
         self.missing: list[HttpRequest] = []
         self.unanswered: dict[bytes, str] = {}
         """The reason why a request's last try got no answer, by the request's digest."""
         self.bought = False
-        self._samples: Counter[bytes] = Counter()
-
-    def ask(self, request: HttpRequest, is_async: bool) -> "Response | _SentRequest":
-        """Return the stored response, or else the request, admitted for sending."""
-        recorder = self.recorder
-        digest = request.digest(recorder.name, recorder.revision)
-        digests = request.digests(recorder.name, recorder.revision, live=recorder.live)
-        asked = _Asked(request, digest, digests)
-        with recorder.lock, self.halting():
-            call = self.stored(digests)
-            if call and not (recorder.live and grants_a_credential(call)):
-                self.answered(asked, call)
-                return to_response(call)
-            if self.fault:
-                self.missing.append(request)
-                raise MissingCallError
-            self.unanswered[digest] = f"{request.line} got no response"
-            # A blocking client on an event loop cannot wait: the other request may need the loop.
-            if not call and (is_async or not attribution.on_an_event_loop()):
-                for other in recorder.in_flight:
-                    if other.asked.digest == digest and other.problem is not self:
-                        raise AskAgain(other.closed)
-            sent = _SentRequest(self, asked, is_async)
-            recorder.in_flight.append(sent)
-        with self.halting():
-            try:
-                sent.admit()
-            except BaseException as refusal:
-                sent.close()
-                with recorder.lock:
-                    if call and isinstance(refusal, MissingCallError):  # play the masked response
-                        self.answered(asked, call)
-                        return to_response(call)
-                self.unanswered.pop(digest, None)
-                self.missing.append(request)
-                raise
-        return sent
+        self.samples: Counter[bytes] = Counter()
+        """How many answers it has had to the request with each digest."""
 
     def next_key(self, digest: bytes) -> str:
-        return call_key(digest, f"{self._prefix}{self._samples[digest] + 1}", 1)
-
-    def stored(self, digests: list[bytes]) -> Call | None:
-        """Return the stored answer to this problem's next request with one of these digests."""
-        for digest in digests:
-            while call := self.recorder.store.get(self.next_key(digest)):
-                if not is_a_stored_outage(call):
-                    return corrected(call)
-                self._samples[digest] += 1
-        return None
-
-    def answered(self, asked: _Asked, call: Call) -> None:
-        self._samples.update(asked.digests)
-        self.unanswered.pop(asked.digest, None)
-        self.exchanges.append((asked.request, call))
+        """Return the key of its next such request. The prefix sets each repeat's calls apart."""
+        return call_key(digest, f"{self._prefix}{self.samples[digest] + 1}", 1)
 
     def is_waiting_for_a_reply(self) -> bool:
         sent = list(self.recorder.in_flight)
@@ -177,66 +126,101 @@ class ProblemRequests(RunningProblem):
             raise Halt from None
 
 
-class _SentRequest:
-    """A request on its way to the real service."""
+class _Exchange:
+    """One request of a problem: answered from the store, or else sent to the real service."""
 
-    def __init__(self, problem: ProblemRequests, asked: _Asked, is_async: bool) -> None:
-        self.problem, self.asked, self.is_async = problem, asked, is_async
+    def __init__(self, problem: ProblemRequests, request: HttpRequest, is_async: bool) -> None:
+        self.problem, self.request, self.is_async = problem, request, is_async
+        recorder = self._recorder = problem.recorder
+        self.digest = request.digest(recorder.name, recorder.revision)
+        self._digests = request.digests(recorder.name, recorder.revision, live=recorder.live)
         self.closed: Future[None] = Future()
         self._settle: Callable[[Call | None], None] = lambda call: None
-        self._billed: Call | None = None
+        self._billed: Call | None = _LOST_REPLY
 
-    def admit(self) -> None:
-        self._settle = self.problem.recorder.sender.admit(estimated_tokens(self.asked.request))
+    def begin(self) -> "Response | _Exchange":
+        """Return the stored response, or else this exchange, admitted for sending."""
+        problem, recorder = self.problem, self._recorder
+        with recorder.lock, problem.halting():
+            call = self._stored()
+            if call and not (recorder.live and grants_a_credential(call)):
+                return to_response(self._answer(call))
+            if problem.fault:
+                problem.missing.append(self.request)
+                raise MissingCallError
+            problem.unanswered[self.digest] = f"{self.request.line} got no response"
+            # A blocking client on an event loop cannot wait: the other request may need the loop.
+            if not call and (self.is_async or not attribution.on_an_event_loop()):
+                for other in recorder.in_flight:
+                    if other.digest == self.digest and other.problem is not problem:
+                        raise AskAgain(other.closed)
+            recorder.in_flight.append(self)
+        with problem.halting():
+            try:
+                self._settle = recorder.admit(self.request.estimated_tokens())
+            except BaseException as refusal:
+                self.close()
+                with recorder.lock:
+                    if call and isinstance(refusal, MissingCallError):  # play the masked response
+                        return to_response(self._answer(call))
+                problem.unanswered.pop(self.digest, None)
+                problem.missing.append(self.request)
+                raise
         self._started = time.perf_counter()
+        return self
 
     def receive(self, response: Response) -> None:
         latency = time.perf_counter() - self._started
         try:
-            with self.problem.recorder.lock, self.problem.halting():
+            with self._recorder.lock, self.problem.halting():
                 self._store(response, latency)
         finally:
             self.close()
 
-    def _store(self, response: Response, latency: float) -> None:
-        problem, (request, digest, digests) = self.problem, self.asked
-        stored, status = problem.stored(digests), response["status"]["code"]
-        call = to_call(problem.next_key(digest), request, response, latency)
-        fault = outage(request.method, status, response["body"]["string"].decode(errors="replace"))
-        self._billed = call if fault is None or status < 300 else None
-        if fault is not None:
-            said = redact(masked_for_display("", fault), request.credentials)
-            problem.unanswered[digest] = f"{request.line} got status {status}: {said[:300]}"
-            return
-        if not stored:
-            problem.recorder.store.add(call)
-            problem.bought = True
-        elif not grants_a_credential(stored):
-            raise AskAgain(self.closed)  # another problem's reply came first, and is what replays
-        problem.answered(self.asked, stored or call)
-
-    def close(self) -> None:
-        """Tell the sender what was billed, once, and wake the problems that wait for this reply."""
-        recorder = self.problem.recorder
-        with recorder.lock:
-            if self not in recorder.in_flight:
+    def close(self, error: BaseException | None = None) -> None:
+        """Settle what was billed, once, and wake the problems that wait for this reply."""
+        with self._recorder.lock:
+            if self not in self._recorder.in_flight:
                 return
-            recorder.in_flight.remove(self)
+            self._recorder.in_flight.remove(self)
         try:
             with self.problem.halting():
-                self._settle(self._billed)
+                self._settle(None if was_never_sent(error) else self._billed)
         finally:
             self.closed.set_result(None)
 
+    def _stored(self) -> Call | None:
+        """Return the stored answer to the problem's next such request."""
+        for digest in self._digests:
+            while call := self._recorder.store.get(self.problem.next_key(digest)):
+                if not is_a_stored_outage(call):
+                    return corrected(call)
+                self.problem.samples[digest] += 1
+        return None
 
-class _UnrecordedRequest:
-    """A request from outside any ranker. It goes to the real service, and nothing is stored."""
+    def _store(self, response: Response, latency: float) -> None:
+        problem, request = self.problem, self.request
+        stored, status = self._stored(), response["status"]["code"]
+        call = to_call(problem.next_key(self.digest), request, response, latency)
+        fault = outage(request.method, status, response["body"]["string"].decode(errors="replace"))
+        if status not in TIMED_OUT:
+            self._billed = call if fault is None or status < 300 else None
+        if fault is not None:
+            said = redact(masked_for_display("", fault), request.credentials)
+            problem.unanswered[self.digest] = f"{request.line} got status {status}: {said[:300]}"
+            return
+        if not stored:
+            self._recorder.store.add(call)
+            problem.bought = True
+        elif not grants_a_credential(stored):
+            raise AskAgain(self.closed)  # another problem's reply came first, and is what replays
+        self._answer(stored or call)
 
-    def receive(self, response: Response) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+    def _answer(self, call: Call) -> Call:
+        self.problem.samples.update(self._digests)
+        self.problem.unanswered.pop(self.digest, None)
+        self.problem.exchanges.append((self.request, call))
+        return call
 
 
 class _Patches:
@@ -263,18 +247,16 @@ class _Patches:
                 if not self._holders:
                     self._stack.close()
 
-    def _ask(
-        self, request: HttpRequest, is_async: bool
-    ) -> Response | _SentRequest | _UnrecordedRequest:
+    def _ask(self, request: HttpRequest, is_async: bool) -> Response | _Exchange | None:
         try:
             problem = attribution.current_problem()
         except (Halt, RecpromptError):
             self.strays += 1
             raise
         if problem is None:
-            return _UnrecordedRequest()
+            return None
         assert isinstance(problem, ProblemRequests)
-        return problem.ask(request, is_async)
+        return _Exchange(problem, request, is_async).begin()
 
 
 _patches = _Patches()

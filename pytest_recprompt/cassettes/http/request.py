@@ -4,13 +4,12 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pytest_recprompt.cassettes.http import secrets
-from pytest_recprompt.cassettes.http.secrets import masked_for_display
+from pytest_recprompt.cassettes.http.secrets import AMBIGUOUS, masked_for_display
 from pytest_recprompt.llm.key import CREDENTIAL
 from pytest_recprompt.llm.secrets import SECRET, redact
 from pytest_recprompt.prompts.chat import Message
@@ -21,24 +20,10 @@ Pairs = list[tuple[str, Any]]
 _BYTES_PER_TOKEN, _OUTPUT_TOKENS = 3.5, 400
 
 
-@dataclass(frozen=True)
 class HttpRequest:
-    """A request as it is matched and shown."""
+    """One of vcrpy's requests, as it is matched and shown."""
 
-    method: str
-    path: str
-    query: list[tuple[str, str]]
-    body: bytes
-    fields: Mapping[str, Any]
-    """The body's fields, if it is a JSON object."""
-    credentials: Mapping[str, Any]
-    """What was taken out, so that a response that quotes it can be cleaned."""
-    earlier: tuple[Pairs, bytes]
-    """The query and the body as the keys of older cassettes cover them."""
-
-    @classmethod
-    def of(cls, request: Any) -> Self:
-        """Return the request that vcrpy's stands for."""
+    def __init__(self, request: Any) -> None:
         url, kind = urlsplit(request.uri), str(request.headers.get("content-type", ""))
         sent = request.body_bytes or b""
         if isinstance(sent, str):
@@ -70,17 +55,15 @@ class HttpRequest:
         taken |= {
             name: value for name, value in query + pairs if secrets.is_a_credential(name, value)
         }
-        public_query, body = kept(secrets.public_fields)
-        body = secrets.masked_for_key(body.decode("latin-1")).encode("latin-1")
-        return cls(
-            method=request.method.upper(),
-            path=url.path,
-            query=public_query,
-            body=body,
-            fields=json_object(body),
-            credentials={"key": taken},
-            earlier=kept(secrets.earlier_public_fields),
-        )
+        self.method: str = request.method.upper()
+        self.path: str = url.path
+        self.query, body = kept(secrets.public_fields)
+        self.body = secrets.masked_for_key(body.decode("latin-1")).encode("latin-1")
+        self.fields = json_object(self.body)
+        self.credentials = {"key": taken}
+        """What was taken out, so that a response that quotes it can be cleaned."""
+        self._earlier = kept(secrets.earlier_public_fields)
+        """The query and the body as the keys of older cassettes cover them."""
 
     def digest(self, name: str, revision: str | None) -> bytes:
         """Return the digest that the request is stored under."""
@@ -88,7 +71,7 @@ class HttpRequest:
 
     def digests(self, name: str, revision: str | None, *, live: bool) -> list[bytes]:
         """Return the digests that the request may be found under, the most exact first."""
-        forms = [self.earlier, (self.query, self.body)]
+        forms = [self._earlier, (self.query, self.body)]
         if not live:  # a `code` that was a key when it was recorded has a made-up value now
             forms.append(([(n, SECRET if n == "code" else v) for n, v in self.query], self.body))
         distinct = [form for place, form in enumerate(forms) if form not in forms[:place]]
@@ -101,9 +84,8 @@ class HttpRequest:
     @cached_property
     def line(self) -> str:
         """The method, path and query, for messages."""
-        hidden = "key", "token", "code"
         query = "&".join(
-            f"{name}={SECRET if name.lower() in hidden else masked_for_display(name, value)}"
+            f"{name}={SECRET if name.lower() in AMBIGUOUS else masked_for_display(name, value)}"
             for name, value in self.query
         )
         return redact(f"{self.method} {self.path}?{query}".rstrip("?"), self.credentials)
@@ -122,14 +104,13 @@ class HttpRequest:
             for role, text in [("request", "\n".join([self.line, *lines])), *chat]
         ]
 
-
-def estimated_tokens(request: HttpRequest) -> tuple[float, float]:
-    """Return the input and output tokens that a request is expected to be billed for."""
-    if not request.body:
-        return 0, 0
-    limits = (request.fields.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
-    output = min([_OUTPUT_TOKENS, *(limit for limit in limits if isinstance(limit, int))])
-    return len(request.body) / _BYTES_PER_TOKEN, output
+    def estimated_tokens(self) -> tuple[float, float]:
+        """Return the input and output tokens that it is expected to be billed for."""
+        if not self.body:
+            return 0, 0
+        limits = (self.fields.get(f"max_{kind}tokens") for kind in ("", "completion_", "output_"))
+        output = min([_OUTPUT_TOKENS, *(limit for limit in limits if isinstance(limit, int))])
+        return len(self.body) / _BYTES_PER_TOKEN, output
 
 
 def json_object(text: bytes | str) -> dict[str, Any]:

@@ -54,19 +54,21 @@ def to_call(key: str, request: HttpRequest, response: Response, latency: float) 
         usage = read_usage(text) if status < 300 else Usage()
         reply = masked_response(text, key, is_from_model=usage.input_tokens != 0)
     except UnicodeDecodeError:
-        reply = text = base64.b64encode(body).decode()
+        kept = cleaned(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        reply = text = base64.b64encode(kept).decode()
         usage, is_binary = Usage(), True
+    price = listed_price(usage.model, usage.input_tokens or 0) if usage.model else None
     return Call(
         key=key,
         reply=reply,
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cached_tokens=usage.cached_tokens,
-        cache_write_tokens=usage.written_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
         reasoning_tokens=usage.reasoning_tokens,
         finish_reason=usage.finish_reason,
         latency=round(latency, 3),
-        price=_with_cache_rates(listed_price(usage.model) if usage.model else None, usage),
+        price=_with_cache_rates(price, usage),
         http=Http(
             method=request.method,
             status=status,
@@ -96,7 +98,9 @@ def corrected(call: Call) -> Call:
     if usage.input_tokens != call.input_tokens:
         return call
     # Nothing marks a call that only wrote to the cache, but its rate is no longer the listed one.
-    if usage.cached_tokens or (usage.written_tokens and price == listed_price(usage.model or "")):
+    if usage.cached_tokens or (
+        usage.cache_write_tokens and price == listed_price(usage.model or "")
+    ):
         price = _with_cache_rates(price, usage)
     return replace(
         call,
@@ -112,7 +116,7 @@ def _with_cache_rates(price: Price | None, usage: Usage) -> Price | None:
     if not (price and usage.model and usage.input_tokens):
         return price
     hourly = usage.written_for_an_hour
-    counts = usage.cached_tokens, usage.written_tokens - hourly, hourly
+    counts = usage.cached_tokens, usage.cache_write_tokens - hourly, hourly
     factors = cache_factors(usage.model)
     extra = sum(count * (factor - 1) for count, factor in zip(counts, factors, strict=True))
     return round(price[0] * (1 + extra / max(usage.input_tokens, sum(counts))), 8), price[1]

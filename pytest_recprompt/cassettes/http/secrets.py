@@ -30,7 +30,7 @@ _CREDENTIAL_IN_EARLIER_KEYS = re.compile(
     r"|client[_-]?secret|(access|api|auth|id|refresh|session)[_-]?token|subscription[_-]?key)",
     re.IGNORECASE,
 )
-_AMBIGUOUS = ("key", "token", "code")  # a credential, or what is being looked up
+AMBIGUOUS = ("key", "token", "code")  # a credential, or what is being looked up
 _FUNCTION_KEY = re.compile(r"[\w+/ %-]{54,70}(==|%3D%3D)", re.IGNORECASE)  # Azure Functions' `code`
 SHORTEST_KEY = 16  # anything shorter may be an ordinary word
 
@@ -105,7 +105,7 @@ def masked_for_display(name: str, value: Any) -> Any:
         return [masked_for_display("", inner) for inner in value]
     if not isinstance(value, str):
         return value
-    if _CREDENTIAL.fullmatch(name) or (name.lower() in _AMBIGUOUS and _is_long(value)):
+    if _CREDENTIAL.fullmatch(name) or (name.lower() in AMBIGUOUS and _is_long(value)):
         return SECRET
     return _masked(value, _CREDENTIAL)
 
@@ -131,7 +131,7 @@ def masked_header(value: str, key: str) -> str:
     """Return a response's header with the credentials in its URLs masked."""
 
     def mask(pair: re.Match[str]) -> str:
-        if pair["name"].lower() in _AMBIGUOUS and _is_long(pair["value"]):
+        if pair["name"].lower() in AMBIGUOUS and _is_long(pair["value"]):
             return pair["before"] + _stand_in(pair["value"], key, pair["name"])
         return pair[0]
 

@@ -17,9 +17,9 @@ class Usage(NamedTuple):
     model: str | None = None
     finish_reason: str = "stop"
     cached_tokens: int = 0
-    written_tokens: int = 0
-    """Written to the provider's cache."""
+    cache_write_tokens: int = 0
     written_for_an_hour: int = 0
+    """How many of the tokens written to the cache stay there for an hour, at a higher rate."""
     reasoning_tokens: int = 0
 
 
@@ -55,7 +55,7 @@ def read_usage(body: str) -> Usage:
         model,
         finish_reason,
         cached_tokens=most("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens"),
-        written_tokens=most("cache_write_tokens", "cache_creation_input_tokens"),
+        cache_write_tokens=most("cache_write_tokens", "cache_creation_input_tokens"),
         written_for_an_hour=most("ephemeral_1h_input_tokens"),
         reasoning_tokens=max(most("reasoning_tokens"), output_tokens - stated if stated else 0),
     )

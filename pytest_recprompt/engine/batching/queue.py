@@ -4,8 +4,8 @@ import hashlib
 import math
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,7 +24,7 @@ from pytest_recprompt.llm.batches import (
 )
 from pytest_recprompt.llm.faults import RefusedDefaultsError, defaults_in, with_fallbacks
 from pytest_recprompt.llm.key import model_digest
-from pytest_recprompt.llm.limiter import BatchCost, Charge, Limiter
+from pytest_recprompt.llm.limiter import BatchCost, Limiter
 from pytest_recprompt.llm.model import FatalError, Model, ModelError, NoLogprobsError, OutageError
 from pytest_recprompt.llm.prices import longest_reply
 from pytest_recprompt.text import count, to_bytes, usd
@@ -81,6 +81,7 @@ def address(model: Model) -> str:
 
 
 def _variant(request: Request) -> str:
+    """Return a digest of a request's model and settings, to note the defaults that they refuse."""
     model = request.model
     return model_digest(address(model), model.id, model.revision, request.settings).hex()[:12]
 
@@ -91,7 +92,7 @@ class BatchQueue:
     def __init__(
         self, solver: PromptSolver, folder: BatchFolder, limiter: Limiter, say: Say
     ) -> None:
-        self.solver, self._folder, self._limiter = solver, folder, limiter
+        self.solver, self.folder, self._limiter = solver, folder, limiter
         self.provider = batch_provider(solver.model) or ""
         self.say: Say = lambda text: say(f"{solver.account}: {text}")
         self.batches: list[PendingBatch] = []
@@ -105,8 +106,8 @@ class BatchQueue:
         self._failed_batches = 0
         self._failed_polls: Counter[str] = Counter()
         self._lost_since: dict[str, float] = {}
-        self._others: set[tuple[str, str]] = set()  # a lost batch's name, and an id ruled out
-        self._running: set[str] = set()
+        self._ruled_out: set[tuple[str, str]] = set()  # a lost batch's name, and another's id
+        self._seen_running: set[str] = set()
         self._last_said: dict[str, str] = {}
 
     def most_choices(self) -> float:
@@ -114,18 +115,21 @@ class BatchQueue:
 
         A server that leaves logprobs out charges all the same, so a small batch tries it first.
         """
-        is_proven = self._folder.knows(f"{address(self.solver.model)}.logprobs")
+        is_proven = self.folder.knows(f"{address(self.solver.model)}.logprobs")
         return math.inf if is_proven else self._logprobs_trial
 
     def take_up(self, batch: PendingBatch) -> None:
+        """Start to poll a pending batch, and reserve its cost."""
         self.batches.append(batch)
         self._limiter.batches[batch.name] = BatchCost(batch.usd, max(batch.usd, batch.reserved))
         self._limiter.had_batches = True
 
     def submit(self, orders: Sequence[Order]) -> None:
         """Submit as many orders as the provider's queue takes. The rest wait for the next round."""
+        waiting = deque(orders[: int(min(self._room, len(orders)))])
         try:
-            for batch, lines in self._packed(orders[: int(min(self._room, len(orders)))]):
+            while waiting:
+                batch, lines = self._next_batch(waiting)
                 self._create(batch, lines)
         except BatchApiError as error:
             self._note_failure(error, len(lines))
@@ -133,6 +137,7 @@ class BatchQueue:
             self.error = error
 
     def poll(self) -> None:
+        """Ask once about each pending batch, and collect those that have ended."""
         for batch in list(self.batches):
             try:
                 with self._api.calling():
@@ -156,29 +161,10 @@ class BatchQueue:
 
         return OpenAiApi(self.solver.model, self.provider)
 
-    def _packed(self, orders: Iterable[Order]) -> Iterator[tuple[PendingBatch, list[bytes]]]:
-        api, batch, lines, size = self._api, self._new_batch(), list[bytes](), 0
-        for request, tokens, cost, _ in orders:
-            variant, defaults = _variant(request), defaults_in(request.settings)
-            refused = {name for name in defaults if self._folder.knows(f"{variant}.no-{name}")}
-            settings = with_fallbacks(request.settings, refused)
-            line = api.line(f"{request.key}-{batch.name}", request.messages, settings)
-            if lines and (len(lines) == api.most_requests or size + len(line) > api.most_bytes):
-                yield batch, lines
-                batch, lines, size = self._new_batch(), [], 0
-                line = api.line(f"{request.key}-{batch.name}", request.messages, settings)
-            lines.append(line)
-            size += len(line) + 1
-            batch.calls[request.key] = PendingCall(
-                tokens, tuple(request.options), variant, tuple(sorted(defaults - refused))
-            )
-            batch.usd += cost.expected
-            batch.reserved += cost.reserved
-        yield batch, lines
-
-    def _new_batch(self) -> PendingBatch:
-        model = self.solver.model
-        return PendingBatch(
+    def _next_batch(self, waiting: deque[Order]) -> tuple[PendingBatch, list[bytes]]:
+        """Take as many orders as one batch holds. Return its record and its requests."""
+        api, model, lines, size = self._api, self.solver.model, list[bytes](), 0
+        batch = PendingBatch(
             name=uuid.uuid4().hex[:16],
             provider=self.provider,
             model_id=model.id,
@@ -187,6 +173,23 @@ class BatchQueue:
             usd=0.0,
             calls={},
         )
+        while waiting and len(lines) < api.most_requests:
+            request, tokens, cost, _ = waiting[0]
+            variant, defaults = _variant(request), defaults_in(request.settings)
+            refused = {name for name in defaults if self.folder.knows(f"{variant}.no-{name}")}
+            settings = with_fallbacks(request.settings, refused)
+            line = api.line(f"{request.key}-{batch.name}", request.messages, settings)
+            if lines and size + len(line) > api.most_bytes:
+                break
+            waiting.popleft()
+            lines.append(line)
+            size += len(line) + 1
+            batch.calls[request.key] = PendingCall(
+                tokens, tuple(request.options), variant, tuple(sorted(defaults - refused))
+            )
+            batch.usd += cost.expected
+            batch.reserved += cost.reserved
+        return batch, lines
 
     def _create(self, batch: PendingBatch, lines: list[bytes]) -> None:
         try:
@@ -198,9 +201,9 @@ class BatchQueue:
                     f"its server has no batch API (status {error.status})"
                 ) from None
             raise
-        self._folder.save(batch)
+        self.folder.save(batch)
         self.take_up(batch)
-        self._running.add(batch.name)
+        self._seen_running.add(batch.name)
         try:
             with self._api.calling():
                 batch.id = self._api.create(lines, batch.marker)
@@ -208,7 +211,7 @@ class BatchQueue:
             if error.was_refused:  # after any other error the batch may exist
                 self._end(batch, [])
             raise
-        self._folder.save(batch)
+        self.folder.save(batch)
         cost = f", for about {usd(batch.usd)} USD" if batch.usd else ""
         self._tell(batch, f"was submitted{cost}.")
 
@@ -227,7 +230,7 @@ class BatchQueue:
         assert batch.id
         status = self._api.status(batch.id)
         if not status.is_cancelled:
-            self._running.add(batch.name)
+            self._seen_running.add(batch.name)
         if not status.has_ended:
             self._tell(batch, f"is {status.text}.")
             return
@@ -238,7 +241,7 @@ class BatchQueue:
             return
         self._collect(batch, results)
         # A batch that is cancelled during this run stops it. A later run buys its calls again.
-        if status.is_cancelled and batch.name in self._running:
+        if status.is_cancelled and batch.name in self._seen_running:
             self.error = ModelError(f"Model {self.solver.model.name!r}: {batch.id} was cancelled.")
 
     def _find(self, batch: PendingBatch) -> bool:
@@ -247,7 +250,7 @@ class BatchQueue:
         waited = now - self._lost_since.setdefault(batch.name, now)
         running = None
         for id in self._api.find(batch.marker, size):
-            if (batch.name, id) in self._others:
+            if (batch.name, id) in self._ruled_out:
                 continue
             if not self._api.finds_for_certain and not self._api.status(id).has_ended:
                 running = id
@@ -255,10 +258,10 @@ class BatchQueue:
                 result.custom_id.endswith(batch.name) for result in self._api.results(id)
             ):
                 batch.id = id
-                self._folder.save(batch)
+                self.folder.save(batch)
                 return True
             else:
-                self._others.add((batch.name, id))
+                self._ruled_out.add((batch.name, id))
         if running:
             self._tell(batch, f"may be {running}, which only its results can show. Waiting for it.")
         elif waited < _SECONDS_TO_APPEAR + _MORE_A_REQUEST * size:
@@ -269,7 +272,8 @@ class BatchQueue:
         return False
 
     def _collect(self, batch: PendingBatch, results: "dict[str, BatchResult]") -> None:
-        model, calls, charges = self.solver.model.replace(id=batch.model_id), [], []
+        """Charge and store an ended batch's replies, and note which calls to order again."""
+        model, calls = self.solver.model.replace(id=batch.model_id), []
         retries = _RETRIES if model.max_retries is None else model.max_retries
         has_logprobs = False
         for key, asked in batch.calls.items():
@@ -278,16 +282,16 @@ class BatchQueue:
                     raise OutageError(f"Model {model.name!r} failed: {batch.id} has no result.")
                 completion = self._api.completion(result, model, asked.defaults)
                 call = to_call(key, completion)
-                charges.append(charge_for(self.solver, call, asked.tokens))
+                self._charge(*charge_for(self.solver, call, asked.tokens))
                 calls.append(stored_form(call, completion, model, asked.options))
                 has_logprobs |= bool(asked.options and completion.reply.logprobs)
             except OutageError as error:
                 if error.billed:
                     cost = budget_cost(self.solver, error.tokens or asked.tokens)
-                    charges.append(Charge(usd=cost, is_estimate=not error.tokens))
+                    self._charge(False, cost, is_estimate=not error.tokens)
                 if isinstance(error, RefusedDefaultsError):
                     for name in error.names:
-                        self._folder.note(f"{asked.variant}.no-{name}")
+                        self.folder.note(f"{asked.variant}.no-{name}")
                     continue
                 self._tries[key] += 1
                 if self._tries[key] > retries:
@@ -297,23 +301,24 @@ class BatchQueue:
                 if isinstance(error, FatalError):
                     self.error = error
         if any(isinstance(self.failed.get(key), NoLogprobsError) for key in batch.calls):
-            self._folder.note(f"{batch.address}.logprobs", holds=False)
+            self.folder.note(f"{batch.address}.logprobs", holds=False)
         elif has_logprobs:
-            self._folder.note(f"{batch.address}.logprobs")
+            self.folder.note(f"{batch.address}.logprobs")
         elif any(batch.calls[call.key].options for call in calls):  # all were refused, so try more
             self._logprobs_trial *= 4
-        for answered, cost, is_estimate in charges:
-            self._limiter.charge(
-                self.solver.account, answered, cost and cost * BATCH_SHARE, is_estimate
-            )
         self._end(batch, calls)
         if calls:  # others may have left the queue since
             self._failed_batches, self._room = 0, self._room * 1.25
         lacking = len(batch.calls) - len(calls)
         self._tell(batch, f"has ended, with no reply to {lacking:,}." if lacking else "has ended.")
 
+    def _charge(self, answered: bool, cost: float | None, is_estimate: bool) -> None:
+        self._limiter.charge(
+            self.solver.account, answered, cost and cost * BATCH_SHARE, is_estimate
+        )
+
     def _end(self, batch: PendingBatch, calls: list[Call]) -> None:
-        self._folder.end(batch, calls)
+        self.folder.end(batch, calls)
         self.batches.remove(batch)
         del self._limiter.batches[batch.name]
         try:
@@ -328,7 +333,7 @@ class BatchQueue:
         error = ModelError(
             f"{said}\nThe {_name(batch)} could not be collected, and is not bought again. It needs "
             "the account and the address that submitted it. To give it up, delete "
-            f"{self._folder.path(batch)}."
+            f"{self.folder.path(batch)}."
         )
         self.failed |= dict.fromkeys(batch.calls, error)
         self._tell(batch, f"could not be collected. {said}")

@@ -88,7 +88,16 @@ class Turn(NamedTuple):
 
 
 Figure = str | Turn
-"""The name of an average. A Turn names the tokens of its replies."""
+"""The name of an average. A Turn names the output tokens of its replies, and the texts are:
+
+- "ranking", "turn": the output tokens of any reply of that kind
+- "reasoning": how many of a turn's output tokens are reasoning
+- "tokens per byte": of a request
+- "retries": the further attempts that a ranking takes
+- "cache": what input costs with the provider's cache, as a share of its cost without
+- "problem calls", "problem output": the calls and output tokens of a whole problem
+- "problem input": the size of all a problem's requests, as a multiple of its first
+"""
 
 _Observation = tuple[Figure, float, float]
 """A figure, with an amount and a count that go into its mean."""
@@ -105,7 +114,7 @@ class Estimator:
         self, measured: Mapping[Figure, Mean], borrow: Callable[[str], float | None]
     ) -> None:
         self.measured, self._borrow = measured, cache(borrow)
-        self.tokens_per_byte = self._mean("tokens per byte", 1 / _BYTES_PER_TOKEN)
+        self.tokens_per_byte = self.mean("tokens per byte", 1 / _BYTES_PER_TOKEN)
 
     def tokens(self, request: Request) -> Tokens:
         read = size_of(request.messages) * self.tokens_per_byte.value
@@ -115,18 +124,15 @@ class Estimator:
         if turn in self.measured:
             return self.measured[turn]
         assumed = _REPLY_TOKENS[turn.name] + (_REASONING_TOKENS if turn.reasons else 0)
-        return Mean(min(self._mean(turn.name, assumed).value, turn.limit))
+        return Mean(min(self.mean(turn.name, assumed).value, turn.limit))
 
     def reply_size(self, turn: Turn) -> int:
         """Return the bytes that a reply adds to later requests. Reasoning is not sent back."""
-        shown = self.reply_tokens(turn).value - self._mean("reasoning", 0).value
+        shown = self.reply_tokens(turn).value - self.mean("reasoning", 0).value
         return max(1, round(shown / self.tokens_per_byte.value))
 
-    def retries(self) -> Mean:
-        """Return how many further attempts a ranking takes."""
-        return self._mean("retries", 0)
-
-    def _mean(self, figure: str, assumed: float) -> Mean:
+    def mean(self, figure: str, assumed: float) -> Mean:
+        """Return a figure as it was measured, or else as it is borrowed, or else as assumed."""
         if figure in self.measured:
             return self.measured[figure]
         return Mean(assumed if (borrowed := self._borrow(figure)) is None else borrowed)

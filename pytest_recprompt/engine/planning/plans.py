@@ -8,21 +8,19 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
+from functools import cached_property
 
 from pytest_recprompt.cassettes.calls import Call, MissingCallError, cost_of
+from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.planning.estimator import Estimator, Figure, Mean, Turn, size_of
 from pytest_recprompt.engine.planning.previews import is_looping, made_up
 from pytest_recprompt.engine.planning.recorded import Recorded
 from pytest_recprompt.engine.prompt_solver import PromptSolver
-from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import Request, Source, Store, Tokens
 from pytest_recprompt.llm.batches import BATCH_SHARE, batch_provider
 from pytest_recprompt.llm.cache_marks import expected_use
-from pytest_recprompt.llm.completion import check_logprobs
 from pytest_recprompt.llm.model import NoLogprobsError, Price
 from pytest_recprompt.llm.prices import cache_factors, cache_premium, listed_id, shortest_cached
 from pytest_recprompt.scores.results import total_cost
@@ -66,19 +64,20 @@ def plan_cells(jobs: Mapping[Job, Mode], recorded: Recorded) -> Iterator[CellPla
     planned: dict[str, int] = {}
     recorded.learn_from(jobs)
     for job, mode in jobs.items():
-        plan = CellPlan(f"{job.settings.study}: {job.id}", job.solver.account)
+        name, solver = f"{job.settings.study}: {job.id}", job.solver
+        plan = CellPlan(name, solver.account)
         try:
             tasks = recorded.datasets.problems(job).tasks
-            source = _PlanSource(plan, job, mode, recorded, planned)
-            if job.solver.makes_calls:
-                CellPass(job, tasks, source)
+            if isinstance(solver, PromptSolver):
+                CellPass(job, tasks, source := _PromptPlan(plan, job, mode, recorded, planned))
+                source.price()
+            elif solver.makes_calls:
+                CellPass(job, tasks, _RankerPlan(plan, recorded.cassette(job, mode)))
+                _price_ranker(plan, solver.budget_price())
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # users' code may exit, or skip its test
-            yield CellPlan(plan.name, plan.account, error=error)
-            continue
-        if source.missing.calls:
-            source.missing.price(plan, source.path)
+            plan = CellPlan(name, solver.account, error=error)
         yield plan
 
 
@@ -100,162 +99,151 @@ def range_of(total: float, errors: Iterable[_Error]) -> tuple[float, float]:
     return total * math.exp(-math.hypot(*shares)), total + math.hypot(*higher.values())
 
 
-class _PlanSource(Source):
-    """Makes up the replies that a cell lacks, and counts their requests problem by problem."""
+class _RankerPlan(Source):
+    """Counts each problem's first missing request, as a service's response cannot be made up."""
 
-    def __init__(
-        self, plan: CellPlan, job: Job, mode: Mode, recorded: Recorded, planned: dict[str, int]
-    ) -> None:
-        super().__init__(recorded.cassette(job, mode))
-        self.path, self.missing = job.cassette(recorded.cassettes), _MissingCalls(job.solver)
-        self._plan, self._recorded, self._reuses = plan, recorded, mode != "rewrite"
-        self._planned = planned if self._reuses else {}
-        """The size of the reply to each call that this cell or an earlier one will buy."""
-        self._counting = threading.Lock()
-        self._made_up: list[tuple[Request, Turn] | None] = []
-        """The problem's missing calls so far, with None for each that another cell will buy."""
-        self._is_looping = self._has_logprobs = False
-
-    def supply(self, request: Request, store: Store) -> None:
-        model, key = request.model, request.key
-        if found := self._reuses and self._recorded.calls(model).get(key):
-            self._plan.reused += 1
-            return store(found)
-        if request.options and not self._has_logprobs:
-            check_logprobs(model, request.settings)
-            self._has_logprobs = True
-        if is_looping(request, len(self._made_up)):
-            self._is_looping = True
-            raise MissingCallError
-        if key in self._planned:
-            self._made_up.append(None)
-        else:
-            self._made_up.append((request, turn := Turn.of(request)))
-            estimator = self.missing.estimator or self._recorded.estimator(model, self.path)
-            self.missing.estimator, self._planned[key] = estimator, estimator.reply_size(turn)
-        # It starts with its key, so that the turns after two different calls differ too.
-        return store(made_up(request, key[:8].ljust(self._planned[key], "~")))
+    def __init__(self, plan: CellPlan, cassette: Cassette) -> None:
+        super().__init__(cassette)
+        self._plan, self._counting = plan, threading.Lock()
 
     def admit(self, tokens: Tokens) -> Callable[[Call | None], None]:
-        """Count a ranker's first missing request. A service's response cannot be made up."""
         with self._counting:
-            self.missing.add_ranker_request(tokens)
+            self._plan.calls += 1
+            self._plan.input_tokens += tokens[0]
+            self._plan.output_tokens += tokens[1]
         raise MissingCallError
 
-    def end_problem(self, error: Exception | None) -> bool:
-        if not self._made_up or isinstance(error, NoLogprobsError):
-            super().end_problem(error)  # any other error may be due to a made-up reply
-        if self._made_up:
-            sure = self._made_up[:1] if self._is_looping else self._made_up
-            requests = list(filter(None, sure))
-            self._plan.reused += len(sure) - len(requests)
-            self._plan.pending += sum(self._recorded.is_pending(request) for request, _ in requests)
-            if not (error and requests and self.missing.add_usual_problem(requests[0][0])):
-                self.missing.add_problem(requests)
-                self._plan.cut_short += bool(error)
-            self._made_up, self._is_looping = [], False
-        return False
+
+def _price_ranker(plan: CellPlan, price: Price | None) -> None:
+    read, written = plan.input_tokens, plan.output_tokens
+    plan.cost = plan.batch_cost = cost_of(read, written, price)
+    plan.is_guessed = plan.calls > 0
+    for name, cost, spread in [
+        ("input", cost_of(read, 0, price), _RATE_SPREAD),
+        ("output", cost_of(0, written, price), _LENGTH_SPREAD),
+    ]:
+        if cost:
+            low, high = Mean(cost).bounds(spread, plan.calls)
+            plan.cost_errors.append((name, cost - low, high - cost))
 
 
-class _Totals(NamedTuple):
-    calls: float
-    retries: float
-    input_tokens: float
-    output_tokens: float
-    cost: float | None
-
-
-class _MissingCalls:
-    """The number and the bytes of a cell's missing requests, by their turn and their price.
+class _PromptPlan(Source):
+    """Makes up the replies that a cell lacks, and counts their requests by turn and by price.
 
     A problem that cannot be followed has no turn. It counts as its first request, and is taken to
     go on like the recorded problems.
     """
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver = solver
-        self.estimator: Estimator | None = None
-        self.calls = self._problems = 0
+    def __init__(
+        self, plan: CellPlan, job: Job, mode: Mode, recorded: Recorded, planned: dict[str, int]
+    ) -> None:
+        super().__init__(recorded.cassette(job, mode))
+        assert isinstance(job.solver, PromptSolver)
+        self._plan, self._solver, self._path = plan, job.solver, job.cassette(recorded.cassettes)
+        self._recorded, self._reuses = recorded, mode != "rewrite"
+        self._pending = recorded.batches(job.solver.model.name).pending()
+        self._planned = planned if self._reuses else {}
+        """The size of the reply to each call that this cell or an earlier one will buy."""
+        self._made_up: list[tuple[Request, Turn] | None] = []
+        """The problem's missing calls so far, with None for each that another cell will buy."""
+        self._is_looping = False
+        self._problems = 0
         self._counts = Counter[tuple[Turn | None, Price | None]]()
         self._bytes = Counter[tuple[Turn | None, Price | None]]()
         self._cache_premium = 0.0  # bytes
-        self._ranker_tokens: Tokens = 0, 0
 
-    def add_problem(self, requests: Sequence[tuple[Request, Turn]]) -> None:
-        self._problems += bool(requests)
-        for request, turn in requests:
-            self._add(request, turn)
-        if len(requests) > 1 and (tokens := shortest_cached(model := requests[0][0].model)):
-            assert self.estimator
-            sent = [(request.messages, request.settings) for request, _ in requests]
-            use = expected_use(sent, tokens / self.estimator.tokens_per_byte.value)
-            self._cache_premium += cache_premium(model, *use)
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return self._recorded.estimator(self._solver.model, self._path)
 
-    def add_usual_problem(self, first: Request) -> bool:
-        """Count a problem like the recorded ones. Return False if none has been recorded."""
-        if not (self.estimator and "problem calls" in self.estimator.measured):
+    def supply(self, request: Request, store: Store) -> None:
+        if found := self._reuses and self._recorded.find(request):
+            self._plan.reused += 1
+            return store(found)
+        self._recorded.check_logprobs(request)
+        if is_looping(request, len(self._made_up)):
+            self._is_looping = True
+            raise MissingCallError
+        if (key := request.key) in self._planned:
+            self._made_up.append(None)
+        else:
+            self._made_up.append((request, turn := Turn.of(request)))
+            self._planned[key] = self._estimator.reply_size(turn)
+        # It starts with its key, so that the turns after two different calls differ too.
+        return store(made_up(request, key[:8].ljust(self._planned[key], "~")))
+
+    def end_problem(self, error: Exception | None) -> bool:
+        if not self._made_up or isinstance(error, NoLogprobsError):
+            super().end_problem(error)  # any other error may be due to a made-up reply
             return False
-        self._problems += 1
-        self._add(first, None)
-        return True
+        sure = self._made_up[:1] if self._is_looping else self._made_up
+        self._made_up, self._is_looping = [], False
+        requests = list(filter(None, sure))
+        self._plan.reused += len(sure) - len(requests)
+        for batch in self._pending:
+            self._plan.pending += sum(request.key in batch.calls for request, _ in requests)
+        self._problems += bool(requests)
+        if error and requests and "problem calls" in self._estimator.measured:
+            self._count(requests[0][0], None)
+            return False
+        self._plan.cut_short += bool(error)
+        for request, turn in requests:
+            self._count(request, turn)
+        if len(requests) > 1 and (tokens := shortest_cached(self._solver.model)):
+            sent = [(request.messages, request.settings) for request, _ in requests]
+            use = expected_use(sent, tokens / self._estimator.tokens_per_byte.value)
+            self._cache_premium += cache_premium(self._solver.model, *use)
+        return False
 
-    def add_ranker_request(self, tokens: Tokens) -> None:
-        self.calls += 1
-        self._ranker_tokens = self._ranker_tokens[0] + tokens[0], self._ranker_tokens[1] + tokens[1]
-
-    def _add(self, request: Request, turn: Turn | None) -> None:
-        assert self.estimator
+    def _count(self, request: Request, turn: Turn | None) -> None:
         size = size_of(request.messages)
-        price = self._solver.budget_price(size * self.estimator.tokens_per_byte.value)
-        self.calls += 1
+        price = self._solver.budget_price(size * self._estimator.tokens_per_byte.value)
         self._counts[turn, price] += 1
         self._bytes[turn, price] += size
 
-    def price(self, plan: CellPlan, path: Path) -> None:
+    def price(self) -> None:
         """Put the expected totals in the plan, with the cost at each figure's two bounds."""
-        figures = list(self._figures())
+        if not self._counts:
+            return
+        plan, figures = self._plan, list(self._figures())
         usual = {figure: mean.value for figure, mean, _ in figures}
         calls, retries, plan.input_tokens, plan.output_tokens, cost = self._totals(usual, usual)
         plan.calls, plan.retries = round(calls), round(retries)
         plan.cost = plan.batch_cost = cost
         plan.is_guessed = not any(mean.users for _, mean, _ in figures)
-        plan.notice, solver = self._solver.notice(), self._solver
-        plan.can_batch = isinstance(solver, PromptSolver) and bool(batch_provider(solver.model))
+        plan.notice = self._solver.notice()
+        plan.can_batch = bool(batch_provider(self._solver.model))
         if cost is None:
             return
 
         def cost_with(figure: Figure, value: float) -> float:
-            return self._totals(usual | {figure: value}, usual).cost or 0
+            return self._totals(usual | {figure: value}, usual)[-1] or 0
 
         for figure, mean, (low, high) in figures:
             # What was assumed or borrowed is taken to be wrong in all cells alike.
             name = figure.name if isinstance(figure, Turn) else figure.split()[0]
             errors = cost - cost_with(figure, low), cost_with(figure, high) - cost
-            plan.cost_errors.append(((name, mean.users and path), *errors))
+            plan.cost_errors.append(((name, mean.users and self._path), *errors))
         if plan.can_batch:  # a batch cannot count on the cache
             plan.batch_cost = BATCH_SHARE * cost_with("cache", 1)
 
     def _figures(self) -> Iterator[tuple[Figure, Mean, tuple[float, float]]]:
         """Yield each figure that the cost depends on, with its mean and its bounds."""
-        estimator, solver, coming = self.estimator, self._solver, self._problems or self.calls
+        estimator, solver = self._estimator, self._solver
 
         def bounded(
             figure: Figure, mean: Mean, spread: float, least: float = 0, most: float = math.inf
         ) -> tuple[Figure, Mean, tuple[float, float]]:
             low, value, high = (
                 min(max(bound, least), most)
-                for bound in sorted([mean.value, *mean.bounds(spread, coming)])
+                for bound in sorted([mean.value, *mean.bounds(spread, self._problems)])
             )
             return figure, mean._replace(value=value), (low, high)
 
-        if not (estimator and isinstance(solver, PromptSolver)):
-            yield bounded("input", Mean(self._ranker_tokens[0]), _RATE_SPREAD)
-            yield bounded("output", Mean(self._ranker_tokens[1]), _LENGTH_SPREAD)
-            return
         yield bounded("tokens per byte", estimator.tokens_per_byte, _RATE_SPREAD)
-        retries, most = estimator.retries(), solver.prompt.attempts - 1
+        retries, most = estimator.mean("retries", 0), solver.prompt.attempts - 1
         retries = retries._replace(value=min(retries.value, most))
-        yield "retries", retries, retries.count_bounds(most, coming)
+        yield "retries", retries, retries.count_bounds(most, self._problems)
         for turn in dict.fromkeys(turn for turn, _ in self._counts):
             if turn:
                 mean = estimator.reply_tokens(turn)
@@ -270,10 +258,10 @@ class _MissingCalls:
             mean = estimator.measured.get("cache", expected)
             yield bounded("cache", mean, _RATE_SPREAD, read_rate, write_rate)
 
-    def _totals(self, figures: Mapping[Figure, float], usual: Mapping[Figure, float]) -> _Totals:
-        if not self.estimator:
-            tokens = figures["input"], figures["output"]
-            return _Totals(self.calls, 0, *tokens, cost_of(*tokens, self._solver.budget_price()))
+    def _totals(
+        self, figures: Mapping[Figure, float], usual: Mapping[Figure, float]
+    ) -> tuple[float, float, float, float, float | None]:
+        """Return the calls, retries, input and output tokens and cost that these figures imply."""
         rows, costs = [], []
         spoken = [turn for turn in figures if isinstance(turn, Turn) and turn.name == "turn"]
         for (turn, price), count in self._counts.items():
@@ -291,4 +279,4 @@ class _MissingCalls:
             rows.append((calls, retries, read, written))
             costs.append(cost_of(read * figures.get("cache", 1), written, price))
         calls, retries, read, written = map(sum, zip(*rows, strict=True))
-        return _Totals(calls, retries, read, written, total_cost(costs))
+        return calls, retries, read, written, total_cost(costs)

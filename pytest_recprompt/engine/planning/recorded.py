@@ -8,6 +8,7 @@ from statistics import fmean
 
 from pytest_recprompt.cassettes.batches import BatchFolder
 from pytest_recprompt.cassettes.cache import CallCache
+from pytest_recprompt.cassettes.calls import Call
 from pytest_recprompt.cassettes.cassette import Cassette
 from pytest_recprompt.cassettes.rewrites import RewriteJournal, as_recording_would_find
 from pytest_recprompt.engine.datasets import Datasets
@@ -20,8 +21,7 @@ from pytest_recprompt.engine.planning.estimator import (
     measure_file,
 )
 from pytest_recprompt.engine.sources import Request
-from pytest_recprompt.files import path_name
-from pytest_recprompt.llm.model import Model
+from pytest_recprompt.llm.model import Model, NoLogprobsError
 
 # More users would hardly move a mean, and replaying them all would double the time of a plan.
 _OWN_USERS, _BORROWED_USERS = 500, 50
@@ -32,13 +32,15 @@ class Recorded:
 
     def __init__(self, cassettes: Path, datasets: Datasets) -> None:
         self.cassettes, self.datasets = cassettes, datasets
+        self.calls = cache(partial(CallCache, cassettes))
+        """Returns the calls in all the cassettes of the model with this name."""
+        self.batches = cache(partial(BatchFolder, cassettes))
         self._jobs: dict[Path, Job] = {}
-        self._caches: dict[str, CallCache] = {}
+        self._give_logprobs: set[tuple[Model, str]] = set()
         self._estimating = threading.Lock()
         self._estimator, self._measure = cache(self._make_estimator), cache(self._replay)
         self._measure_roughly = cache(self._replay_or_read)
-        self._files = cache(lambda model: self.calls(model).files())
-        self._pending = cache(self._pending_keys)
+        self._files = cache(lambda model: self.calls(model.name).files())
 
     def learn_from(self, jobs: Iterable[Job]) -> None:
         """Let the estimators replay what these cells have recorded."""
@@ -49,30 +51,31 @@ class Recorded:
         journal = RewriteJournal(self.cassettes) if mode == "rewrite" else None
         return as_recording_would_find(job.cassette(self.cassettes), journal)
 
-    def calls(self, model: Model) -> CallCache:
-        """Return the calls in all of a model's cassettes."""
-        return self._caches.get(model.name) or self._caches.setdefault(
-            model.name, CallCache(self.cassettes, path_name(model.name))
-        )
+    def find(self, request: Request) -> Call | None:
+        """Return the call if any cassette of its model has it."""
+        return self.calls(request.model.name).get(request.key)
 
-    def is_pending(self, request: Request) -> bool:
-        """Return whether a batch held the call when this was first asked about its model."""
-        return request.key in self._pending(request.model.name)
+    def check_logprobs(self, request: Request) -> None:
+        """Refuse a `chat.choose` that litellm cannot pass on. A function's reply has to show it."""
+        model, settings = request.model, request.settings
+        if request.options and not model.call and (model, str(settings)) not in self._give_logprobs:
+            from pytest_recprompt.llm.provider import takes_logprobs  # it loads litellm
+
+            if not takes_logprobs(model, settings):
+                raise NoLogprobsError(model)
+            self._give_logprobs.add((model, str(settings)))
 
     def estimator(self, model: Model, cassette: Path) -> Estimator:
+        """Return the estimator of the cell that has this cassette."""
         with self._estimating:
             return self._estimator(model, cassette)
-
-    def _pending_keys(self, model: str) -> set[str]:
-        batches = BatchFolder(self.cassettes, model).pending()
-        return {key for batch in batches for key in batch.calls}
 
     def _make_estimator(self, model: Model, path: Path) -> Estimator:
         measured = self._measure(path, _OWN_USERS) if path in self._files(model) else {}
         return Estimator(measured, partial(self._borrow, model, path))
 
     def _borrow(self, model: Model, path: Path, figure: str) -> float | None:
-        """Return a figure's mean over the model's cassettes that are most lthis one."""
+        """Return a figure's mean over the model's cassettes that are most like this one."""
         for level, group in _groups(path).items():
             # Tokens depend on the text, which the dataset decides more than the prompt does.
             if (figure, level) == ("tokens per byte", "prompt"):

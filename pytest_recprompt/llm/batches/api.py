@@ -15,7 +15,7 @@ from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
 # isort: on
 from pytest_recprompt.llm.batches import BatchApiError, NoBatchesError
-from pytest_recprompt.llm.faults import Failure, RefusedDefaultsError, model_error, refused_in
+from pytest_recprompt.llm.faults import Failure, completion_or_error
 from pytest_recprompt.llm.model import Completion, Model, ModelError, OutageError
 from pytest_recprompt.prompts.chat import Message
 
@@ -102,25 +102,24 @@ class BatchApi(ABC):
         self, result: BatchResult, model: Model, defaults: Collection[str]
     ) -> Completion:
         """Return or raise what an ordinary call would, for a request that held these defaults."""
-        outcome = self._outcome(result, model)
-        if refused := refused_in(outcome, defaults):
-            raise RefusedDefaultsError(refused, outcome)
-        if isinstance(outcome, Failure):
-            raise model_error(outcome, model, model.settings)
-        return outcome
-
-    def _outcome(self, result: BatchResult, model: Model) -> Completion | Failure:
         text = json.dumps(result.body, ensure_ascii=False)
         if result.status != 200 or (isinstance(result.body, dict) and result.body.get("error")):
-            return provider.reply_if_rejected(model, self._failure(result.status, text), None)
+            outcome = provider.reply_if_rejected(model, self._failure(result.status, text))
+        else:
+            outcome = self._read(result.body, text, model)
+        return completion_or_error(outcome, model, model.settings, defaults)
+
+    def _read(self, body: Any, text: str, model: Model) -> Completion:
         try:
-            response = self._response(result.body)
-        except Exception:  # litellm has no one error for a body that it cannot read
+            response = self._response(body)
+            response.service_tier = None
+            return provider.read_response(model, response, text)
+        except OutageError:
+            raise
+        except Exception:  # of any kind, it must not keep the batch's other replies from us
             raise OutageError(
                 f"Model {model.name!r} failed: a batch's result could not be read.", billed=True
             ) from None
-        response.service_tier = None
-        return provider.read_response(model, response, text)
 
     @contextmanager
     def calling(self) -> Iterator[None]:
