@@ -6,6 +6,7 @@ import shutil
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import nullcontext
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ import click
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import path_name
-from pytest_recprompt.study.project import absolute, find_root
+from pytest_recprompt.study.project import absolute, cassettes_folder, find_root, keys_for_import
 from pytest_recprompt.text import listed, printable, shell_command
 
 if TYPE_CHECKING:
@@ -72,14 +73,15 @@ def race(
     from pytest_recprompt.render.terminal import terminal_lines
     from pytest_recprompt.study.racing import race_study
 
-    design = _find_study(file, _import_file(file, root := find_root(file)), name)
+    design = _find_study(file, _import_file(file, root := find_root(file), record or batch), name)
     mode: Mode = "new_episodes" if record else "none"
     go_on = _command_line(record=record or not batch)
     result = race_study(design, mode, budget, batch, root, None, go_on)._warned()
     folder = output or root / "reports" / path_name(design.name)
     report = result._write(folder)
     click.secho(f"recprompt: {printable(design.name)}", bold=True)
-    for line in terminal_lines(report, max(shutil.get_terminal_size().columns, 40)):
+    width = max(shutil.get_terminal_size().columns, 40)
+    for line in terminal_lines(report, width, more_with="report.html"):
         click.echo(line)
     click.echo(f"Reports are in {printable(folder)}")
 
@@ -143,7 +145,7 @@ def improve(
     from pytest_recprompt.study.evaluator import Evaluator
     from pytest_recprompt.study.improving import Search
 
-    values = _import_file(file, root := find_root(file))
+    values = _import_file(file, root := find_root(file), record or batch)
     design = _find_study(file, values, name)
     prompts = {cell.prompt.name: cell.prompt for cell in design.cells.values()}
     if (chosen := prompt if prompt in prompts else Path(prompt).stem) not in prompts:
@@ -200,7 +202,7 @@ def _find_study(file: Path, names: Mapping[str, object], name: str | None) -> "D
     return studies[name or next(iter(studies))]
 
 
-def _import_file(file: Path, root: Path) -> dict[str, object]:
+def _import_file(file: Path, root: Path, is_buying: bool) -> dict[str, object]:
     """Return the file's names. It finds its neighbours and its package as it does under pytest."""
     file = absolute(file)
     top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
@@ -210,7 +212,8 @@ def _import_file(file: Path, root: Path) -> dict[str, object]:
         raise RecpromptError(f"{file}: FILE is a Python file with a study in it.")
     sys.modules.setdefault(name, module := module_from_spec(spec))
     try:
-        spec.loader.exec_module(module)
+        with nullcontext() if is_buying else keys_for_import(file, cassettes_folder(root)):
+            spec.loader.exec_module(module)
     except (RecpromptError, KeyboardInterrupt):
         raise
     except BaseException as error:  # it may exit, or skip itself

@@ -3,11 +3,12 @@
 Cassettes hold no requests, so a prompt's conversation is replayed to be shown.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import nlargest
 from textwrap import indent
 
 from pytest_recprompt.data.problem import Case
+from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.solver import Exchange, problem_name
 from pytest_recprompt.prompts.phrases import EXAMPLE
@@ -16,6 +17,12 @@ from pytest_recprompt.scores.titles import titles_of
 from pytest_recprompt.text import count, printable, printable_lines, without_middle
 
 Turns = list[tuple[str, str]]
+Standings = list[tuple[float, int, bool]]
+"""For each problem of a cell: its score, its first relevant place, and whether it was ranked."""
+Summary = tuple[str, str, Standings]
+"""A cell's name, its baseline's name and its standings, as plain data for another process."""
+Late = dict[str, list[Conversation]]
+"""By study, the conversations that could be chosen only after the last cell."""
 
 _MOST_TURNS = 24
 _LARGE_STUDY = 200  # cells
@@ -29,39 +36,91 @@ def held_by(cell: CellPass, held: Held) -> Iterator[Conversation]:
     """
     if held == "none":
         return
-    settings, rows = cell.job.settings, [row for row in cell.rows if row.repeat == 1]
-    most = 1 if settings.cells > _LARGE_STUDY else 2
-    room = _LONGEST if held == "all" else _ROOM // settings.cells
-    longest = min(max(room, _SHORTEST), _LONGEST)
-    metric, baseline = next(iter(settings.metrics)), cell.baseline
-    theirs = (baseline or cell).rows
-
-    def gap(place: int) -> tuple[float, int]:
-        row, other = rows[place], theirs[place]
-        moved = abs((row.rank or 0) - (other.rank or 0))
-        return abs(row.scores[metric] - other.scores[metric]), moved
-
-    def conversation(side: CellPass, place: int, why: Why) -> Conversation:
-        task = cell.tasks[place]
-        return Conversation(
-            **side.job.id._asdict(),
-            user=task.case.problem.user,
-            id=task.case.problem.id,
-            why=why,
-            candidates=titles_of(task.case) if why in ("failure", "disagreement") else [],
-            turns=abridged(transcript(side.outcome(task).exchanges()), longest),
-        )
-
-    failures = [place for place, row in enumerate(rows) if not row.ranked][:most]
-    differing = [place for place, row in enumerate(rows) if row.ranked and any(gap(place))]
-    sampled = sorted([*failures, *nlargest(most, differing, key=gap)])
-    for place in sampled:
-        yield conversation(cell, place, "failure" if place in failures else "disagreement")
-        if baseline:
-            yield conversation(baseline, place, "baseline")
+    ours = _standings(cell)
+    sample = _sample(ours, _standings(cell.baseline) if cell.baseline else ours, cell.job)
+    yield from _conversations(cell, sample, held)
+    if cell.baseline:
+        yield from _conversations(cell.baseline, dict.fromkeys(sample, "baseline"), held)
     if held == "all":
-        rest = (conversation(cell, n, "all") for n in range(len(rows)) if n not in sampled)
-        yield from (chat for chat in rest if chat.turns)
+        rest = (place for place in range(len(ours)) if sample.get(place) != "failure")
+        everyones = _conversations(cell, dict.fromkeys(rest, "all"), held)
+        yield from (chat for chat in everyones if chat.turns)
+
+
+class Pairs:
+    """Joins cells with their baselines, when they run in any order and in any process."""
+
+    def __init__(self, held: Held) -> None:
+        self._held = held
+        self._kept: dict[str, CellPass] = {}
+        """The baselines, and the cells whose baseline had not run in this process."""
+
+    def add(self, cell: CellPass) -> None:
+        """Give a cell its baseline's pass, or else keep it for `late_conversations`."""
+        job = cell.job
+        cell.baseline = self._kept.get(_name_of(job.baseline))
+        if self._held != "none" and (job.is_baseline or (job.baseline and not cell.baseline)):
+            self._kept[_name_of(job)] = cell
+
+    def late_conversations(self, exchange: Callable[[list[Summary]], list[Summary]]) -> Late:
+        """Return this process's side of the disagreements that `held_by` missed.
+
+        `exchange` takes this process's summaries, and returns those of all the processes.
+        """
+        kept = self._kept.items()
+        summaries = exchange([(name, _name_of(c.job.baseline), _standings(c)) for name, c in kept])
+        standings = {name: found for name, _, found in summaries}
+        late: Late = {}
+        for name, baseline, ours in summaries:
+            for side in (name, baseline) if baseline in standings else ():
+                if cell := self._kept.get(side):
+                    sample = _sample(ours, standings[baseline], cell.job)
+                    sample = sample if side == name else dict.fromkeys(sample, "baseline")
+                    chats = _conversations(cell, sample, self._held)
+                    late.setdefault(cell.job.settings.study, []).extend(chats)
+        return late
+
+
+def _name_of(job: Job | None) -> str:
+    return ascii((job.settings.study, *job.id)) if job else ""
+
+
+def _standings(cell: CellPass) -> Standings:
+    metric, rows = next(iter(cell.job.settings.metrics)), cell.rows
+    return [(r.scores[metric], r.rank or 0, bool(r.ranked)) for r in rows if r.repeat == 1]
+
+
+def _sample(ours: Standings, theirs: Standings, job: Job) -> dict[int, Why]:
+    """Return the places of the first failures, and of the largest disagreements."""
+    most = 1 if job.settings.cells > _LARGE_STUDY else 2
+    failures = [place for place, (*_, is_ranked) in enumerate(ours) if not is_ranked][:most]
+    gaps = {
+        place: (abs(score - theirs[place][0]), abs(rank - theirs[place][1]))
+        for place, (score, rank, is_ranked) in enumerate(ours)
+        if is_ranked
+    }
+    largest = [place for place in nlargest(most, gaps, key=gaps.__getitem__) if any(gaps[place])]
+    return {
+        place: "failure" if place in failures else "disagreement" for place in failures + largest
+    }
+
+
+def _conversations(cell: CellPass, chosen: Mapping[int, Why], held: Held) -> Iterator[Conversation]:
+    room = _LONGEST if held == "all" else _ROOM // cell.job.settings.cells
+    for place, why in chosen.items():
+        task = cell.tasks[place]
+        # After its test, a prompt may lack the fixtures that it needs.
+        if not (outcome := cell.outcome(task)).error:
+            yield Conversation(
+                **cell.job.id._asdict(),
+                user=task.case.problem.user,
+                id=task.case.problem.id,
+                why=why,
+                candidates=titles_of(task.case) if why in ("failure", "disagreement") else [],
+                turns=abridged(
+                    transcript(outcome.exchanges()), min(max(room, _SHORTEST), _LONGEST)
+                ),
+            )
 
 
 def shows_example(cell: CellPass) -> bool:

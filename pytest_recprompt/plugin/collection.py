@@ -1,50 +1,65 @@
-"""Collection: bring in the cells that a selection needs, and hand the gates to the controller."""
+"""Collection: finding a file's cells and gates, and refusing a gate that would go unjudged."""
 
-import ast
 from collections.abc import Container, Generator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.plugin.cells import (
-    BROUGHT_IN,
-    EXCLUDED,
-    design_of,
-    evaluator_of,
-    gate_of,
-    jobs_to_record,
+from pytest_recprompt.plugin.options import cassettes_folder, is_recording
+from pytest_recprompt.study.declarations import (
+    Declaration,
+    DeclaredGate,
+    declared_gate,
+    watch_declarations,
 )
-from pytest_recprompt.plugin.options import (
-    accepted_folder,
-    cassettes_folder,
-    is_recording,
-    shortened,
-)
-from pytest_recprompt.study.declarations import Declaration, declared_gate, watch_declarations
-from pytest_recprompt.text import count, printable
+from pytest_recprompt.study.project import keys_for_import
+from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
+    from pytest_recprompt.engine.job import Job
     from pytest_recprompt.study.design import Design
 
-SELECTION = "recprompt_selection"
-"""Under this name, the expected cells and the gates travel from a worker to the controller."""
-REFUSAL = "recprompt_refusal"
-"""And under this one, why nothing may run: xdist would show a worker's own error as a crash."""
+
+def design_of(item: pytest.Item) -> "Design":
+    """Return the study of a cell's test or of a gate. Any other test has None."""
+    design: Design = _marked(item, "design")
+    return design
+
+
+def job_of(item: pytest.Item) -> "Job | None":
+    job: Job | None = _marked(item, "job")
+    return job
+
+
+def gate_of(item: pytest.Item) -> DeclaredGate | None:
+    gate: DeclaredGate | None = _marked(item, "gate")
+    return gate
+
+
+def _marked(item: pytest.Item, name: str) -> Any:
+    marks = (mark for mark in item.own_markers if mark.name == "recprompt")
+    return next((mark.kwargs[name] for mark in marks if name in mark.kwargs), None)
 
 
 class Collection:
+    """Keeps every cell and gate of the collected files, whether or not it is selected."""
+
     def __init__(self, config: pytest.Config) -> None:
         config.add_cleanup((stack := ExitStack()).close)
         self._declarations = stack.enter_context(watch_declarations())
-        self.selection: str | None = None
         self._made: list[pytest.Item] = []
         self._classes: list[pytest.Class] = []
         self._opened: set[pytest.Collector] = set()
-        self._deselected: set[pytest.Item] = set()
-        self._brought_in = 0
-        self._selection_sent = False
+        self.deselected: set[pytest.Item] = set()
+
+    def all_tests(self) -> list[pytest.Item]:
+        """Return the cells and gates, also of the classes that node ids have passed over."""
+        while self._classes:
+            if (collector := self._classes.pop()) not in self._opened:
+                list(collector.collect())
+        return self._made
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(
@@ -67,13 +82,15 @@ class Collection:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if not isinstance(collector, pytest.Module):
+            return (yield)
         before = len(self._made)
-        with _keys_for_import(collector):
+        with ExitStack() as stack:
+            if not is_recording(config := collector.config):
+                stack.enter_context(keys_for_import(collector.path, cassettes_folder(config)))
             report = yield
         # A doctest's module is never opened, and nor is one that --lf passes over.
-        if not (
-            isinstance(collector, pytest.Module) and collector in self._opened and report.passed
-        ):
+        if collector not in self._opened or not report.passed:
             return report
         if fault := self._name_clash(before) or self._lost_gate(collector, before):
             return pytest.CollectReport(collector.nodeid, "failed", printable(fault), None)
@@ -94,9 +111,8 @@ class Collection:
 
     def _lost_gate(self, module: pytest.Module, before: int) -> str | None:
         """A gate that pytest does not collect would be a check that cannot fail."""
-        if declared := [made for made in self._declarations if made.namespace is vars(module.obj)]:
-            self._open_classes()
-        collected = set(map(gate_of, self._made[before:]))
+        declared = [made for made in self._declarations if made.namespace is vars(module.obj)]
+        collected = set(map(gate_of, self.all_tests()[before:] if declared else ()))
         for lost in (made for made in declared if _is_lost(made, collected)):
             return (
                 f"{module.nodeid}:{lost.line}: this gate would never be judged. Write "
@@ -121,12 +137,6 @@ class Collection:
                 )
         return result
 
-    def _open_classes(self) -> None:
-        """A class may hold cells, gates or further classes, and node ids can pass it over."""
-        while self._classes:
-            if (collector := self._classes.pop()) not in self._opened:
-                list(collector.collect())
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(
         self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any], report: Any
@@ -140,118 +150,9 @@ class Collection:
             report.longrepr = printable(f"{where}: {call.excinfo.value}")
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
-        self._deselected.update(items)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if not any(map(design_of, session.items)):
-            return
-        output = getattr(session.config, "workeroutput", None)
-        try:
-            self._select(session)
-        except pytest.UsageError as error:
-            session.items.clear()
-            if output is None:
-                raise
-            output[REFUSAL] = str(error)
-        if output is not None:
-            session.items[:] = [item for item in session.items if not gate_of(item)]
-            output[SELECTION] = self.selection
-
-    def _select(self, session: pytest.Session) -> None:
-        from pytest_recprompt.plugin import selection
-
-        self._open_classes()
-        needed = selection.needed_tests(session.items, self._made)
-        for item in filter(selection.is_excluded, needed):
-            item.stash[EXCLUDED] = True
-        self._bring_in(session, needed)
-        if is_recording(config := session.config):
-            _check_before_paying(config, session.items)
-        shards, elsewhere = None, set[pytest.Item]()
-        if shard := config.getoption("recprompt_shard"):
-            shards, elsewhere = selection.shard(session.items, *shard)
-        self.selection = selection.write_selection(session.items, shards, elsewhere)
-        if elsewhere:
-            config.hook.pytest_deselected(items=list(filter(elsewhere.__contains__, session.items)))
-            session.items[:] = [item for item in session.items if item not in elsewhere]
-
-    def _bring_in(self, session: pytest.Session, needed: list[pytest.Item]) -> None:
-        if not needed:
-            return
-        # Each goes before its file's first test, so that the file's fixtures are set up once.
-        by_file: dict[object, list[pytest.Item]] = {}
-        self._brought_in = len(needed)
-        for item in needed:
-            item.stash[BROUGHT_IN] = True
-            by_file.setdefault(item.path, []).append(item)
-        ordered = [test for item in session.items for test in (*by_file.pop(item.path, ()), item)]
-        session.items[:] = ordered + [item for rest in by_file.values() for item in rest]
-
-        # Keep the terminal's counts of collected and deselected tests true.
-        if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):
-            back = set(needed)
-            terminal.stats["deselected"] = [
-                item for item in terminal.stats.get("deselected", []) if item not in back
-            ]
-            if not terminal.stats["deselected"]:
-                del terminal.stats["deselected"]
-            uncounted: list[Any] = [item for item in needed if item not in self._deselected]
-            terminal.pytest_collectreport(pytest.CollectReport("", "passed", None, uncounted))
-
-    def pytest_report_collectionfinish(self) -> list[str]:
-        if not self._brought_in:
-            return []
-        return [f"recprompt: brought in {count(self._brought_in, 'test')} that the selection needs"]
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        # A worker that crashes sends no output, so the selection also rides on its first report.
-        if self.selection and not self._selection_sent and hasattr(item.config, "workerinput"):
-            setattr(report, SELECTION, self.selection)
-            self._selection_sent = True
-        return report
+        self.deselected.update(items)
 
 
 def _is_lost(declaration: Declaration, collected: Container[object]) -> bool:
     gates = declaration.gates
     return not gates or not all(gate.is_judged or gate in collected for gate in gates)
-
-
-def _check_before_paying(config: pytest.Config, items: list[pytest.Item]) -> None:
-    from pytest_recprompt.scores.accepted import read_accepted
-    from pytest_recprompt.study.conclusion import accepted_path
-
-    accepts = config.getoption("recprompt_accept")
-    held = (item for item in items if accepts or ((gate := gate_of(item)) and gate.claim.accepted))
-    try:
-        for study in sorted({design_of(item).name for item in held if design_of(item)}):
-            read_accepted(accepted_path(accepted_folder(config), study))
-        evaluator_of(config).check_prices(jobs_to_record(items), "--recprompt-budget")
-    except RecpromptError as error:
-        raise pytest.UsageError(printable(shortened(config, error))) from None
-
-
-def _keys_for_import(collector: pytest.Collector) -> AbstractContextManager[None]:
-    """Stand-in keys for a file that makes a ranker, or uses a recorded one.
-
-    The code behind a ranker often makes its client as it is imported, and replay must need no key.
-    """
-    if not isinstance(collector, pytest.Module) or is_recording(collector.config):
-        return nullcontext()
-    if b"pytest_recprompt" in (source := collector.path.read_bytes()):
-        from pytest_recprompt.cassettes.cassette import recorded_rankers
-        from pytest_recprompt.files import path_name
-        from pytest_recprompt.llm.secrets import stand_in_keys
-
-        rankers = {"ranker", *recorded_rankers(cassettes_folder(collector.config))}
-        with suppress(SyntaxError, ValueError):  # pytest reports them
-            for node in ast.walk(ast.parse(source)):
-                if isinstance(node, ast.Name | ast.Attribute | ast.alias):
-                    name = next(filter(None, map(vars(node).get, ("id", "attr", "name"))))
-                    if name == "Ranker" or path_name(name) in rankers:
-                        return stand_in_keys()
-    return nullcontext()

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,25 +9,25 @@ import msgspec
 import pytest
 
 from pytest_recprompt.analysis.run import CellRun, GateRun, Run, Status
+from pytest_recprompt.engine.conversations import Late
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.files import path_name
-from pytest_recprompt.plugin.cells import OUTPUT, evaluator_of
-from pytest_recprompt.plugin.options import accepted_folder, reports_folder, shortened
+from pytest_recprompt.files import decode_json, path_name
+from pytest_recprompt.plugin.options import reports_folder, shortened
 from pytest_recprompt.plugin.selection import Selection
-from pytest_recprompt.scores.results import CellId, Result
-from pytest_recprompt.study.conclusion import CellOutput, Conclusion, Note, accepted_path
-from pytest_recprompt.text import listed, printable
+from pytest_recprompt.scores.results import CellId
+from pytest_recprompt.study.conclusion import CellOutput, Conclusion, Note
+from pytest_recprompt.study.evaluator import Evaluator
+from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
     from pytest_recprompt.analysis.gates.verdicts import GateVerdict
-
-_Location = tuple[str, int | None, str]
 
 
 class Outcomes:
     """What became of each selected cell's tests, as the controller hears of them."""
 
-    def __init__(self, selection: str) -> None:
+    def __init__(self, evaluator: Evaluator, selection: str) -> None:
+        self._evaluator = evaluator
         selected = msgspec.convert(json.loads(selection), Selection)
         self.runs, self._brought_in = selected.runs, selected.brought_in
         self._seen: dict[str, set[str]] = {
@@ -40,16 +39,21 @@ class Outcomes:
     def started(self) -> bool:
         return any(self._seen.values())
 
-    def note(self, report: pytest.TestReport) -> None:
+    def note(self, report: pytest.TestReport, output: CellOutput | str | None) -> None:
+        """Take note of a test's report, and of the output that came with it."""
         if (seen := self._seen.get(report.nodeid)) is None:
             return
         seen.add(report.outcome)
         if report.when == "teardown":
             seen.add("finished")
-        if output := vars(report).pop(OUTPUT, None):
-            if isinstance(output, str):
-                output = CellOutput.decoded(output)
-            self._outputs[report.nodeid] = output
+        if output:
+            decoded = CellOutput.decoded(output) if isinstance(output, str) else output
+            self._outputs[report.nodeid] = decoded
+
+    def add_conversations(self, late: str) -> None:
+        by_study = decode_json(late, Late)
+        for run in self.runs:
+            run.add_conversations(by_study.get(run.study, ()))
 
     def conclude(self, session: pytest.Session, *, stopped: bool) -> dict[str, list[str]]:
         """Conclude each study, and return its lines for the terminal."""
@@ -62,7 +66,7 @@ class Outcomes:
         for run in self.runs:
             run.stopped = stopped
             selected = {c.id for c in run.cells if not self._brought_in.issuperset(c.tests)}
-            conclusion = evaluator_of(session.config).conclude(run, self._close(run))
+            conclusion = self._evaluator.conclude(run, self._close(run))
             sections[printable(run.study)] = _conclude(session, conclusion, selected)
         return sections
 
@@ -89,6 +93,7 @@ class Outcomes:
 
 
 def _conclude(session: pytest.Session, conclusion: Conclusion, selected: set[CellId]) -> list[str]:
+    """Accept, report and prune as the flags ask, and return the study's lines for the terminal."""
     from pytest_recprompt.render.terminal import terminal_lines
 
     config, option, run = session.config, session.config.getoption, conclusion.run
@@ -96,7 +101,6 @@ def _conclude(session: pytest.Session, conclusion: Conclusion, selected: set[Cel
         for gate in run.gates:
             _log_gate(session, gate, None)
         return []
-    conclusion.accepted = accepted_path(accepted_folder(config), run.study)
     if option("recprompt_accept"):
         conclusion.accept(selected)
     conclusion.set_gates(run.gates, partial(shortened, config))
@@ -115,19 +119,12 @@ def _conclude(session: pytest.Session, conclusion: Conclusion, selected: set[Cel
     lines = list(terminal_lines(report, width, verbose=config.get_verbosity() > 0))
     lines += [shortened(config, note) for note in notes]
     if (user := option("recprompt_show")) is not None:
-        shown = [line for output in conclusion.outputs.values() for line in output.shown]
-        lines += shown or [_no_such_user(user, conclusion.rows)]
+        lines += conclusion.shown(user)
     verdicts = {verdict.id: verdict for verdict in report.gates}
     for gate in run.gates:
         if not (run.stopped or session.shouldfail or run.shards):
             _log_gate(session, gate, verdicts.get(gate.id))
     return lines
-
-
-def _no_such_user(user: str, rows: Sequence[Result]) -> str:
-    users = list(dict.fromkeys(row.user for row in rows))
-    known = f" They have {listed(users, 5)}." if users else ""
-    return f"No selected cell has a user {user!r} to show.{known}"
 
 
 def _log_gate(session: pytest.Session, gate: GateRun, verdict: "GateVerdict | None") -> None:
@@ -150,11 +147,12 @@ def _log_gate(session: pytest.Session, gate: GateRun, verdict: "GateVerdict | No
 def _log(
     session: pytest.Session,
     nodeid: str,
-    location: _Location,
+    location: tuple[str, int | None, str],
     outcome: Literal["passed", "failed", "skipped"],
     longrepr: Any,
     **extra: Any,
 ) -> None:
+    """Report a test that pytest itself has not run."""
     hook = session.config.hook
     keywords: dict[str, Literal[1]] = {"recprompt": 1}
     hook.pytest_runtest_logstart(nodeid=nodeid, location=location)

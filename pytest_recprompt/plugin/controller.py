@@ -1,28 +1,40 @@
 """The controller's side: gather the cells' results, and judge the gates after the last cell."""
 
 import json
-from collections.abc import Container, Generator, Sequence
+import threading
+from collections.abc import Callable, Container, Generator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_recprompt.plugin.cells import gate_of
-from pytest_recprompt.plugin.collection import REFUSAL, SELECTION, Collection
-from pytest_recprompt.plugin.options import reports_folder
+from pytest_recprompt.plugin.collection import gate_of
+from pytest_recprompt.plugin.options import print_section, reports_folder
 from pytest_recprompt.text import printable
 
 if TYPE_CHECKING:
     from pytest_recprompt.plugin.conclusion import Outcomes
+    from pytest_recprompt.study.evaluator import Evaluator
 
+SENT = pytest.StashKey[dict[str, Any]]()
+"""What the process that runs cells tells the controller. Under xdist, it is the worker's output."""
+
+# Its keys, and attributes of tests' reports: the selection; a cell's output; the conversations
+# that waited for a baseline; and why nothing may run, which xdist would otherwise show as a crash.
+SELECTION, OUTPUT = "recprompt_selection", "recprompt_output"
+LATE, REFUSAL = "recprompt_conversations", "recprompt_refusal"
+
+_EXCHANGE = "recprompt_exchange"
 _DIED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 _NOTICE = "No verdict: the last run failed before it reached this study. See its output."
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, collection: Collection) -> None:
-        self._config = config
-        self._collection = collection
+    """Hears every test's report, in the one process of a serial run or in xdist's controller."""
+
+    def __init__(self, config: pytest.Config, evaluator: Callable[[], "Evaluator"]) -> None:
+        self._config, self._evaluator = config, evaluator
         self._outcomes: Outcomes | None = None
         self._session: pytest.Session | None = None
         self._tests_on_workers: int | None = None
@@ -34,8 +46,14 @@ class Controller:
         if selection and not self._outcomes:
             from pytest_recprompt.plugin.conclusion import Outcomes
 
-            self._outcomes = Outcomes(selection)
+            self._outcomes = Outcomes(self._evaluator(), selection)
             self._count_gates()
+
+    def _receive(self, sent: dict[str, Any]) -> None:
+        self._refusal = self._refusal or sent.get(REFUSAL)
+        self._expect(sent.get(SELECTION))
+        if self._outcomes and LATE in sent:
+            self._outcomes.add_conversations(sent[LATE])
 
     def _count_gates(self) -> None:
         """xdist counts only the tests that its workers run."""
@@ -49,22 +67,20 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        output = getattr(node, "workeroutput", {})
-        self._refusal = self._refusal or output.get(REFUSAL)
-        self._expect(output.get(SELECTION))
+        self._receive(getattr(node, "workeroutput", {}))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._expect(vars(report).pop(SELECTION, None))
         if self._outcomes:
-            self._outcomes.note(report)
+            self._outcomes.note(report, vars(report).pop(OUTPUT, None))
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         if self._config.getoption("collectonly"):
             return (yield)
         self._session = session
-        self._expect(self._collection.selection)
+        self._receive(sent := self._config.stash.get(SENT, {}))
         if self._outcomes:
             session.items = [item for item in session.items if not gate_of(item)]
         try:
@@ -74,6 +90,7 @@ class Controller:
             if self._outcomes and self._outcomes.started:
                 self._conclude(session, stopped=True)
             raise
+        self._receive(sent)
         if self._refusal:
             raise pytest.UsageError(self._refusal)
         self._conclude(session, stopped=False)
@@ -106,17 +123,45 @@ class Controller:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for study, lines in self._sections.items():
-            if not lines:
-                continue
-            terminalreporter.section(f"recprompt: {study}")
-            for line in lines:
-                terminalreporter.line(printable(line), **_colour(line))
+            print_section(terminalreporter, f"recprompt: {study}", lines)
 
 
-def _colour(line: str) -> dict[str, bool]:
-    if line.startswith(("fail: ", "inconclusive: ", "error: ")):
-        return {"red": True}
-    return {"green": line.startswith("pass: ")}
+class Exchange:
+    """Hands the workers one another's messages, once each has sent its own or has ended."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: set[Any] = set()
+        self._messages: dict[Any, str] = {}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        self._running.add(node)
+        channel = node.workerinput[_EXCHANGE] = node.gateway.newchannel()
+        channel.setcallback(partial(self._hear, node))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._hear(node, None)
+
+    def _hear(self, node: Any, message: str | None) -> None:
+        with self._lock:
+            self._running.discard(node)
+            self._messages |= {node: message} if message else {}
+            if not self._running:
+                for waiting in self._messages:
+                    with suppress(OSError):  # it may have crashed since
+                        waiting.workerinput[_EXCHANGE].send(list(self._messages.values()))
+                self._messages.clear()
+
+
+def exchange(config: pytest.Config, entries: list[Any]) -> list[Any]:
+    """Send a worker's entries, wait for the other workers, and return everyone's entries."""
+    if not entries or not hasattr(config, "workerinput"):
+        return entries
+    channel = vars(config)["workerinput"][_EXCHANGE]
+    channel.send(json.dumps(entries))
+    return [entry for message in channel.receive() for entry in json.loads(message)]
 
 
 def withdraw_reports(config: pytest.Config, concluded: Container[str] = ()) -> None:

@@ -1,15 +1,16 @@
-"""The plugin's flags and its ini key, and the folders and commands that follow from them."""
+"""The plugin's flags and its ini key, and the folders, commands and output that follow."""
 
 import argparse
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
 from pytest_recprompt.study.project import CASSETTES, CASSETTES_KEY, chosen_folder
-from pytest_recprompt.text import shell_command
+from pytest_recprompt.text import printable, shell_command
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -144,17 +145,27 @@ def reports_folder(config: pytest.Config, chosen: str | None) -> Path:
     return config.invocation_params.dir / (chosen or config.rootpath / "reports")
 
 
-def accepted_folder(config: pytest.Config) -> Path:
-    """Return the cassettes folder from which gates read ACCEPTED."""
+def accepted_folder(config: pytest.Config) -> Path | None:
+    """Return the cassettes folder that `--recprompt-accepted` stands for, if that is given."""
     if not (other := config.getoption("recprompt_accepted")):
-        return config.rootpath / CASSETTES
+        return None
     folder: Path = config.invocation_params.dir / other
     return folder / CASSETTES if (folder / CASSETTES).is_dir() else folder
 
 
 def shortened(config: pytest.Config, text: object) -> str:
     """Return the text, with its paths relative to where pytest was started."""
-    return str(text).replace(f"{config.invocation_params.dir}{os.sep}", "")
+    here = re.escape(f"{config.invocation_params.dir}{os.sep}")
+    return re.sub(rf"(?<![^\s'\"(=]){here}", "", str(text))  # only where a path starts
+
+
+def print_section(terminal: pytest.TerminalReporter, title: str, lines: Sequence[str]) -> None:
+    """Print lines under a title, unless there are none. Verdicts and errors are coloured."""
+    if lines:
+        terminal.section(title)
+    for line in lines:
+        is_bad = line.startswith(("fail: ", "inconclusive: ", "error: "))
+        terminal.line(printable(line), red=is_bad, green=line.startswith("pass: "))
 
 
 def command(item: pytest.Item, *options: str) -> str:
@@ -163,8 +174,11 @@ def command(item: pytest.Item, *options: str) -> str:
     here = config.invocation_params.dir
     test = f"{os.path.relpath(item.path, here)}::{item.nodeid.partition('::')[2]}"
     words = ["pytest", test, *options]
-    # With no configuration file, the rootdir and so the cassettes depend on the arguments.
-    chosen = config.getoption("rootdir") or config.getoption("inifilename")
-    if chosen or (not config.inipath and config.rootpath != here):
+    # All of these decide where the cassettes are. With no configuration file, so do the arguments.
+    overrides = config.getoption("override_ini") or ()
+    words += [f"--override-ini={given}" for given in overrides if given.startswith(CASSETTES_KEY)]
+    if config.getoption("inifilename"):
+        words += ["-c", config.getoption("inifilename")]
+    if config.getoption("rootdir") or (not config.inipath and config.rootpath != here):
         words.append(f"--rootdir={os.path.relpath(config.rootpath, here)}")
     return shell_command(words)

@@ -7,21 +7,17 @@ import pytest
 
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.llm.model import NoLogprobsError
-from pytest_recprompt.plugin.cells import (
-    design_of,
-    evaluator_of,
-    gate_of,
-    is_skipped,
-    jobs_to_record,
-)
-from pytest_recprompt.plugin.options import shortened
-from pytest_recprompt.render.spending import plan_lines
+from pytest_recprompt.plugin.collection import design_of, gate_of
+from pytest_recprompt.plugin.options import print_section, shortened
+from pytest_recprompt.plugin.selection import is_skipped, jobs_to_record
 from pytest_recprompt.study.conclusion import Note
-from pytest_recprompt.text import count, listed, printable
+from pytest_recprompt.study.evaluator import Evaluator
+from pytest_recprompt.text import count, listed
 
 
 class WithoutTests:
-    def __init__(self, *, is_plan: bool) -> None:
+    def __init__(self, evaluator: Evaluator, *, is_plan: bool) -> None:
+        self._evaluator = evaluator
         self._title, self._act = ("plan", _plan) if is_plan else ("batches", _buy)
         self._notes: list[Note] = []
 
@@ -30,47 +26,39 @@ class WithoutTests:
         if session.testsfailed and not session.config.getoption("continue_on_collection_errors"):
             return None  # pytest stops, and says why
         if any(map(design_of, session.items)):
-            self._act(session, self._notes)
+            self._act(session, self._evaluator, self._notes)
         session.testsfailed += sum(note.level == "error" for note in self._notes)
         return True
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._notes:
-            terminalreporter.section(f"recprompt {self._title}")
-        for note in self._notes:
-            for line in shortened(terminalreporter.config, note).split("\n"):
-                terminalreporter.line(printable(line), red=note.level == "error")
+        texts = (shortened(terminalreporter.config, note) for note in self._notes)
+        lines = [line for text in texts for line in text.split("\n")]
+        print_section(terminalreporter, f"recprompt {self._title}", lines)
 
 
-def _plan(session: pytest.Session, notes: list[Note]) -> None:
-    from pytest_recprompt.study.sizing import Sizer, size_lines  # it loads numpy and scipy
+def _plan(session: pytest.Session, evaluator: Evaluator, notes: list[Note]) -> None:
+    from pytest_recprompt.study.planning import make_plan  # it loads numpy and scipy
 
-    config, evaluator, planned = session.config, evaluator_of(session.config), {}
-    jobs, is_verbose = jobs_to_record(session.items), config.get_verbosity() > 0
-    for plan, job in zip(evaluator.plan(jobs), jobs, strict=True):
-        if not plan.error:
-            planned[job] = plan
-        elif isinstance(plan.error, pytest.skip.Exception):
-            notes.append(Note(f"{plan.name} is left out, as it skips its test: {plan.error}"))
-        else:
-            notes.append(Note(f"{plan.name} is left out. {plan.error}", "error"))
-    plans, gates = list(planned.values()), defaultdict(list)
+    cells, gates = evaluator.plan(jobs_to_record(session.items)), defaultdict(list)
+    for cell in cells.values():
+        if isinstance(cell.error, pytest.skip.Exception):
+            notes.append(Note(f"{cell.name} is left out, as it skips its test: {cell.error}"))
+        elif cell.error:
+            notes.append(Note(f"{cell.name} is left out. {cell.error}", "error"))
     for item in session.items:
         if (gate := gate_of(item)) and not is_skipped(item):
             gates[design_of(item)].append((item.name, gate.claim))
-    sizes = [s for design in gates for s in Sizer(evaluator, design, planned).sizes(gates[design])]
-    lines = plan_lines(plans, evaluator.budget, every_cell=is_verbose)
-    notes += map(Note, map(printable, [*lines, *size_lines(sizes, every_gate=is_verbose)]))
-    if evaluator.mode == "none" and any(plan.calls or plan.reused for plan in plans):
+    plan = make_plan(evaluator, cells, gates, verbose=session.config.get_verbosity() > 0)
+    notes.append(Note(str(plan)))
+    if not evaluator.is_buying and (plan.calls or plan.reused):
         flag = "--recprompt-record=new_episodes"
         notes.append(Note(f"To record, replace --recprompt-plan with {flag}."))
 
 
-def _buy(session: pytest.Session, notes: list[Note]) -> None:
+def _buy(session: pytest.Session, evaluator: Evaluator, notes: list[Note]) -> None:
     config, jobs = session.config, jobs_to_record(session.items)
     if not jobs or config.getoption("collectonly") or config.getoption("setuponly", False):
         return
-    evaluator = evaluator_of(config)
     try:
         batches = evaluator.buy_batches(jobs, lambda news: evaluator.say(shortened(config, news)))
         causes = defaultdict(list)

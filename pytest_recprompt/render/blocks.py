@@ -106,6 +106,7 @@ def hidden_warnings(left_out: Sequence[Block]) -> list[str]:
 
 
 def _ever_shorter(block: Block, room: int) -> Iterator[Block]:
+    """Yield a sentence without its evidence, or a table with fewer and fewer rows."""
     if not (table := block.table):
         yield block._replace(evidence=())
         return
@@ -143,7 +144,8 @@ def _change_blocks(report: Report) -> Iterator[Block]:
             yield Block(CHANGES, Priority.DETAIL, label="The edit", diff=group.change.edit)
         for table in detail_tables(group.change):
             yield Block(CHANGES, Priority.DETAIL, table=table)
-    yield from (Block(UNCHANGED, Priority.DETAIL, g.title) for g in groups if not g.has_changed)
+    unchanged = (group.title for group in groups if not group.has_changed)
+    yield from (Block(UNCHANGED, Priority.DETAIL, title, "unchanged") for title in unchanged)
 
 
 def _gate_blocks(report: Report) -> Iterator[Block]:
@@ -187,4 +189,5 @@ def _study_blocks(grid: Grid) -> Iterator[Block]:
 def _warning_blocks(report: Report) -> Iterator[Block]:
     for place, warning in enumerate(report.warnings):
         priority = Priority.WARNING if place < _FEW else Priority.DETAIL
-        yield Block(WARNINGS, priority, sentences.warning(warning), "warning", warning.kind)
+        text = f"{warning.message} [{warning.kind}]"
+        yield Block(WARNINGS, priority, text, "warning", warning.kind)

@@ -11,6 +11,7 @@ from pytest_recprompt.render.tables.table import Entry, Table
 from pytest_recprompt.text import count, percent, signed, signed_percent, usd, without_middle
 
 _SAME = "none"
+_LONGEST_HEADING = 30
 
 
 class GateGroup(NamedTuple):
@@ -30,21 +31,6 @@ class GateGroup(NamedTuple):
         costs = (_difference(figure) for figure in self.change.figures if figure.kind == "cost")
         is_same = self.change.unchanged and {*costs} <= {_SAME, ""}
         return not is_same or any(gate.verdict != "pass" for gate in self.gates)
-
-
-class _Row(NamedTuple):
-    group: GateGroup
-    figure: Figure
-    gates: list[GateVerdict]
-
-    @property
-    def weight(self) -> int:
-        """How much the row matters, where not all fit."""
-        if any(gate.verdict != "pass" for gate in self.gates):
-            return 3
-        if self.figure.label == self.group.change.figures[0].label:
-            return 2
-        return int(bool(self.gates) or self.figure.kind != "score")
 
 
 def gate_groups(gates: Sequence[GateVerdict]) -> list[GateGroup]:
@@ -80,40 +66,53 @@ def findings(gates: Sequence[GateVerdict]) -> Iterator[str]:
         yield "The gates found no change since the scores were accepted."
 
 
-def _rows(group: GateGroup) -> Iterator[_Row]:
+def change_table(groups: Sequence[GateGroup]) -> Table:
+    """Return each measure on both sides, with its change and the verdicts of its gates."""
+    changes = [group.change for group in groups]
+    levels = {f"{change.level}% " for change in changes}
+    interval = f"{levels.pop() if len(levels) == 1 else ''}interval"
+    header = ["metric", *_side_names(changes), f"change ({interval})", "verdict"]
+    owners, rows, weights = zip(*(row for group in groups for row in _rows(group)), strict=True)
+    if len({group.title for group in groups}) == 1:
+        title = f"{groups[0].title}, {count(changes[0].users, 'user')}"
+        return Table("changed", title, "", header, rows, weights=weights, leading=(3, 4))
+    is_accepted = all(change.accepted for change in changes)
+    names_differ = is_accepted and len({change.name for change in changes}) == len(changes)
+    for group, row in zip(owners, rows, strict=True):
+        row.insert(0, Entry(group.change.name if names_differ else group.title))
+    header.insert(0, "prompt" if is_accepted else "comparison")
+    return Table("changed", "What changed", "", header, rows, labels=2, weights=weights)
+
+
+def _side_names(changes: Sequence[Change]) -> list[str]:
+    """Return the headings of the reference's column and of the prompt's."""
+    if all(change.accepted for change in changes):
+        return ["accepted", "now"]
+    references, names = {str(c.reference) for c in changes}, {c.name for c in changes}
+    return [
+        without_middle(side.pop(), _LONGEST_HEADING) if len(side) == 1 else general
+        for general, side in (("reference", references), ("prompt", names))
+    ]
+
+
+def _rows(group: GateGroup) -> Iterator[tuple[GateGroup, list[Entry], int]]:
+    """Yield the group with each of its rows, and how much that row matters where not all fit."""
     figures = {figure.label: figure for figure in group.change.figures}
-    gates = defaultdict(list)
+    judging = defaultdict(list)
     for gate in group.gates:
         if change := gate.change:
             figures |= {f.label: f for f in change.figures if f.label not in figures}
-            gates[change.judged].append(gate)
-    for label, figure in figures.items():
-        if gates[label] or figure.before is not None or figure.now is not None:
-            yield _Row(group, figure, gates[label])
-
-
-def change_table(groups: Sequence[GateGroup]) -> Table:
-    """Return each measure before and now, with its change and the verdicts of its gates."""
-    changes = [group.change for group in groups]
-    levels = {f"{change.level}% " for change in changes}
-    before = "accepted" if all(change.accepted for change in changes) else "reference"
-    interval = f"{levels.pop() if len(levels) == 1 else ''}interval"
-    header = ["metric", before, "now", f"change ({interval})", "verdict"]
-    rows = [row for group in groups for row in _rows(group)]
-    entries = [[Entry(row.figure.label), *_entries(row.figure), _verdict(row)] for row in rows]
-    weights = [row.weight for row in rows]
-    if len({group.title for group in groups}) == 1:
-        title = f"{groups[0].title}, {count(changes[0].users, 'user')}"
-        return Table("changed", title, "", header, entries, weights=weights, leading=(3, 4))
-    names_differ = before == "accepted" and len({c.name for c in changes}) == len(changes)
-    for row, line in zip(rows, entries, strict=True):
-        line.insert(0, Entry(row.group.change.name if names_differ else row.group.title))
-    return Table("changed", "What changed", "", ["prompt", *header], entries, 2, weights=weights)
+            judging[change.judged].append(gate)
+    for place, (label, figure) in enumerate(figures.items()):
+        if (gates := judging[label]) or figure.before is not None or figure.now is not None:
+            weight = 2 if place == 0 else int(bool(gates) or figure.kind != "score")
+            weight = 3 if any(gate.verdict != "pass" for gate in gates) else weight
+            yield group, [Entry(label), *_entries(figure), _verdict(gates)], weight
 
 
 def detail_tables(change: Change) -> Iterator[Table]:
     """Yield the segments that moved most, and the problems that lost most."""
-    before = "accepted" if change.accepted else "reference"
+    sides = _side_names([change])
     scores = [figure.label for figure in change.figures if figure.kind == "score"]
     label = change.judged if change.judged in scores else scores[0]
     if change.segments:
@@ -121,7 +120,7 @@ def detail_tables(change: Change) -> Iterator[Table]:
             "moved",
             f"The segments that moved most against {change.reference}, in {label}",
             "These were picked for having moved most, so their changes may be overstated.",
-            ["segment", "users", before, "now", "change (95% interval)"],
+            ["segment", "users", *sides, "change (95% interval)"],
             [
                 [_name(segment.name), Entry(f"{segment.users:,}"), *_entries(segment.figure)]
                 for segment in change.segments
@@ -134,7 +133,7 @@ def detail_tables(change: Change) -> Iterator[Table]:
             "lost",
             f"The problems that lost most, in {label}",
             "Look one up in report.html, or print its conversation with --recprompt-show.",
-            ["problem", before, "now", "place of the first relevant item"],
+            ["problem", *sides, "place of the first relevant item"],
             [
                 [
                     _name(f"{loss.problem} ({loss.cell})" if has_many_cells else loss.problem),
@@ -176,15 +175,15 @@ def _difference(figure: Figure) -> str:
     if figure.kind == "latency":
         return f"{signed(change, 2)} s"
     if figure.kind == "cost":
-        return f"{signed(100 * change / figure.before, 1)}%" if figure.before else f"+{usd(change)}"
+        return signed_percent(change / figure.before) if figure.before else f"+{usd(change)}"
     return signed_percent(figure.relative.difference) if figure.relative else signed(change)
 
 
-def _verdict(row: _Row) -> Entry:
+def _verdict(gates: Sequence[GateVerdict]) -> Entry:
     words = (
         sentences.gate_verdict(gate)
         + (f" by {by}" if (by := gate.change and gate.change.by) else "")
-        for gate in row.gates
+        for gate in gates
     )
     text = without_middle(", ".join(dict.fromkeys(words)), 200)
-    return Entry(text, high=any(gate.outcome == "failed" for gate in row.gates))
+    return Entry(text, high=any(gate.outcome == "failed" for gate in gates))

@@ -38,6 +38,10 @@ class Grid:
         }
         """Each prompt's test on all users, in the first metric."""
         self.scores = {(r.prompt, r.model, r.dataset, r.user_type): r for r in report.scores}
+        self.options = [
+            row for row in report.scores if (row.dataset, row.user_type) == (None, None)
+        ]
+        """Each option's row on all its users."""
         self._tests = {
             (row.prompt, row.model, row.slice, row.metric): row for row in report.wilcoxon
         }
@@ -49,6 +53,7 @@ class Grid:
         return [*(name for names in parts for name in names), "all"]
 
     def row(self, prompt: str, model: str | None, slice: str = "all") -> ScoreRow | None:
+        """Return an option's scores on a dataset, on a user type or on all, if it has any."""
         dataset = slice if slice in self.datasets else None
         user_type = None if slice in ("all", dataset) else slice
         return self.scores.get((prompt, model, dataset, user_type))

@@ -29,7 +29,7 @@ def _rows(block: Block) -> int:
 
 def _html(block: Block) -> str:
     if table := block.table:
-        body = "".join(_row("td", (entry.text + entry.mark for entry in row)) for row in table.rows)
+        body = "".join(_row("td", (e.text + e.mark + e.after for e in row)) for row in table.rows)
         return (
             f"<table><caption>{_text(table.title)}</caption>"
             f"<thead>{_row('th', table.header)}</thead><tbody>{body}</tbody></table>"

@@ -1,13 +1,15 @@
 """The progress of a plan or a recording, as a live line or as a line now and then."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any
 
+from pytest_recprompt.engine.planning.plans import CellPlan
 from pytest_recprompt.engine.recording import INTERRUPTED, Coordinator
 from pytest_recprompt.llm.limiter import EVERY_MODEL
 from pytest_recprompt.render.spending import spending
@@ -20,24 +22,23 @@ if TYPE_CHECKING:
 _TICK, _MOST_BETWEEN_LINES = 0.25, 30  # seconds
 _FIRST_COUNT, _BETWEEN_COUNTS = 2, 5  # seconds
 
-_Item = TypeVar("_Item")
 
-
-def counted(
-    items: Iterable[_Item], total: int, verb: str, noun: str, file: IO[str]
-) -> Iterator[_Item]:
-    """Yield the items. If they come slowly, print lines such as "planned 40 of 840 cells"."""
+def counted(plans: Iterable[CellPlan], total: int) -> Iterator[CellPlan]:
+    """Yield the plans. If they come slowly, print lines such as "planned 40 of 840 cells"."""
     next_line = time.monotonic() + _FIRST_COUNT
-    for done, item in enumerate(items, 1):
+    for done, plan in enumerate(plans, 1):
         if (now := time.monotonic()) >= next_line and done < total:
             next_line = now + _BETWEEN_COUNTS
             with suppress(OSError):
-                print(f"recprompt: {verb} {done:,} of {count(total, noun)}", file=file, flush=True)
-        yield item
+                print(f"recprompt: planned {done:,} of {count(total, 'cell')}", file=sys.stderr)
+        yield plan
 
 
 class Progress:
-    """`column` says how much of the terminal's current line another writer has filled."""
+    """Shows what a recording has spent and how much is left, and prints its news.
+
+    `column` returns how much of the terminal's current line another writer has filled.
+    """
 
     def __init__(
         self, coordinator: Coordinator, file: IO[str], column: Callable[[], int] = lambda: 0

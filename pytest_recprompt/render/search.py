@@ -10,6 +10,7 @@ from pytest_recprompt.analysis.gates.comparison import Comparison, Judgement
 from pytest_recprompt.analysis.search import smallest_gain
 from pytest_recprompt.analysis.stats.bounds import USUAL_SPREAD
 from pytest_recprompt.analysis.stats.paired import PairedTest, mean
+from pytest_recprompt.prompts.editing import Draft
 from pytest_recprompt.render.terminal import wrapped
 from pytest_recprompt.scores.clicks import CLICKS
 from pytest_recprompt.scores.metrics import Metric, metric_label, score_range
@@ -38,9 +39,8 @@ class SearchReport(NamedTuple):
     """The numbers of users."""
     generations: list[Generation]
     is_cut_short: bool
-    original: str
-    finalist: str
-    """The two files' texts."""
+    original: Draft
+    finalist: Draft
     judgement: Judgement | None
     """The held-out test, or None if no rewrite came so far."""
     costs: tuple[float | None, float | None]
@@ -72,7 +72,8 @@ def search_lines(report: SearchReport, width: int) -> Iterator[str]:
         yield from wrapped(sentence, width)
     if judgement := report.judgement:
         yield from ("", "The edit:" if judgement.verdict == "pass" else "The edit that was tested:")
-        diff = difflib.unified_diff(report.original.split("\n"), report.finalist.split("\n"), n=1)
+        old, new = (draft.file.text.split("\n") for draft in (report.original, report.finalist))
+        diff = difflib.unified_diff(old, new, n=1)
         yield from (printable("..." if line[0] == "@" else line) for line in list(diff)[3:])
     yield ""
     yield from wrapped(

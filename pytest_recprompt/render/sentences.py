@@ -7,7 +7,6 @@ from pytest_recprompt.analysis.answer import Pick
 from pytest_recprompt.analysis.gates.verdicts import GateVerdict
 from pytest_recprompt.analysis.report import Report
 from pytest_recprompt.analysis.stats.paired import ALPHA
-from pytest_recprompt.analysis.warnings import ReportWarning
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.render.grid import BETTER, WORSE, Grid
 from pytest_recprompt.render.tables.table import change_texts
@@ -42,6 +41,7 @@ def cost_unit(report: Report) -> str:
 
 
 def no_pick(report: Report) -> Iterator[str]:
+    """Yield why nothing is recommended, if nothing is shown to beat chance."""
     if report.answer and report.answer.beats_chance is False:
         best = report.answer.options[0]
         yield (
@@ -51,7 +51,7 @@ def no_pick(report: Report) -> Iterator[str]:
 
 
 def picks(report: Report) -> Iterator[tuple[str, str]]:
-    """Return each pick as a title and the text that follows it."""
+    """Yield each pick as a title and the text that follows it."""
     chosen = report.answer.picks if report.answer else []
     for place, pick in enumerate(chosen):
         is_repeated = place and pick.option and pick.option == chosen[0].option
@@ -68,12 +68,8 @@ def _pick(report: Report, pick: Pick) -> str:
     return f"{option.name} ({score}, {price}). {pick.reason}"
 
 
-def warning(warning: ReportWarning) -> str:
-    return f"{warning.message} [{warning.kind}]"
-
-
 def segment_findings(report: Report) -> Iterator[str]:
-    """Return the segments in which a prompt differs from the baseline, the losses first."""
+    """Yield the segments in which a prompt differs from the baseline, the losses first."""
     slices = {value.slice for segment in report.segments for value in segment.values}
     tests = [row for row in report.paired if row.slice in slices and row.metric == report.lead]
     scope = f"{report.label(report.lead)}, allowing for the number of segments"
@@ -164,7 +160,7 @@ def gate_verdict(gate: GateVerdict) -> str:
 
 
 def gates_tally(report: Report) -> str:
-    """Return whether the gates fail the run, as in "2 gates passed, and 4 failed as expected"."""
+    """Return whether the gates fail the run, as in "2 gates passed and 4 failed as expected"."""
     outcomes = Counter(
         gate.outcome if gate.verdict == "pass" or gate.outcome != "passed" else "allowed"
         for gate in report.gates
@@ -220,6 +216,7 @@ def chance_scores(report: Report) -> Iterator[str]:
 
 
 def shared_costs(report: Report, figure: str) -> Iterator[str]:
+    """Yield what a `figure`, such as "The cost", leaves out for the calls of `chat.ask_once`."""
     for prompt in dict.fromkeys(cell.prompt for cell in report.cells if cell.shared_cost != 0):
         cells = [cell for cell in report.cells if cell.prompt == prompt]
         shared = total_cost(cell.shared_cost for cell in cells)

@@ -15,8 +15,9 @@ _HEADINGS = ("calls", "reused", "input tokens", "output tokens", "USD", f"{CONFI
 
 
 def plan_lines(
-    plans: Sequence[CellPlan], budget: float | None = None, *, every_cell: bool = False
+    plans: Sequence[CellPlan], budget: float | None, *, in_batches: bool, every_cell: bool
 ) -> Iterator[str]:
+    """Yield the cells that lack calls, a table by model, and how the cost meets the budget."""
     if not (lacking := [plan for plan in plans if plan.calls or plan.reused]):
         yield f"Nothing to record in {count(len(plans), 'cell')}."
         return
@@ -44,6 +45,9 @@ def plan_lines(
     yield from sorted({f"warning: {plan.notice}" for plan in lacking if plan.notice})
     if (cost := total_cost(plan.cost for plan in lacking)) is None:
         yield "A cost is unknown, as litellm lists no price for its model. Give the model a price=."
+    elif budget is not None and in_batches:
+        is_over = (total_cost(plan.batch_cost for plan in lacking) or 0) > budget
+        yield f"In batches, that is {'over' if is_over else 'within'} the budget of {budget:g} USD."
     elif budget is not None:
         yield f"That is {'over' if cost > budget else 'within'} the budget of {budget:g} USD."
         if cost <= budget < max(cost_range(lacking) or [0]):
@@ -77,6 +81,7 @@ def _plan_table(plans: Sequence[CellPlan]) -> list[str]:
 
 
 def spending_lines(coordinator: Coordinator) -> Iterator[str]:
+    """Yield what this run has spent, and what is still on order or was stopped by the budget."""
     limiter = coordinator.limiter
     used = {
         name: account
@@ -117,14 +122,11 @@ def spending_lines(coordinator: Coordinator) -> Iterator[str]:
 
 
 def spending(traffic: Collection[Traffic]) -> str:
-    spent, unpriced = (
-        sum(account.spent for account in traffic),
-        sum(account.unpriced for account in traffic),
-    )
-    bought, broken = (
-        sum(account.bought for account in traffic),
-        sum(account.broken for account in traffic),
-    )
+    """Return the accounts' total, as in "0.52 USD on 300 calls"."""
+    spent = sum(account.spent for account in traffic)
+    unpriced = sum(account.unpriced for account in traffic)
+    bought = sum(account.bought for account in traffic)
+    broken = sum(account.broken for account in traffic)
     calls = count(bought, "call")
     if broken:
         calls = f"{calls} and {broken:,}" if bought else count(broken, "call")

@@ -64,7 +64,7 @@ def _markdown(block: Block) -> str:
     if block.section == GATES:
         evidence = (f"\n  - {_text(line)}" for line in block.evidence[:_MOST_EVIDENCE])
         return f"**{block.label}** {_text(block.subject)}: {_text(block.text)}{''.join(evidence)}"
-    label = f"**{_text(block.label)}:** " if block.label else ""
+    label = f"**{_text(block.label)}:** " if block.label and block.section != UNCHANGED else ""
     return (label + _text(block.text)).rstrip()
 
 

@@ -9,7 +9,6 @@ from pytest_recprompt.render import sentences
 from pytest_recprompt.render.blocks import (
     CHANGES,
     GATES,
-    UNCHANGED,
     Block,
     fit,
     hidden_warnings,
@@ -22,8 +21,8 @@ from pytest_recprompt.text import count, printable
 # With the tally of gates, the closing line and the plugin's few lines, this makes 45.
 _ROOM = 37
 _GAP = 2
-# Keeps the digits in line. It stands in for a space, which rich would strip.
-_NO_MARK = "\N{BRAILLE PATTERN BLANK}"
+# Keeps digits in line with those that have a mark. It stands for a space, which rich would strip.
+_PAD = "\N{BRAILLE PATTERN BLANK}"
 
 
 def terminal_lines(
@@ -52,7 +51,9 @@ def _what_is_left_out(shown: Sequence[Block], left_out: Sequence[Block]) -> list
         rest.append(f"{count(len(kinds), 'more warning')} ({', '.join(kinds)})")
     if any(block.section == CHANGES and block.table for block in shown):
         rest += ["the edit"] if any(block.diff for block in left_out) else []
-        rest += ["the problems that lost most", "the scores of the whole study"]
+        has_losses = any(block.table and block.table.name == "lost" for block in left_out)
+        rest += ["the problems that lost most"] if has_losses else []
+        rest.append("the scores of the whole study")
     elif any(block.table for block in shown):
         rest += ["a legend", "more tables"] if any(b.table for b in left_out) else ["a legend"]
     return rest
@@ -66,8 +67,7 @@ def _block_lines(block: Block, width: int, verbose: bool) -> Iterator[str]:
         for text in (block.text, *block.evidence):
             yield from wrapped(text.strip(), width, "  ")
     else:
-        label = block.label or ("unchanged" if block.section == UNCHANGED else "")
-        yield from wrapped(f"{label}: {block.text}" if label else block.text, width)
+        yield from wrapped(f"{block.label}: {block.text}" if block.label else block.text, width)
         yield from map(printable, block.diff)
 
 
@@ -81,9 +81,9 @@ def table_lines(table: Table, width: int, *, verbose: bool) -> Iterator[str]:
 
     columns = []
     for name, entries in zip(table.header, zip(*table.rows, strict=True), strict=True):
-        no_mark = _NO_MARK if any(entry.mark for entry in entries) else ""
-        texts = (entry.text + (entry.mark or no_mark) for entry in entries)
-        columns.append([printable(text) for text in (name + no_mark, *texts)])
+        parts = [(name, ""), *((entry.text, entry.mark + entry.after) for entry in entries)]
+        longest = max(len(suffix) for _, suffix in parts)
+        columns.append([printable(text + suffix.ljust(longest, _PAD)) for text, suffix in parts])
     widths = {place: max(map(cell_len, column)) for place, column in enumerate(columns)}
     dropped = []
     for place in table.optional:
@@ -113,4 +113,4 @@ def _drawn(columns: Sequence[Sequence[str]], labels: int, width: int) -> Iterato
         drawn.add_row(*map(Text, row))  # a Text is never read as markup
     console = Console(file=io.StringIO(), width=width, force_jupyter=False, legacy_windows=False)
     for line in console.render_lines(drawn, pad=False):
-        yield "".join(part.text for part in line).replace(_NO_MARK, " ").rstrip()
+        yield "".join(part.text for part in line).replace(_PAD, " ").rstrip()

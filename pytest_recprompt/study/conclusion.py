@@ -15,16 +15,15 @@ from pytest_recprompt.cassettes.cassette import cassette_path, prune
 from pytest_recprompt.cassettes.changes import edit
 from pytest_recprompt.engine import conversations
 from pytest_recprompt.engine.datasets import Problems
-from pytest_recprompt.engine.job import Mode
+from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import decode_json, path_name
-from pytest_recprompt.scores.accepted import ACCEPTED_FILE, Conditions, accept, read_accepted
+from pytest_recprompt.scores.accepted import Conditions, accept, read_accepted
 from pytest_recprompt.scores.clicks import Requests
 from pytest_recprompt.scores.results import CellId, CellResult, Conversation, Held, Result
 from pytest_recprompt.scores.titles import Titles
-from pytest_recprompt.study.project import CASSETTES
-from pytest_recprompt.text import count
+from pytest_recprompt.text import count, listed
 
 if TYPE_CHECKING:
     from pytest_recprompt.analysis.report import Report
@@ -84,13 +83,7 @@ class CellOutput(msgspec.Struct, kw_only=True):
             given_order=problems.retriever_order,
             shows_example=bool(job.id.model) and conversations.shows_example(done),
             chance=problems.chance,
-            conditions=Conditions(
-                shuffle=job.settings.shuffle,
-                fallback=job.solver.fallback,
-                random_scores=problems.random_scores,
-                bias=problems.bias,
-                label_free=problems.label_free,
-            ),
+            conditions=conditions_of(job, problems),
         )
         return cls(
             cell=cell,
@@ -123,6 +116,17 @@ class CellOutput(msgspec.Struct, kw_only=True):
         return CellResult(list(self.rows), self.cell.shared_cost)
 
 
+def conditions_of(job: Job, problems: Problems) -> Conditions:
+    """Return how a cell's scores are measured, which decides what they can be compared with."""
+    return Conditions(
+        shuffle=job.settings.shuffle,
+        fallback=job.solver.fallback,
+        random_scores=problems.random_scores,
+        bias=problems.bias,
+        label_free=problems.label_free,
+    )
+
+
 def _cassette_notes(done: CellPass, path: Path, mode: Mode, left_out: int) -> Iterator[Note]:
     cassette = done.source.cassette
     if cassette.has_conflict:
@@ -148,28 +152,25 @@ def _cassette_notes(done: CellPass, path: Path, mode: Mode, left_out: int) -> It
         )
 
 
-def accepted_path(folder: Path, study: str) -> Path:
-    return folder / path_name(study) / ACCEPTED_FILE
-
-
 def search_name(study: str) -> str:
     """Return the name under which a study's searches for a better prompt are recorded."""
     return f"{study}.improve"
 
 
 class Conclusion:
-    """A study's run, filled in with its cells' outputs. Each step adds to `notes`."""
+    """A study's run, filled in with its cells' outputs. Each step adds to `notes`.
+
+    `cassettes` is the folder of the recordings, and `accepted` the file of the accepted scores.
+    """
 
     def __init__(
-        self, root: Path, cassettes: Path, run: Run, outputs: Mapping[CellId, CellOutput]
+        self, run: Run, outputs: Mapping[CellId, CellOutput], cassettes: Path, accepted: Path
     ) -> None:
-        self.root, self.run, self._cassettes = root, run, cassettes
+        self.run, self._cassettes, self._accepted = run, cassettes, accepted
         self.outputs = {cell.id: outputs[cell.id] for cell in run.cells if cell.id in outputs}
         """In the grid's order, as are `rows`."""
         self.rows = [row for output in self.outputs.values() for row in output.rows]
         self.notes = [note for output in self.outputs.values() for note in output.notes]
-        self.accepted = accepted_path(root / CASSETTES, run.study)
-        """It stays in the repository wherever the recordings are, as CI reads the base branch's."""
         self._refused: set[CellId] = set()
         for place, cell in enumerate(run.cells):
             if output := outputs.get(cell.id):
@@ -191,14 +192,14 @@ class Conclusion:
             if self.run.held == "none":  # the header holds one user's requests
                 headers[cell] = replace(output.header, user=Header().user, requests=[])
         try:
-            refused = results and accept(self.accepted, results, self.run.k, headers, conditions)
+            refused = results and accept(self._accepted, results, self.run.k, headers, conditions)
         except RecpromptError as error:
             self._refused = set(self.outputs)
             self.notes.append(Note(f"nothing was accepted: {error}", "error"))
             return
         self._refused = set(refused)
         stored = count(len(passed) - len(refused), "cell")
-        line = f"Accepted the scores of {stored} in {self.accepted}."
+        line = f"Accepted the scores of {stored} in {self._accepted}."
         if rest := len(selected) - len(passed):
             line += f" Left {rest:,} as before: a cell must pass, in a run that finishes."
         if brought_in := sum(bool(cell.tests) for cell in self.run.cells) - len(selected):
@@ -212,7 +213,7 @@ class Conclusion:
         if not (gates := [gate for gate in gates if gate.claim.accepted]):
             return
         try:
-            accepted = read_accepted(self.accepted)
+            accepted = read_accepted(self._accepted)
         except RecpromptError as error:
             for gate in gates:
                 gate.fault = shorten(error)
@@ -238,6 +239,14 @@ class Conclusion:
         from pytest_recprompt.study.storage import write_folder
 
         write_folder(folder, self.run, self.rows, report)
+
+    def shown(self, user: str) -> list[str]:
+        """Return the lines of `--recprompt-show`, or say that there is no such user."""
+        if lines := [line for output in self.outputs.values() for line in output.shown]:
+            return lines
+        users = list(dict.fromkeys(row.user for row in self.rows))
+        known = f" They have {listed(users, 5)}." if users else ""
+        return [f"No selected cell has a user {user!r} to show.{known}"]
 
     def prune(self, report: "Report") -> None:
         """Drop the unused calls of the cells that passed."""

@@ -65,6 +65,8 @@ Only = Callable[[Cell], object] | None
 
 
 class Design:
+    """A study's cells and their jobs. `origin` is the file and the line that made the study."""
+
     def __init__(
         self,
         name: str,
@@ -104,14 +106,13 @@ class Design:
         only_rankers = len(rankers) == len(prompts)
         self.baseline = (baseline or (rankers[0] if only_rankers else paper.baseline)).name
         given = [] if only_rankers and not models else self._listed("models", models)
-        hosts = [model if isinstance(model, Model) else Model(model) for model in given]
-        self._models = hosts
+        self._models = [model if isinstance(model, Model) else Model(model) for model in given]
         sources = [_dataset(data, origin[0].parent) for data in self._listed("datasets", datasets)]
         named = [self._metric(metric, k) for metric in self._listed("metrics", metrics)]
         self._silence = self._listed("silence", silence) if silence else []
         self._names = {
             "prompt": [self.name_of(prompt) for prompt in prompts],
-            "model": [model.name for model in hosts],
+            "model": [model.name for model in self._models],
             "dataset": [dataset.name for dataset in sources],
             "metric": [name for name, _ in named],
             "kind of warning": list(get_args(WarningKind)),
@@ -121,7 +122,7 @@ class Design:
         grid = (
             Cell(prompt, model, dataset)
             for dataset in sources
-            for model in (*hosts, None)
+            for model in (*self._models, None)
             for prompt in prompts
             if (prompt in rankers) == (model is None)
         )
@@ -133,7 +134,7 @@ class Design:
             name, k, dict(named), users, slices, len(self.cells), repeats, shuffle
         )
         self.jobs: dict[CellId, Job] = {}
-        """In the order in which they should run: a cell's output needs its baseline's rows."""
+        """In the order in which they should run, which has each baseline before its cells."""
         for cell in self.cells.values():
             self._add_job(cell)
 
@@ -154,13 +155,16 @@ class Design:
         return RecpromptError(f"Study {self.name!r}: {cause}.")
 
     def name_of(self, prompt: Prompt | Ranker) -> str:
+        """Return the name of a prompt or a ranker, and refuse anything else."""
         if not isinstance(prompt, Ranker):
             check_prompt(prompt)
         return prompt.name
 
-    def check_known(self, what: str, name: object) -> None:
-        if name not in (names := self._names[what]):
-            raise self.error(f"it has no {what} {name!r}, only {', '.join(map(repr, names))}")
+    def check_known(self, **given: object) -> None:
+        """Refuse a name that the study lacks, as in `check_known(model="large")`. None passes."""
+        for what, name in given.items():
+            if name is not None and name not in (names := self._names[what]):
+                raise self.error(f"it has no {what} {name!r}, only {', '.join(map(repr, names))}")
 
     def gate_metric(self, metric: Metric | CustomMetric | None) -> Metric:
         """Return the study's name for a metric that a gate names. By default it is the first."""
@@ -170,7 +174,7 @@ class Design:
             same = (other for other in (*names, *PAPER_METRICS) if built_in(other, k) == known)
             name = next(same, name)
         if name not in PAPER_METRICS:
-            self.check_known("metric", name)
+            self.check_known(metric=name)
         return name
 
     def counterparts(
@@ -230,7 +234,7 @@ class Design:
                 if times > 1:
                     raise self.error(f"two {what}s are named {name!r}. Give each its own name")
         for kind in self._silence:
-            self.check_known("kind of warning", kind)
+            self.check_known(**{"kind of warning": str(kind)})
         for dataset in datasets:
             if dataset.name in _SLICES:
                 raise self.error(

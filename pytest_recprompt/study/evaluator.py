@@ -13,18 +13,20 @@ from typing import TYPE_CHECKING, NamedTuple, Self, get_args
 
 from pytest_recprompt.analysis.run import Run
 from pytest_recprompt.cassettes.cassette import DiskError
+from pytest_recprompt.engine.conversations import Pairs
 from pytest_recprompt.engine.datasets import Datasets
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass, replay, run_in_threads
 from pytest_recprompt.engine.solver import Solver
 from pytest_recprompt.engine.sources import NotRecordedError, StoppedError
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.files import path_name
 from pytest_recprompt.llm.model import ModelError, NoLogprobsError
-from pytest_recprompt.scores.accepted import Conditions
+from pytest_recprompt.scores.accepted import ACCEPTED_FILE
 from pytest_recprompt.scores.results import CellId, Held
-from pytest_recprompt.study.conclusion import CellOutput, Conclusion
+from pytest_recprompt.study.conclusion import CellOutput, Conclusion, conditions_of
 from pytest_recprompt.study.design import Design
-from pytest_recprompt.study.project import cassettes_folder
+from pytest_recprompt.study.project import CASSETTES, cassettes_folder
 from pytest_recprompt.text import count, listed, printable, printable_lines
 
 # A replay imports nothing that only planning, recording or batching needs.
@@ -47,6 +49,13 @@ class Evaluated(NamedTuple):
     """Why a cell could not go in a batch."""
 
 
+def can_go_on(error: BaseException) -> bool:
+    """Return whether buying the missing calls, now or later, can cure a cell's error."""
+    # Another run would only pay for a call with no logprobs again.
+    is_curable = isinstance(error, NotRecordedError | ModelError | DiskError)
+    return is_curable and not isinstance(error, NoLogprobsError)
+
+
 class Evaluator:
     """Runs cells, and buys their missing calls for at most `budget` USD in all.
 
@@ -56,8 +65,9 @@ class Evaluator:
             passes, errors, _ = evaluator.run(jobs)
 
     With `batch`, calls are bought in batches, and `mode` applies to the cells that cannot go in
-    one. `cassettes` is by default the folder that the project at `root` has configured. An xdist
-    worker gives the controller's `coordinator`, which then holds the budget.
+    one. `cassettes` is by default the folder that the project at `root` has configured. Accepted
+    scores stay in `root/cassettes`, where CI finds the base branch's, unless `accepted` is another
+    folder. An xdist worker gives the controller's `coordinator`, which then holds the budget.
     """
 
     def __init__(
@@ -68,6 +78,7 @@ class Evaluator:
         batch: bool = False,
         *,
         cassettes: Path | None = None,
+        accepted: Path | None = None,
         held: Held = "sample",
         coordinator: "Coordinator | None" = None,
     ) -> None:
@@ -75,8 +86,8 @@ class Evaluator:
         self.cassettes = cassettes or cassettes_folder(self.root)
         self.datasets = Datasets()
         self.is_buying = batch or mode != "none"
-        self._held = held
-        self._baselines: dict[Job, CellPass | None] = {}
+        self.pairs = Pairs(held)
+        self._accepted, self._held = accepted or self.root / CASSETTES, held
         self._solvers: dict[Job, Solver] = {}
         if coordinator:
             self.coordinator = coordinator
@@ -108,6 +119,9 @@ class Evaluator:
 
         return Coordinator.start(self.cassettes, self.budget)
 
+    def accepted_file(self, study: str) -> Path:
+        return self._accepted / path_name(study) / ACCEPTED_FILE
+
     def check_prices(self, jobs: Iterable[Job], option: str = "budget=") -> None:
         """Refuse a budget that could not hold. `option` is the name that the user gave it by."""
         if self.budget is None or not self.is_buying:
@@ -119,17 +133,17 @@ class Evaluator:
                 "price=(input, output) in USD per million tokens, or (0, 0) if it is free."
             )
 
-    def plan(self, jobs: Mapping[Job, Mode]) -> Iterator["CellPlan"]:
-        """Yield what recording each cell would buy, with progress if that is slow."""
+    def plan(self, jobs: Mapping[Job, Mode]) -> dict[Job, "CellPlan"]:
+        """Return what recording each cell would buy, with progress if that is slow."""
         from pytest_recprompt.engine.planning.plans import plan_cells
         from pytest_recprompt.render.progress import counted
 
-        return counted(plan_cells(jobs, self._recorded), len(jobs), "planned", "cell", sys.stderr)
+        return dict(zip(jobs, counted(plan_cells(jobs, self._recorded), len(jobs)), strict=True))
 
     def estimate(self, jobs: Sequence[Job], mode: Mode) -> tuple[int, float]:
         """Return the calls and the USD that these cells lack, going by all that is recorded now."""
         vars(self).pop("_recorded", None)
-        plans = list(self.plan(dict.fromkeys(jobs, mode)))
+        plans = self.plan(dict.fromkeys(jobs, mode)).values()
         for error in filter(None, (plan.error for plan in plans)):
             raise error
         costs = (plan.batch_cost if self.batch else plan.cost for plan in plans)
@@ -142,7 +156,7 @@ class Evaluator:
         if not self.coordinator.expected.begin():
             return
         calls: Counter[str] = Counter()
-        plans = list(self.plan({job: mode for job, mode in jobs.items() if job.id.model}))
+        plans = self.plan({job: mode for job, mode in jobs.items() if job.id.model}).values()
         for plan in plans:
             calls[plan.account] += plan.calls
             if isinstance(plan.error, NoLogprobsError):
@@ -235,18 +249,14 @@ class Evaluator:
         return batches
 
     def run_cell(self, job: Job, mode: Mode) -> CellPass:
-        """Run one cell apart from the others, as a test does, or raise.
+        """Run one cell, or raise the error that stopped it."""
+        problems, path = self.datasets.problems(job), job.cassette(self.cassettes)
+        if mode == "none" or not job.solver.makes_calls:
+            return replay(job, problems.tasks, path)
+        from pytest_recprompt.engine.recording import record
 
-        If this process has not run the cell's baseline, as under xdist, that is replayed once.
-        """
-        if job.is_baseline:
-            self._baselines.setdefault(job, None)  # if it fails, no other cell tries it again
-        done = self._rank(job, mode)
-        if job.is_baseline:
-            self._baselines[job] = done
-        elif job.baseline and self._held != "none":
-            done.baseline = self._baseline_pass(job.baseline)
-        return done
+        is_rewrite = mode == "rewrite"
+        return record(job, problems, path, self.coordinator, self._recorded, is_rewrite=is_rewrite)
 
     def output(self, done: CellPass, mode: Mode | None = None) -> CellOutput:
         """Return a cell's rows, with all else that its report needs."""
@@ -260,35 +270,32 @@ class Evaluator:
 
     def new_run(self, design: Design, jobs: Iterable[Job]) -> Run:
         """Return a run that has just what it takes to compare these cells' scores."""
-        run, problems = design.new_run(), {job.id: self.datasets.problems(job) for job in jobs}
+        run, given = design.new_run(), {job.id: job for job in jobs}
         for cell in run.cells:
-            if (found := problems.get(cell.id)) and found.bias:
-                cell.conditions = Conditions(bias=found.bias, label_free=found.label_free)
-                run.requests[cell.dataset] = found.requests
+            if job := given.get(cell.id):
+                cell.conditions = conditions_of(job, problems := self.datasets.problems(job))
+                run.requests |= {cell.dataset: problems.requests} if problems.bias else {}
         return run
 
     def conclude(self, run: Run, outputs: Mapping[CellId, CellOutput]) -> Conclusion:
         """Join a study's cells, so that they can be accepted, judged, reported and pruned."""
         run.held = self._held
-        return Conclusion(self.root, self.cassettes, run, outputs)
+        return Conclusion(run, outputs, self.cassettes, self.accepted_file(run.study))
 
     def failure(
-        self,
-        design: Design,
-        errors: Mapping[CellId, BaseException],
-        cells: int,
-        advice: Sequence[str] | None = None,
+        self, design: Design, errors: Mapping[CellId, BaseException], cells: int, advice: str = ""
     ) -> RecpromptError:
-        """Return one error for the cells that failed, with each cause once and how to go on.
+        """Return one error for the cells that failed, with each cause once.
 
-        The advice is by default for a user of `study.run()`.
+        If more calls can cure any, it ends with the `advice`, by default that for `study.run()`.
         """
         causes = defaultdict(list)
         for cell, error in errors.items():
             causes[str(error)].append(cell)
         lines = [f"Study {design.name!r}: {len(errors):,} of {count(cells, 'cell')} failed."]
         lines += [f"{listed(ids, 3)}: {cause}" for cause, ids in causes.items()][:_MOST_ERRORS]
-        lines += self._advice(errors.values()) if advice is None else advice
+        if curable := list(filter(can_go_on, errors.values())):
+            lines += [advice] if advice else self._advice(curable)
         return RecpromptError(printable_lines("\n".join(lines)))
 
     @cached_property
@@ -307,18 +314,9 @@ class Evaluator:
     def _say_once(self) -> Callable[[str], None]:
         return cache(self.say)
 
-    def _rank(self, job: Job, mode: Mode) -> CellPass:
-        problems, path = self.datasets.problems(job), job.cassette(self.cassettes)
-        if mode == "none" or not job.solver.makes_calls:
-            return replay(job, problems.tasks, path)
-        from pytest_recprompt.engine.recording import record
-
-        is_rewrite = mode == "rewrite"
-        return record(job, problems, path, self.coordinator, self._recorded, is_rewrite=is_rewrite)
-
     def _try(self, job: Job, mode: Mode, done: Evaluated) -> None:
         try:
-            done.passes[job.id] = self._rank(job, mode)
+            done.passes[job.id] = self.run_cell(job, mode)
         except RecpromptError as error:
             done.errors[job.id] = error
 
@@ -355,22 +353,9 @@ class Evaluator:
                 sizes.append(len(self.datasets.problems(job).tasks) or 1)
         return math.ceil(sizes[0] / min(sizes)) + 1
 
-    def _baseline_pass(self, baseline: Job) -> CellPass | None:
-        if baseline not in self._baselines:
-            try:
-                self._baselines[baseline] = self._rank(baseline, "none")
-            except KeyboardInterrupt:
-                raise
-            except BaseException:  # its own cell reports the error
-                if not self.is_buying:  # or else another worker may yet record it
-                    self._baselines[baseline] = None
-        return self._baselines.get(baseline)
-
     def _advice(self, errors: Collection[BaseException]) -> Iterator[str]:
         if any(isinstance(error, NotRecordedError) for error in errors):
             yield 'To record, use study.run(record="new_episodes"); study.plan() has the cost.'
-        # Another run would pay for a call with no logprobs again.
-        curable = [error for error in errors if not isinstance(error, NoLogprobsError)]
-        if any(isinstance(error, ModelError | DiskError) for error in curable):
+        if not all(isinstance(error, NotRecordedError) for error in errors):
             how = "batch=True" if self.batch else f'record="{self.mode}"'
             yield f"Every reply so far is kept. To go on, use study.run({how}) again."

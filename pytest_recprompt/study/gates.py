@@ -1,4 +1,4 @@
-"""Declaring a gate."""
+"""The claims that `study.expect(prompt)` can make, and `ACCEPTED`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -76,8 +76,8 @@ class Expectation:
 
             test_holds = study.expect(prod).no_worse_than(ACCEPTED, margin="5%")
         """
-        relative = share_of(margin) is not None
-        metric = self._scope.metric
+        relative, metric = share_of(margin) is not None, self._scope.metric
+        # Clicks and users' own metrics may score above 1.
         is_open_ended = not relative and (
             metric == CLICKS or self._design.settings.metrics.get(metric)
         )
@@ -153,32 +153,30 @@ class Expectation:
         return self._gate(replace(claim, alpha=alpha, test=test))
 
     def _claim(self, relation: Relation, reference: Reference) -> Claim:
-        if isinstance(reference, Accepted):
-            model, dataset = reference.model, reference.dataset
-            pairs = [
-                (cell, CellId(cell.prompt, model or cell.model, dataset or cell.dataset))
-                for cell in self._cells
-            ]
-        else:
-            pairs = self._pairs(reference)
-        if not pairs:
+        if not (pairs := self._pairs(reference)):
             raise self._design.error("this gate has no two different cells to compare")
         accepted = isinstance(reference, Accepted)
         return replace(self._scope, relation=relation, pairs=pairs, accepted=accepted)
 
-    def _pairs(self, reference: Prompt | Ranker | PromptOn) -> list[tuple[CellId, CellId]]:
+    def _pairs(self, reference: Reference) -> list[tuple[CellId, CellId]]:
+        """Return each of the prompt's cells with each cell that it is compared with."""
+        if isinstance(reference, Accepted):
+            model, dataset = reference.model, reference.dataset
+            return [
+                (cell, CellId(cell.prompt, model or cell.model, dataset or cell.dataset))
+                for cell in self._cells
+            ]
         design = self._design
         if not isinstance(reference, PromptOn):
             design.name_of(reference)  # refuses anything but a prompt or a ranker
             reference = PromptOn(reference, None)
-        name, dataset = reference.prompt.name, reference.dataset
-        for what, given in {"model": reference.model, "dataset": dataset, "prompt": name}.items():
-            if given is not None:
-                design.check_known(what, given)
+        name = reference.prompt.name
+        design.check_known(model=reference.model, dataset=reference.dataset, prompt=name)
+        model = reference.model or self._model
         return [
             (cell, other)
             for cell in self._cells
-            for other in design.counterparts(cell, name, reference.model or self._model, dataset)
+            for other in design.counterparts(cell, name, model, reference.dataset)
         ]
 
 

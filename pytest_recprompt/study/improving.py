@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,23 +15,20 @@ from pytest_recprompt.analysis.gates.comparison import Judgement
 from pytest_recprompt.analysis.gates.verdicts import judge
 from pytest_recprompt.analysis.stats.paired import Floats
 from pytest_recprompt.analysis.table import ScoreTable
-from pytest_recprompt.cassettes.cassette import DiskError
 from pytest_recprompt.data.problem import ItemId, Problem
 from pytest_recprompt.engine.job import Job
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.ranker import Ranker
-from pytest_recprompt.engine.sources import NotRecordedError
 from pytest_recprompt.errors import RecpromptError
 from pytest_recprompt.files import json_line, path_name, read_record, read_text, write_whole
-from pytest_recprompt.llm.model import Model, ModelError
+from pytest_recprompt.llm.model import Model
 from pytest_recprompt.prompts.editing import Draft
 from pytest_recprompt.prompts.prompt import Parser, Prompt, given_name
-from pytest_recprompt.render.search import Generation, SearchReport, reach
-from pytest_recprompt.scores.results import CellId, total_cost
+from pytest_recprompt.render.search import Generation, SearchReport, reach, search_lines
+from pytest_recprompt.scores.results import CellId, Result, total_cost
 from pytest_recprompt.study.conclusion import search_name
 from pytest_recprompt.study.design import Cell, Design
 from pytest_recprompt.study.evaluator import Evaluator
-from pytest_recprompt.study.result import Improvement
 from pytest_recprompt.study.writer import Writer
 from pytest_recprompt.text import count, listed, usd
 
@@ -46,6 +44,35 @@ class _Stop(msgspec.Struct, kw_only=True):
 
     format: int = 1
     budget: float
+
+
+class Improvement:
+    """What a search found. Printed, it shows the verdict, the edit and each generation's best text.
+
+    found = study.improve(prod, writer="gpt-6-luna", record="new_episodes", budget=20)
+    if found.verdict == "pass":
+        found.save("prompts/prod.yaml")
+    """
+
+    def __init__(self, report: SearchReport) -> None:
+        judged, test = report.judgement, report.test
+        self.verdict = judged.verdict if judged else "fail"
+        """Whether the finalist beat the original: "pass", "fail" or "inconclusive"."""
+        self.gain = test.difference if test else None
+        """The finalist's lead on the held-out users, or None if no rewrite came so far."""
+        self.interval = test.interval if test else None
+        """The gain's 95% interval. It is also None if every user's score changed alike."""
+        self._report = report
+        self._draft = report.finalist if self.verdict == "pass" else report.original
+        self.prompt = self._draft.prompt
+        """The finalist if it passed, and else the original. Both have the original's name."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file of `prompt`. It differs from the original only in the searched text."""
+        self._draft.save(Path(path), self._report.original)
+
+    def __repr__(self) -> str:
+        return "\n".join(search_lines(self._report, 100))
 
 
 class Search:
@@ -65,7 +92,7 @@ class Search:
             raise design.error('a search only adds recordings: record= is "none" or "new_episodes"')
         if not (isinstance(holdout, float) and 0 < holdout < 1):
             raise design.error(f"holdout= is a share of the users, such as 0.5, not {holdout!r}")
-        design.check_known("prompt", design.name_of(prompt))
+        design.check_known(prompt=design.name_of(prompt), model=given_name(model))
         if isinstance(prompt, Ranker):
             raise design.error(f"{prompt.name!r} is a ranker, and only a prompt file has a text")
         self._design, self._evaluator, self._command = design, evaluator, command
@@ -83,9 +110,8 @@ class Search:
         ]
         users = (task.case.problem.user for task in self._tasks)
         self._searched, self._held_out = search.split_users(users, holdout)
-        self._costs: dict[tuple[CellId, str, int], float | None] = {}
-        self._state = hashlib.sha256()
-        """A digest of every call so far."""
+        self._rows: dict[tuple[CellId, str, int], Result] = {}
+        """Every row so far, once each: they give the cost, and tell how far the search has come."""
         self._check_users()
         jobs = [*self._jobs_of(self._original), self._writer.job([], 1)]
         evaluator.check_prices(jobs, "--budget" if command else "budget=")
@@ -100,8 +126,7 @@ class Search:
         )
         with self._evaluator.billed():
             best, history = self._evolve(generations)
-            searching = total_cost(self._costs.values())
-            self._costs.clear()
+            searching, self._rows = self._cost(), {}
             judgement = None if best is self._original else self._test(best)
         report = SearchReport(
             option=self._jobs_of(self._original)[0].id.option,
@@ -112,21 +137,22 @@ class Search:
             held_out=held_out,
             generations=history,
             is_cut_short=len(history) < generations,
-            original=self._original.file.text,
-            finalist=best.file.text,
+            original=self._original,
+            finalist=best,
             judgement=judgement,
-            costs=(searching, total_cost(self._costs.values())),
+            costs=(searching, self._cost()),
         )
-        return Improvement(report, self._original, best)
+        return Improvement(report)
 
     def _evolve(self, generations: int) -> tuple[Draft, list[Generation]]:
+        """Run the generations that the budget covers, and return the best draft and each one."""
         best, history, evaluator = self._original, list[Generation](), self._evaluator
         folder = evaluator.cassettes / path_name(self._settings.study)
         for number in range(1, generations + 1):
-            stop = folder / f"stopped-{self._state.hexdigest()[:12]}.json"
-            if self._ends_at(stop):
+            rows = dict(self._rows)
+            state = hashlib.sha256(ascii([row.calls for row in rows.values()]).encode())
+            if self._ends_at(stop := folder / f"stopped-{state.hexdigest()[:12]}.json"):
                 break
-            costs = dict(self._costs)
             try:
                 best, generation = self._generation(best, number, generations)
             except _OutOfBudgetError:
@@ -136,7 +162,7 @@ class Search:
                 write_whole(stop, [json_line(msgspec.to_builtins(_Stop(budget=evaluator.budget)))])
                 evaluator.coordinator.limiter.set_aside(0)
                 evaluator.say("the budget covers no further generation.")
-                self._costs = costs  # a replay does not see a generation that broke off
+                self._rows = rows  # a replay does not see a generation that broke off
                 break
             history.append(generation)
         return best, history
@@ -152,6 +178,7 @@ class Search:
         return False
 
     def _generation(self, parent: Draft, number: int, last: int) -> tuple[Draft, Generation]:
+        """Show the writer where the parent goes wrong, and let the rewrites compete with it."""
         title, drawn = f"generation {number} of {last}", search.draw_users(self._searched, number)
 
         def scores(drafts: Sequence[Draft], users: Sequence[str]) -> list[Floats]:
@@ -197,6 +224,7 @@ class Search:
             )
 
     def _test(self, finalist: Draft) -> Judgement:
+        """Judge whether the finalist beats the original on the held-out users."""
         evaluator, users = self._evaluator, self._held_out
         if evaluator.is_buying:
             evaluator.coordinator.limiter.set_aside(0)
@@ -234,21 +262,18 @@ class Search:
         evaluator = self._evaluator
         passes, errors, _ = evaluator.run_round(jobs, title)
         if errors:
-            can_go_on = NotRecordedError | ModelError | DiskError
-            advice = []
-            if any(isinstance(error, can_go_on) for error in errors.values()):
-                how = self._command or "call study.improve() " + (
-                    "again" if evaluator.is_buying else 'with record="new_episodes"'
-                )
-                advice.append(f"The search is unfinished, and every reply is kept. To go on: {how}")
+            how = "again" if evaluator.is_buying else 'with record="new_episodes"'
+            command = self._command or f"call study.improve() {how}"
+            advice = f"The search is unfinished, and every reply is kept. To go on: {command}"
             failure = evaluator.failure(self._design, errors, len(jobs), advice)
             is_over_budget = all(map(evaluator.is_over_budget, errors.values()))
             raise _OutOfBudgetError(failure) if is_over_budget else failure
         for cell, done in passes.items():
-            for row in done.rows:
-                self._costs[cell, row.id, row.repeat] = row.cost
-                self._state.update(f"{row.calls}".encode())
+            self._rows |= {(cell, row.id, row.repeat): row for row in done.rows}
         return passes
+
+    def _cost(self) -> float | None:
+        return total_cost(row.cost for row in self._rows.values())
 
     def _check_users(self) -> None:
         searched, held_out = len(self._searched), len(self._held_out)
@@ -272,10 +297,11 @@ def _parse_or_fail(parse: Parser, reply: str, problem: Problem) -> list[ItemId]:
 
 def _cells_of(design: Design, prompt: Prompt, model: str | None) -> list[Cell]:
     """Return the prompt's cells on the one model that the search is for."""
-    if model is not None:
-        design.check_known("model", model)
-    cells = {cell: found for cell, found in design.cells.items() if cell.prompt == prompt.name}
-    cells = {cell: found for cell, found in cells.items() if model in (None, cell.model)}
+    cells = {
+        name: cell
+        for name, cell in design.cells.items()
+        if name.prompt == prompt.name and model in (None, name.model)
+    }
     if not cells:
         raise design.error(f"exclude= leaves {prompt.name!r} no cell to search on")
     if len(models := list(dict.fromkeys(cell.model for cell in cells))) > 1:

@@ -1,7 +1,9 @@
 """Where a project keeps its files, found as pytest finds them but without importing pytest."""
 
+import ast
 import os
 import re
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import product
 from pathlib import Path
 
@@ -43,6 +45,26 @@ def cassettes_folder(root: Path) -> Path:
 def chosen_folder(beside: Path, chosen: str) -> Path:
     """Return the folder that a value of `recprompt_cassettes` stands for."""
     return absolute(beside / Path(chosen).expanduser())
+
+
+def keys_for_import(file: Path, cassettes: Path) -> AbstractContextManager[None]:
+    """Return a context with stand-in API keys, if the file makes a ranker or uses a recorded one.
+
+    The code behind a ranker often makes its client as it is imported, and replay must need no key.
+    """
+    if b"pytest_recprompt" in (source := file.read_bytes()):
+        from pytest_recprompt.cassettes.cassette import recorded_rankers
+        from pytest_recprompt.files import path_name
+        from pytest_recprompt.llm.secrets import stand_in_keys
+
+        rankers = {"ranker", *recorded_rankers(cassettes)}
+        with suppress(SyntaxError, ValueError):  # the import reports them
+            for node in ast.walk(ast.parse(source)):
+                if isinstance(node, ast.Name | ast.Attribute | ast.alias):
+                    name = next(filter(None, map(vars(node).get, ("id", "attr", "name"))))
+                    if name == "Ranker" or path_name(name) in rankers:
+                        return stand_in_keys()
+    return nullcontext()
 
 
 def _nearest(folder: Path, files: dict[str, bytes]) -> Path | None:

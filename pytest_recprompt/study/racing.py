@@ -9,12 +9,10 @@ from msgspec.structs import replace
 from pytest_recprompt.analysis.race import after_round, plan_looks, user_order
 from pytest_recprompt.analysis.run import Race
 from pytest_recprompt.analysis.scored_run import ScoredRun
-from pytest_recprompt.cassettes.cassette import DiskError
 from pytest_recprompt.engine.job import Job, Mode
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.engine.sources import NotRecordedError
 from pytest_recprompt.errors import RecpromptError
-from pytest_recprompt.llm.model import ModelError
 from pytest_recprompt.scores.results import CellId, OptionId, Result, option_name, total_cost
 from pytest_recprompt.study.conclusion import Note
 from pytest_recprompt.study.design import Design, Only
@@ -53,6 +51,8 @@ def _python_call(mode: Mode, budget: float | None, batch: bool) -> str:
 
 
 class _Rounds:
+    """The rounds of one race. `command` is how its user can go on with it."""
+
     def __init__(self, design: Design, evaluator: Evaluator, jobs: list[Job], command: str) -> None:
         self._design, self._evaluator, self._jobs, self._command = design, evaluator, jobs, command
         self._options: dict[OptionId, list[Job]] = defaultdict(list)
@@ -69,10 +69,10 @@ class _Rounds:
         order = user_order(task.case for job in first_option for task in problems(job).tasks)
         looks, race = plan_looks(len(order)), None
         for number, size in enumerate(looks, 1):
-            users, arms = order[:size], race.still_in if race else self._options
-            jobs = [evaluator.part(job, users) for job in self._jobs if job.id.option in arms]
+            users, still_in = order[:size], race.still_in if race else self._options
+            jobs = [evaluator.part(job, users) for job in self._jobs if job.id.option in still_in]
             title = (
-                f"round {number} of at most {len(looks)}: {count(len(arms), 'option')} on "
+                f"round {number} of at most {len(looks)}: {count(len(still_in), 'option')} on "
                 f"{count(size, 'user')}."
             )
             # A small dataset may have no new user in this round.
@@ -83,7 +83,11 @@ class _Rounds:
                 self.notes.append(Note(f"{unfinished}, as {cause}. To go on: {self._command}"))
                 break
             if errors:
-                raise self._failure(errors, len(grown), size)
+                advice = (
+                    f"The round of {count(size, 'user')} is not whole, so all its options are "
+                    f"still in. Every reply so far is kept. To go on: {self._command}"
+                )
+                raise evaluator.failure(self._design, errors, len(grown), advice)
             self.passes |= passes
             scored = ScoredRun(evaluator.new_run(self._design, jobs), self._rows(jobs))
             race = race or Race(looks=looks, margin=scored.margin, still_in=list(scored.options))
@@ -127,18 +131,8 @@ class _Rounds:
     def _rows(self, jobs: Iterable[Job]) -> list[Result]:
         return [row for job in jobs if self._size(job.id) for row in self.passes[job.id].rows]
 
-    def _failure(
-        self, errors: Mapping[CellId, RecpromptError], cells: int, users: int
-    ) -> RecpromptError:
-        advice = []  # the usual advice is to record the whole grid, which a race is there to avoid
-        if any(isinstance(e, NotRecordedError | ModelError | DiskError) for e in errors.values()):
-            advice.append(
-                f"The round of {count(users, 'user')} is not whole, so all its options are still "
-                f"in. Every reply so far is kept. To go on: {self._command}"
-            )
-        return self._evaluator.failure(self._design, errors, cells, advice)
-
 
 def _cost_of_the_rest(rows: Sequence[Result], whole: int) -> float | None:
+    """Return what it would cost to make these rows up to `whole`, at their mean cost."""
     cost = total_cost(row.cost for row in rows) if len(rows) < whole else 0.0
     return cost and cost * (whole - len(rows)) / len(rows)

@@ -1,9 +1,8 @@
-"""What `study.plan()`, `study.run()`, `study.race()` and `study.improve()` return."""
+"""`StudyResult`: what `study.run()` and `study.race()` return."""
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from pytest_recprompt.analysis.run import GateRun, Race
 from pytest_recprompt.engine.loop import CellPass
 from pytest_recprompt.errors import RecpromptWarning
-from pytest_recprompt.scores.results import CellId, CellResult, total_cost
+from pytest_recprompt.scores.results import CellId, CellResult
 from pytest_recprompt.scores.trec import write_trec
 from pytest_recprompt.study.declarations import DeclaredGate, Gate, declared_gate
 from pytest_recprompt.study.design import Design
@@ -24,51 +23,6 @@ if TYPE_CHECKING:
 
     from pytest_recprompt.analysis.gates.verdicts import GateVerdict
     from pytest_recprompt.analysis.report import Report
-    from pytest_recprompt.engine.planning.plans import CellPlan
-    from pytest_recprompt.prompts.editing import Draft
-    from pytest_recprompt.render.search import SearchReport
-    from pytest_recprompt.study.sizing import GateSize
-
-
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """An estimate of what recording would buy. Printed, it has a row for each model."""
-
-    calls: int
-    reused: int
-    """Calls that would be copied from other cells, for nothing."""
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
-    """USD; None if a price is unknown."""
-    cost_range: tuple[float, float] | None
-    """It is meant to hold the real cost nine times in ten."""
-    batch_cost: float | None
-    """With batches for the models that have them."""
-    _text: str = field(compare=False)
-    gates: "tuple[GateSize, ...]" = ()
-    """For each statistical gate: its `name`, `users`, `pass_rate`, `users_needed` and `cost`."""
-
-    @classmethod
-    def _of(cls, plans: Sequence["CellPlan"], gates: "Sequence[GateSize]") -> "Plan":
-        from pytest_recprompt.engine.planning.plans import cost_range
-        from pytest_recprompt.render.spending import plan_lines
-        from pytest_recprompt.study.sizing import size_lines
-
-        return cls(
-            calls=sum(plan.calls for plan in plans),
-            reused=sum(plan.reused for plan in plans),
-            input_tokens=round(sum(plan.input_tokens for plan in plans)),
-            output_tokens=round(sum(plan.output_tokens for plan in plans)),
-            cost=total_cost(plan.cost for plan in plans),
-            cost_range=cost_range(plans),
-            batch_cost=total_cost(plan.batch_cost for plan in plans),
-            _text="\n".join(map(printable, [*plan_lines(plans), *size_lines(gates)])),
-            gates=tuple(gates),
-        )
-
-    def __repr__(self) -> str:
-        return self._text
 
 
 class StudyResult:
@@ -86,14 +40,14 @@ class StudyResult:
         passes: Mapping[CellId, CellPass],
         race: Race | None = None,
     ) -> None:
-        self._design, self._run = design, replace(design.new_run(), race=race)
-        for cell in self._run.cells:
+        run = replace(design.new_run(), race=race)
+        for cell in run.cells:
             cell.status = "passed" if cell.id in passes else "unselected"
             if race and race.cut_short(cell.id.option):
                 cell.status = "raced"
         outputs = {cell: evaluator.output(done) for cell, done in passes.items()}
-        self._conclusion = conclusion = evaluator.conclude(self._run, outputs)
-        self._rows = conclusion.rows
+        self._design, self._root, self._run = design, evaluator.root, run
+        self._conclusion = conclusion = evaluator.conclude(run, outputs)
         self._results = {cell: output.rows for cell, output in conclusion.outputs.items()}
         self._cases = {
             cell.dataset: [task.case for task in done.tasks if task.repeat == 1]
@@ -121,17 +75,17 @@ class StudyResult:
         return judge_gate(gates[0], self._run, self._results, why_unselected=advice)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The rows of results.jsonl, with a column for each metric and for each segment."""
+        """Return the rows of results.jsonl, with a column for each metric and for each segment."""
         from pytest_recprompt.analysis.frames import to_frame
 
-        return to_frame(self._rows)
+        return to_frame(self._conclusion.rows)
 
     def to_trec(self, folder: str | os.PathLike[str]) -> None:
         """Write `<dataset>.qrels` and `<dataset>/<model>/<prompt>.run`, for trec_eval or ranx."""
         write_trec(Path(folder), self._cases, self._results)
 
     def mixed_model(self, formula: str) -> Any:
-        """statsmodels' fit of a formula over the columns of `to_pandas`.
+        """Return statsmodels' fit of a formula over the columns of `to_pandas`.
 
         Each user has an intercept, and the baseline is the reference prompt:
 
@@ -139,12 +93,12 @@ class StudyResult:
         """
         from pytest_recprompt.analysis.frames import fit_mixed_model
 
-        return fit_mixed_model(self._rows, formula, self._run)
+        return fit_mixed_model(self._conclusion.rows, formula, self._run)
 
     def report(self, folder: str | os.PathLike[str]) -> None:
         """Write the files of a pytest run into this folder, with the study's `test_` gates.
 
-        A race's report has no gates.
+        Marks such as xfail are pytest's, and do not apply here. A race's report has no gates.
         """
         self._write(Path(folder))
 
@@ -180,43 +134,12 @@ class StudyResult:
         """Yield the gates that pytest would collect, if all their cells have run."""
         namespaces = (declaration.namespace for declaration in self._design.declarations)
         for module in {id(namespace): namespace for namespace in namespaces}.values():
-            file = Path(os.path.relpath(module.get("__file__") or ".", self._conclusion.root))
+            file = Path(os.path.relpath(module.get("__file__") or ".", self._root))
             for name, value in list(module.items()):
                 gate = declared_gate(value) if name.startswith("test") else None
                 is_ours = gate and gate.design is self._design
                 if gate and is_ours and self._results.keys() >= set(gate.claim.cells()):
                     yield _gate_run(gate, file.as_posix(), name)
-
-
-class Improvement:
-    """What a search found. Printed, it shows the verdict, the edit and each generation's best text.
-
-    found = study.improve(prod, writer="gpt-6-luna", record="new_episodes", budget=20)
-    if found.verdict == "pass":
-        found.save("prompts/prod.yaml")
-    """
-
-    def __init__(self, report: "SearchReport", original: "Draft", finalist: "Draft") -> None:
-        judged, test = report.judgement, report.test
-        self.verdict = judged.verdict if judged else "fail"
-        """Whether the finalist beat the original: "pass", "fail" or "inconclusive"."""
-        self.gain = test.difference if test else None
-        """The finalist's lead on the held-out users, or None if no rewrite came so far."""
-        self.interval = test.interval if test else None
-        """The gain's 95% interval. It is also None if every user's score changed alike."""
-        self._report, self._original = report, original
-        self._draft = finalist if self.verdict == "pass" else original
-        self.prompt = self._draft.prompt
-        """The finalist if it passed, and else the original. Both have the original's name."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the file of `prompt`. It differs from the original only in the searched text."""
-        self._draft.save(Path(path), self._original)
-
-    def __repr__(self) -> str:
-        from pytest_recprompt.render.search import search_lines
-
-        return "\n".join(search_lines(self._report, 100))
 
 
 def _gate_run(gate: DeclaredGate, file: str, name: str) -> GateRun:

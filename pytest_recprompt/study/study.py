@@ -19,7 +19,9 @@ from pytest_recprompt.study.gates import Expectation
 from pytest_recprompt.text import without_ci_commands
 
 if TYPE_CHECKING:
-    from pytest_recprompt.study.result import Improvement, Plan, StudyResult
+    from pytest_recprompt.study.improving import Improvement
+    from pytest_recprompt.study.planning import Plan
+    from pytest_recprompt.study.result import StudyResult
 
 _Test = TypeVar("_Test", bound=Callable[..., Any])
 
@@ -169,23 +171,18 @@ class Study:
         """Estimate the calls, tokens and cost that `run` would buy. Nothing is called.
 
         It also says whether the users are enough for each gate that has been declared.
-
-        study.plan().cost  # USD
+        `print(study.plan())` shows it all, and `study.plan().cost` is in USD.
         """
         from pytest_recprompt.study.evaluator import Evaluator
-        from pytest_recprompt.study.result import Plan
-        from pytest_recprompt.study.sizing import Sizer
+        from pytest_recprompt.study.planning import make_plan
 
-        evaluator = Evaluator.for_study(self._design, Path(root), record)
-        jobs = self._design.select(only)
-        plans = list(evaluator.plan(dict.fromkeys(jobs, record)))
-        pairs = zip(jobs, plans, strict=True)
-        if errors := {job.id: plan.error for job, plan in pairs if plan.error}:
-            raise evaluator.failure(self._design, errors, len(jobs))
         design = self._design
+        evaluator = Evaluator.for_study(design, Path(root), record)
+        plans = evaluator.plan(dict.fromkeys(design.select(only), record))
+        if errors := {job.id: plan.error for job, plan in plans.items() if plan.error}:
+            raise evaluator.failure(design, errors, len(plans))
         gates = [gate for declaration in design.declarations for gate in declaration.claims()]
-        sizer = Sizer(evaluator, design, dict(zip(jobs, plans, strict=True)))
-        return Plan._of(plans, list(sizer.sizes(gates)))
+        return make_plan(evaluator, plans, {design: gates})
 
     def parametrize(self, test: _Test) -> _Test:
         """Run the test once for each cell, which it takes as its `cell` argument."""
@@ -218,13 +215,12 @@ class Study:
 
         `metric` is by default the study's first. `where={"country": "JP"}` judges one segment, and
         `by="country"` asks the claim to hold in each.
+
+            test_wins = study.expect(new, user_type="light").beats(old)
         """
         design = self._design
         model = model.name if isinstance(model, Model) else model
-        design.check_known("prompt", design.name_of(prompt))
-        for what, name in {"model": model, "dataset": dataset}.items():
-            if name is not None:
-                design.check_known(what, name)
+        design.check_known(prompt=design.name_of(prompt), model=model, dataset=dataset)
         for option, name in {"user_type": user_type, "by": by}.items():
             if not isinstance(name, str | None):
                 raise design.error(f"{option}= is one name, not {name!r}")

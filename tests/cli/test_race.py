@@ -57,6 +57,7 @@ def test_from_a_budget_to_the_winners_gates(racing):
     done = race("--record", "--budget", "0.1")
     assert (done.exit_code, racing.calls()) == (0, 150), done.output
     matches(done.stdout, "p10 on sim * stopped *", "*: p81 on sim (*", "*ended after 50 of 70*")
+    matches(done.stdout, "report.html adds *")  # this command has no -v
     assert racing.report()["gates"] == []
 
     assert CliRunner().invoke(main, ["report", "reports/s", "-o", "again"]).exit_code == 0
@@ -136,3 +137,10 @@ def test_it_keeps_its_cassettes_where_pytest_does(tmp_path, monkeypatch, made, h
     assert (
         find_root(Path(file)) == determine_setup(args=[file], invocation_dir=Path.cwd(), **unset)[0]
     )
+
+
+def test_a_replay_needs_no_key_for_a_ranker_that_makes_its_client_on_import(project):
+    before = "KEY = os.environ['OPENAI_API_KEY']\n@ranker\ndef mine(problem): return ['c1']"
+    project.study(before=before, prompts="[mine, mine.named('twin')]", models="[]")
+    assert (done := race()).exit_code == 0, done.output
+    assert "OPENAI_API_KEY" in race("--record").output

@@ -1,6 +1,7 @@
 """The ini key recprompt_cassettes, which keeps recordings outside the repository."""
 
 import json
+import shlex
 
 import pytest
 from click.testing import CliRunner
@@ -94,3 +95,19 @@ def test_accepted_scores_can_go_without_a_users_history(project):
     project.run().assert_outcomes(passed=3)
     run = json.loads((project.path / "reports/s/run.json").read_bytes())
     assert [cell["edit"] for cell in run["cells"]] == [[], []]
+
+
+@pytest.mark.parametrize("flags", [["-c", "ci.ini"], ["--override-ini=recprompt_cassettes=far"]])
+def test_the_command_to_record_keeps_the_flags_that_chose_the_folder(project, flags):
+    project.pytester.makefile(".ini", ci="[pytest]\nrecprompt_cassettes = far")
+    project.study(prompts="[baseline]")
+    command = next(line for line in project.run(*flags).outlines if line.startswith("  pytest "))
+    project.run(*shlex.split(command)[1:]).assert_outcomes(passed=1)
+    project.run(*flags).assert_outcomes(passed=1)
+
+
+def test_a_path_that_repeats_the_project_s_own_is_shown_whole(project):
+    folder = f"/mounted{project.path}/far"
+    project.study(prompts="[baseline]")
+    result = project.run(f"--override-ini=recprompt_cassettes={folder}")
+    result.stdout.fnmatch_lines([f"Nothing is recorded in {folder}/s/d/sim/baseline.jsonl."])

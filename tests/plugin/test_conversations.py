@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from pytest_recprompt.engine.conversations import abridged, transcript
 
 MUTE = """
@@ -33,6 +35,42 @@ def test_failures_and_the_largest_disagreements_come_with_the_baselines_side(pro
     assert failure["candidates"][:2] == ["Other A", "Liked"]
     assert failure["turns"].count(["note", "Asked again."]) == 4
     assert "Seen 1" in str(failure["turns"])
+
+
+COUNTED = """
+@ranker
+def old(problem):
+    answer([])
+    return [item["id"] for item in problem.candidates]
+"""
+
+
+@pytest.mark.parametrize("order", ["-n2", "-pbackwards"])
+def test_the_baseline_runs_once_and_the_sample_is_the_same_in_any_order(project, order):
+    project.pytester.syspathinsert()
+    project.pytester.makepyfile(
+        backwards="def pytest_collection_modifyitems(items): items.reverse()"
+    )
+    grid = {"prompts": "[old, right]", "models": "[model(call=lambda said: '[3]')]"}
+    project.study(before=COUNTED, baseline="old", **grid)
+    project.record(order).assert_outcomes(passed=2)
+    assert project.calls() == 20
+    sample = conversations(project)
+    assert [chat["why"] for chat in sample] == ["baseline"] * 2 + ["disagreement"] * 2
+    project.run()
+    assert conversations(project) == sample
+
+
+def test_a_baseline_whose_test_is_skipped_is_not_run(project, workers):
+    cells = """
+    @study.parametrize
+    def test_ranking(cell):
+        pytest.skip() if cell.prompt is old else cell.run()
+    """
+    grid = {"prompts": "[old, right]", "models": "[model(call=lambda said: '[3]')]"}
+    project.study(before=COUNTED, cells=cells, baseline="old", **grid)
+    project.record(workers).assert_outcomes(passed=1, skipped=1)
+    assert (project.calls(), conversations(project)) == (0, [])
 
 
 def test_all_keeps_everyones_and_none_leaves_no_history_request_or_reply_in_any_file(project):

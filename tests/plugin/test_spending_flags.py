@@ -81,6 +81,7 @@ def test_a_budget_stops_cleanly_and_the_same_command_goes_on(project, workers):
                 "  pytest * --recprompt-record=new_episodes --recprompt-budget=0.03",
                 "Spent in this run: 0.0296 USD on 29 calls.",
                 "The budget of 0.03 USD stopped the recording, about * calls short.*",
+                "To go on, run the same command again: a budget covers one run.",
             ]
         )
         assert project.verdicts() == {"test_gate": "fail"}
@@ -160,3 +161,24 @@ def test_progress_shows_calls_spend_and_time_left(project, workers):
     )
     result = run_pytest("--recprompt-record=new_episodes", workers)
     result.stderr.re_match_lines([r"recprompt: spent \S+ USD on \d+ calls?; about \d+ to go, 0:"])
+
+
+def test_a_plan_for_batches_holds_their_price_against_the_budget(project):
+    project.study(prompts="[baseline]", models="[Model('gpt-4.1', price=(1000, 0))]")
+    total = next(line for line in project.run("--recprompt-plan").outlines if line[:5] == "total")
+    budget = f"--recprompt-budget={1.5 * float(total.split()[-1])}"
+    project.run("--recprompt-plan", budget).stdout.fnmatch_lines(["That is over the budget*"])
+    result = project.run("--recprompt-plan", "--recprompt-batch", budget)
+    result.stdout.fnmatch_lines(["In batches, that is within the budget*"])
+
+
+def test_a_model_with_no_logprobs_is_not_to_be_asked_again(project):
+    before = """
+    @prompt
+    def picks(chat):
+        chat.choose("Good?", ["Yes", "No"])
+    """
+    project.study(before=before, prompts="[picks]", models="[model(concurrency=1)]")
+    result = project.record()
+    result.stdout.fnmatch_lines(["*gives no logprobs*"])
+    result.stdout.no_fnmatch_line("*To go on*")

@@ -4,6 +4,7 @@ import pytest
 from simulated_grid import cell, report
 
 from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.notebook import html_table
 from pytest_recprompt.render.summary import summary
 from pytest_recprompt.render.terminal import terminal_lines
 
@@ -44,3 +45,12 @@ def test_datasets_with_their_own_users_need_no_note(shown):
 
     cells = [cell(p, "m", d, users=20, edit=of(d)) for p in ("baseline", "new") for d in "ab"]
     assert "share" not in shown(*cells)
+
+
+def test_the_words_that_the_caption_of_the_slices_explains_are_in_its_table():
+    made = report(cell("baseline"), cell("new", skill=3), cell("alike"))
+    lines = terminal_lines(made, 200, verbose=True)
+    new, alike = (line for line in lines if line.startswith("all "))
+    assert ("better" in new, "better" in alike) == (True, False)
+    assert new.index(".") == alike.index(".")
+    assert " better</td>" in html_table(made)

@@ -10,6 +10,7 @@ from simulated_scores import by_cell, gate, row
 from pytest_recprompt.analysis.report import make_report
 from pytest_recprompt.analysis.run import CellRun, Claim, GateRun, Run
 from pytest_recprompt.render.grid import Grid
+from pytest_recprompt.render.notebook import html_table
 from pytest_recprompt.render.summary import summary
 from pytest_recprompt.render.terminal import terminal_lines
 from pytest_recprompt.scores.accepted import AcceptedCell
@@ -112,6 +113,7 @@ def test_what_is_unchanged_is_folded():
     text = summary(Grid(report(now() + before("kept"), before() + before("kept"))))
     assert "kept" not in unfolded(text)
     matches(text, "*<summary>Unchanged</summary>", "- kept against ACCEPTED on m (d)")
+    assert "<b>unchanged:</b> new against ACCEPTED" in html_table(report(before(), before()))
     text = summary(Grid(report(before(), before())))
     assert "|" not in unfolded(text)
     assert "found no change since the scores were accepted." in unfolded(text)
@@ -146,3 +148,28 @@ def test_the_terminal_has_the_same_order_on_one_screen():
     rest = ["+ Be brief.", "u000 *1 to 7", "pass: test_new_fails_no_more_than", "prompt *nDCG@3*"]
     matches("\n".join(terminal_lines(made, 80, verbose=True)), *rest)
     assert not any(line.startswith(("pass:", "+", "u000", "prompt")) for line in lines)
+
+
+def test_the_terminal_promises_the_problems_that_lost_only_if_some_did():
+    for new, old, has_losses in (now(), before(), True), (before(), now(), False):
+        last = terminal_lines(report(new, old), 200)[-1]
+        assert (last[:7], "the problems that lost most" in last) == ("-v adds", has_losses)
+
+
+@pytest.mark.parametrize(
+    ("names", "header"),
+    [
+        (["new"], "| metric | old | new | change (95% interval) |"),
+        (["new", "newer"], "| comparison | metric | old | prompt | change (95% interval) |"),
+    ],
+)
+def test_the_table_of_two_prompts_is_headed_by_their_names(names, header):
+    rows = [*before("old"), *(row for name in names for row in now(name))]
+    old, *others = by_cell(rows)
+    claims = [Claim(relation="beats", pairs=[(cell, old)]) for cell in others]
+    gates = [GateRun(id=str(c.pairs), claim=c, location=("", 0, "")) for c in claims]
+    cells = [CellRun(**cell._asdict(), status="passed") for cell in (old, *others)]
+    run = Run(study="s", k=3, baseline="old", cells=cells, gates=gates)
+    text = summary(Grid(make_report(run, rows)))
+    matches(text, f"{header}*", "*nDCG@3 | 1.000 | 0.850 |*", "| problem | old | new | place*")
+    assert "| segment | users | old | new |" in text

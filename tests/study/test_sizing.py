@@ -70,6 +70,36 @@ def test_the_plan_says_that_added_problems_do_not_count_yet(tmp_path):
     assert "leaves out 30 problems until they are accepted" in str(larger.plan(root=tmp_path))
 
 
+def test_the_plan_reads_the_accepted_scores_that_the_gate_will_read(project):
+    gates = "test_holds = study.expect(right).no_worse_than(ACCEPTED, margin=0.1)"
+    project.study(gates, prompts="[right]")
+    project.record("--recprompt-accept")
+    (project.path / "base/s").mkdir(parents=True)
+    (project.path / "cassettes/s/accepted.json").rename(project.path / "base/s/accepted.json")
+    project.dataset("d", 50)
+    result = project.run("--recprompt-plan", "--recprompt-accepted=base")
+    result.stdout.fnmatch_lines(["*leaves out 30 problems until they are accepted."])
+
+
+def test_with_shuffled_repeats_too_the_plan_has_the_gate_s_figures(tmp_path):
+    def study(moved):
+        @ranker
+        def mine(problem):
+            ids = [item["id"] for item in problem.candidates]
+            return ids[::-1] if int(problem.user[1:]) % 7 < moved else ids
+
+        datasets = [Dataset("d", map(problem, range(60)))]
+        made = Study("s", prompts=[mine], datasets=datasets, repeats=3, shuffle=True)
+        return made, made.expect(mine).no_worse_than(ACCEPTED, margin=0.01)
+
+    old, _ = study(0)
+    old.run(root=tmp_path)._conclusion.accept(old._design.cells)
+    new, test_holds = study(3)
+    verdict, [size] = new.run(root=tmp_path).judge(test_holds), new.plan(root=tmp_path).gates
+    assert (verdict.verdict, size.is_measured) == ("inconclusive", True)
+    assert str(size).partition("a harmless change ")[2] in verdict.message
+
+
 def test_a_percentage_of_a_low_score_takes_more_users(tmp_path):
     @ranker
     def knows(problem):

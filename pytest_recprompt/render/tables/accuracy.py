@@ -2,51 +2,72 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 from pytest_recprompt.analysis.repeats import THIRDS, Position
 from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import BETTER, RANKERS, WORSE, Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
+from pytest_recprompt.render.tables.table import (
+    MISSING,
+    Columns,
+    Entry,
+    Table,
+    number,
+    prompt_table,
+)
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, built_in
 from pytest_recprompt.text import signed
 
 OTHER_USERS = "\N{DAGGER}"
 
 
+def score_table(grid: Grid, name: str, title: str, columns: Columns) -> Table:
+    """Return columns of `score_column` as a table, under a caption that explains their marks."""
+    parts = ["The best in each column is underlined."]
+    if grid.report.wilcoxon:
+        parts.append(sentences.marks_legend(grid.report))
+    if any(OTHER_USERS in entry.mark for column in columns.values() for entry in column):
+        parts.append(f"{OTHER_USERS} marks a mean over other users than the rest of its column.")
+    parts += sentences.uneven_coverage(grid.report)
+    table = prompt_table(grid, name, title, " ".join(parts), columns)
+    return table._replace(rows=[row for row in table.rows if set(row[1:]) != {MISSING}])
+
+
 def score_tables(grid: Grid) -> Iterator[Table]:
-    names = [model or RANKERS for model in grid.hosts]
     for metric in grid.report.metrics:
-        columns = [score_column(grid, model, metric) for model in grid.hosts]
-        title = f"{grid.report.label(metric)} by model"
-        rows = by_rows(grid.prompts, columns)
-        caption = score_caption(grid, columns)
-        yield Table(_file_name(metric), title, caption, [grid.heading, *names], rows)
+        columns = {model: score_column(grid, model, metric) for model in grid.hosts}
+        yield score_table(
+            grid, _file_name(metric), f"{grid.report.label(metric)} by model", columns
+        )
+
+
+def slice_tables(grid: Grid) -> Iterator[Table]:
+    for metric, model in product(grid.report.metrics, grid.hosts) if grid.slices[1:] else ():
+        title = f"{grid.report.label(metric)} by dataset and user type: {model or RANKERS}"
+        columns: Columns = {name: score_column(grid, model, metric, name) for name in grid.slices}
+        yield score_table(grid, _file_name(metric) + _file_suffix(model), title, columns)
 
 
 def metrics_tables(grid: Grid) -> Iterator[Table]:
     """Yield the metrics side by side: under each model, and for each model under each dataset."""
-    report = grid.report
-    if len(report.metrics) == 1:
+    metrics = grid.report.metrics
+    if len(metrics) == 1:
         return
     layouts = [("metrics", "model", {model or RANKERS: (model, "all") for model in grid.hosts})]
     for model in grid.hosts if grid.datasets[1:] else ():
         groups = {dataset: (model, dataset) for dataset in grid.datasets}
         layouts.append((f"metrics{_file_suffix(model)}", f"dataset: {model or RANKERS}", groups))
     for name, by, groups in layouts:
-        columns = [
-            score_column(grid, model, metric, slice)
-            for model, slice in groups.values()
-            for metric in report.metrics
-        ]
-        header = [grid.heading, *map(report.label, report.metrics * len(groups))]
-        title, caption = f"All metrics by {by}", score_caption(grid, columns)
-        yield Table(name, title, caption, header, _filled_rows(grid, columns), groups=list(groups))
-
-
-def _filled_rows(grid: Grid, columns: list[list[Entry]]) -> list[list[Entry]]:
-    return [row for row in by_rows(grid.prompts, columns) if set(row[1:]) != {MISSING}]
+        columns: Columns = {
+            f"{group!r}: {metric}": score_column(grid, model, metric, slice)
+            for group, (model, slice) in groups.items()
+            for metric in metrics
+        }
+        header = [grid.heading, *map(grid.report.label, metrics * len(groups))]
+        table = score_table(grid, name, f"All metrics by {by}", columns)
+        yield table._replace(header=header, groups=list(groups))
 
 
 def _file_suffix(model: str | None) -> str:
@@ -58,28 +79,16 @@ def _file_name(metric: Metric) -> str:
     return metric.replace("@", "-at-") if built_in(metric, 1) else f"metric-{path_name(metric)}"
 
 
-def slice_tables(grid: Grid) -> Iterator[Table]:
-    if len(grid.slices) == 1:
-        return
-    for metric in grid.report.metrics:
-        for model in grid.hosts:
-            columns = [score_column(grid, model, metric, name) for name in grid.slices]
-            yield Table(
-                _file_name(metric) + _file_suffix(model),
-                f"{grid.report.label(metric)} by dataset and user type: {model or RANKERS}",
-                score_caption(grid, columns),
-                [grid.heading, *grid.slices],
-                _filled_rows(grid, columns),
-            )
-
-
 def score_column(grid: Grid, model: str | None, metric: Metric, slice: str = "all") -> list[Entry]:
     """Return a model's column, in which each ranker is marked against that model's baseline."""
     rows = [grid.row(p, model, slice) or grid.row(p, None, slice) for p in grid.prompts]
     covers = [grid.coverage(row) if row else None for row in rows]
-    usual = max(Counter(filter(None, covers)).most_common(), key=_size, default=(None, 0))[0]
+    times = Counter(filter(None, covers))
     if grid.report.race:  # most options stop early, and the best is not to be sought among them
-        usual = max(filter(None, covers), key=lambda cover: _size((cover, 1)), default=None)
+        times = Counter(dict.fromkeys(times, 1))
+    # The best is sought among the means over the same users, in the group that covers the most.
+    sizes = {cover: n * sum(users for _, users in cover) for cover, n in times.most_common()}
+    usual = max(sizes, key=sizes.__getitem__, default=None)
     alike = [r.scores[metric] for r, c in zip(rows, covers, strict=True) if r and c == usual]
     entries = []
     for prompt, row, cover in zip(grid.prompts, rows, covers, strict=True):
@@ -91,20 +100,6 @@ def score_column(grid: Grid, model: str | None, metric: Metric, slice: str = "al
         best = cover == usual and score == max(alike) > min(alike)
         entries.append(Entry(f"{score:.3f}", score, mark, best=best))
     return entries
-
-
-def _size(counted: tuple[frozenset[tuple[str, int]], int]) -> int:
-    return counted[1] * sum(users for _, users in counted[0])
-
-
-def score_caption(grid: Grid, columns: list[list[Entry]]) -> str:
-    parts = ["The best in each column is underlined."]
-    if grid.report.wilcoxon:
-        parts.append(sentences.marks_legend(grid.report))
-    if any(OTHER_USERS in entry.mark for column in columns for entry in column):
-        parts.append(f"{OTHER_USERS} marks a mean over other users than the rest of its column.")
-    parts += sentences.uneven_coverage(grid.report)
-    return " ".join(parts)
 
 
 def gain_table(grid: Grid) -> Iterator[Table]:
@@ -171,7 +166,7 @@ def repeat_table(grid: Grid) -> Iterator[Table]:
         rows.append(
             [
                 *(Entry(name or "-") for name in (cell.prompt, cell.model, cell.dataset)),
-                *(Entry(f"{figure:.3f}", figure) for figure in figures),
+                *map(number, figures),
                 *(_position(positions.get(third)) for third in thirds),
             ]
         )
@@ -189,6 +184,4 @@ def repeat_table(grid: Grid) -> Iterator[Table]:
 
 
 def _position(position: Position | None) -> Entry:
-    if position is None:
-        return MISSING
-    return Entry(f"{position.score:.3f}", position.score, after=position.error)
+    return number(position.score)._replace(after=position.error) if position else MISSING

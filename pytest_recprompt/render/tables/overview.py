@@ -8,7 +8,7 @@ from pytest_recprompt.analysis.breakdown import ScoreRow
 from pytest_recprompt.analysis.run import Stop, StopReason
 from pytest_recprompt.render import sentences
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts, number
 from pytest_recprompt.scores.metrics import Metric
 from pytest_recprompt.scores.results import option_name
 from pytest_recprompt.text import count, percent, usd, without_middle
@@ -27,8 +27,7 @@ _DEFAULT_TEMPERATURE = "A default temperature is not sent to a model that refuse
 def leaders_table(grid: Grid) -> Table:
     """Return the one table of the short outputs: every option, the highest score first."""
     report = grid.report
-    rows = [row for row in report.scores if row.dataset is None and row.user_type is None]
-    rows.sort(key=lambda row: -row.scores[report.lead])
+    rows = sorted(grid.options, key=lambda row: -row.scores[report.lead])
     models, sizes = [model for model in grid.models if model], {row.users for row in rows}
 
     labels = [("prompt", [_name(row.prompt) for row in rows])]
@@ -46,9 +45,9 @@ def leaders_table(grid: Grid) -> Table:
     title += f" on {_name(models[0]).text}" if len(models) == 1 else ""
     if any(row.difference is not None for row in rows):
         title += f", with the change in {report.label(report.lead)} from {report.baseline}"
-        changes = [_change(row) for row in rows]
-        columns.append(("change", [change for change, _ in changes]))
-        columns.append(("95% interval", [bounds for _, bounds in changes]))
+        changes = [("", "") if row.difference is None else change_texts(row) for row in rows]
+        columns.append(("change", [Entry(change) for change, _ in changes]))
+        columns.append(("95% interval", [Entry(bounds) for _, bounds in changes]))
     optional = [*range(len(labels) + 1, len(labels) + len(scores))][::-1]
     optional += range(len(columns), len(columns) + len(datasets))[::-1]
     columns += [(name, _scores(grid, rows, report.lead, name)) for name in datasets]
@@ -104,35 +103,19 @@ def _scores(
     ]
 
 
-def _change(row: ScoreRow) -> tuple[Entry, Entry]:
-    if row.difference is None:
-        return _BLANK, _BLANK
-    change, bounds = change_texts(row)
-    return Entry(change), Entry(bounds)
-
-
 def race_table(grid: Grid) -> Iterator[Table]:
     report = grid.report
     if not (race := report.race):
         return
     stops = {(stop.prompt, stop.model): stop for stop in race.stops}
     ran = [row for option in (*race.still_in, *stops) if (row := grid.row(*option))]
-    rows = []
-    ran.sort(
-        key=lambda row: ((row.prompt, row.model) in stops, -row.users, -row.scores[report.lead])
-    )
+    ran.sort(key=lambda r: ((r.prompt, r.model) in stops, -r.users, -r.scores[report.lead]))
+    rows, goes_on = [], "not stopped" if race.finished else "still in"
     for row in ran:
-        stop, score = stops.get(option := (row.prompt, row.model)), row.scores[report.lead]
-        users = stop.users if stop else race.users
-        rows.append(
-            [
-                Entry(option_name(option)),
-                Entry(_outcome(stop) if stop else "not stopped" if race.finished else "still in"),
-                Entry(f"{users:,}", users),
-                Entry(f"{score:.3f}", score),
-                Entry(usd(row.cost_per_1000), row.cost_per_1000),
-            ]
-        )
+        stop = stops.get(option := (row.prompt, row.model))
+        words = Entry(option_name(option)), Entry(_outcome(stop) if stop else goes_on)
+        users, cost = number((stop or race).users, ","), row.cost_per_1000
+        rows.append([*words, users, number(row.scores[report.lead]), Entry(usd(cost), cost)])
     yield Table(
         "race",
         "When and why each option of the race stopped",
@@ -157,14 +140,9 @@ def model_table(grid: Grid) -> Iterator[Table]:
             + (" (default)" if name in model.defaults else "")
             for name, value in model.settings.items()
         ]
-        rows.append(
-            [
-                Entry(model.name),
-                Entry(model.id or "a function of your own"),
-                Entry(model.revision) if model.revision else MISSING,
-                Entry(", ".join(settings)) if settings else MISSING,
-            ]
-        )
+        id = model.id or "a function of your own"
+        texts = model.name, id, model.revision, ", ".join(settings)
+        rows.append([Entry(text) if text else MISSING for text in texts])
     if rows:
         caption = _DEFAULT_TEMPERATURE if any(model.defaults for model in models) else ""
         yield Table("models", "Models", caption, ["model", "id", "revision", "settings"], rows, 4)

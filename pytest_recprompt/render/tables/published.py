@@ -10,7 +10,14 @@ from pathlib import Path
 from pytest_recprompt.llm.model import ModelIdentity
 from pytest_recprompt.models import PAPER
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, by_rows
+from pytest_recprompt.render.tables.table import (
+    MISSING,
+    Columns,
+    Entry,
+    Table,
+    number,
+    prompt_table,
+)
 from pytest_recprompt.scores.metrics import PAPER_METRICS, Metric, metric_label
 
 _STUDIES = ("paper-section-4", "paper-section-5.1", "paper-section-5.2")
@@ -43,13 +50,12 @@ def published_tables(grid: Grid) -> Iterator[Table]:
             if published.get((metric, m, "baseline"), {}).get("light")
         ]
         for name, title, places in layouts:
-            columns = [
-                [_entry(grid, published, metric, prompt, *place) for prompt in grid.prompts]
-                for place in places.values()
-            ]
-            if any(entry.after for column in columns for entry in column):
-                entries = by_rows(grid.prompts, columns)
-                yield Table(name, title, _CREDIT, [grid.heading, *places], entries)
+            columns: Columns = {
+                heading: [_entry(grid, published, metric, p, *place) for p in grid.prompts]
+                for heading, place in places.items()
+            }
+            if any(entry.after for column in columns.values() for entry in column):
+                yield prompt_table(grid, name, title, _CREDIT, columns)
 
 
 def _is_the_papers(model: ModelIdentity) -> bool:
@@ -68,5 +74,5 @@ def _entry(
     printed = published.get((metric, model, prompt), {}).get(slice)
     # A mean over some of the datasets does not compare with the paper's mean over all.
     compares = row.dataset or {dataset for dataset, _ in grid.coverage(row)} == _DATASETS
-    score = getattr(row, metric)
-    return Entry(f"{score:.3f}", score, after=f" ({printed})" if printed and compares else "")
+    entry = number(getattr(row, metric))
+    return entry._replace(after=f" ({printed})") if printed and compares else entry

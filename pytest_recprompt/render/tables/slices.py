@@ -6,7 +6,7 @@ from pytest_recprompt.analysis.comparisons import PairedRow, Segment
 from pytest_recprompt.analysis.stats.paired import ALPHA
 from pytest_recprompt.files import path_name
 from pytest_recprompt.render.grid import Grid
-from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts
+from pytest_recprompt.render.tables.table import MISSING, Entry, Table, change_texts, number
 from pytest_recprompt.text import count, p_value, without_middle
 
 
@@ -16,11 +16,8 @@ def slice_change_table(grid: Grid) -> Iterator[Table]:
         [
             Entry(slice),
             Entry(prompt),
-            *change_entries(grid, test),
-            *(
-                Entry(f"{users:,}", users)
-                for users in (test.users, test.wins, test.ties, test.losses)
-            ),
+            *_change_entries(grid, test),
+            *(number(users, ",") for users in (test.users, test.wins, test.ties, test.losses)),
         ]
         for slice in sorted(grid.slices, key=lambda name: name != "all")
         for prompt in grid.prompts
@@ -32,19 +29,19 @@ def slice_change_table(grid: Grid) -> Iterator[Table]:
             f"{report.label(report.lead)} by dataset and user type, against {report.baseline}",
             f"{change_caption(grid, 'the prompts of a slice')} Wins, ties and losses count users."
             + (" A user who is in several datasets counts once." if grid.datasets[1:] else ""),
-            ["slice", grid.heading, *change_header(grid), "users", "wins", "ties", "losses"],
+            ["slice", grid.heading, *_change_header(grid), "users", "wins", "ties", "losses"],
             rows,
             labels=2,
         )
 
 
-def is_tested(grid: Grid) -> bool:
+def _is_tested(grid: Grid) -> bool:
     """Return whether any comparison has a p-value. With one user, none has."""
     return any(row.p_holm is not None for row in grid.paired.values())
 
 
-def change_header(grid: Grid) -> list[str]:
-    return ["change", "95% interval", *["p (Holm)"] * is_tested(grid)]
+def _change_header(grid: Grid) -> list[str]:
+    return ["change", "95% interval", *["p (Holm)"] * _is_tested(grid)]
 
 
 def change_entry(test: PairedRow) -> Entry:
@@ -53,15 +50,15 @@ def change_entry(test: PairedRow) -> Entry:
     return Entry(change_texts(test)[0], test.difference, after=word and f" {word}", tone=word)
 
 
-def change_entries(grid: Grid, test: PairedRow) -> list[Entry]:
+def _change_entries(grid: Grid, test: PairedRow) -> list[Entry]:
     p = MISSING if test.p_holm is None else Entry(p_value(test.p_holm), test.p_holm)
     bounds = Entry(change_texts(test)[1], test.low)
-    return [change_entry(test), bounds, *[p] * is_tested(grid)]
+    return [change_entry(test), bounds, *[p] * _is_tested(grid)]
 
 
 def change_caption(grid: Grid, family: str) -> str:
     changes = f"Changes are from {grid.report.baseline}, over all models."
-    if not is_tested(grid):
+    if not _is_tested(grid):
         return f"{changes} They are not tested."
     return (
         f'{changes} "Better" and "worse" are by the paired test, at p < {ALPHA} after Holm\'s '
@@ -77,7 +74,7 @@ def segment_tables(grid: Grid) -> Iterator[Table]:
     header += [f"{lead} on {model}" if len(grid.hosts) > 1 else lead for model in grid.hosts]
     first_change = 1 + len(header)
     if grid.paired:
-        header += change_header(grid)
+        header += _change_header(grid)
         header += [f"{report.label(metric)} change" for metric in report.metrics[1:]]
     for segment in report.segments:
         if segment.values:
@@ -104,15 +101,15 @@ def _segment_rows(grid: Grid, segment: Segment) -> Iterator[list[Entry]]:
             yield [
                 Entry(without_middle(value.value, 80)),
                 Entry(prompt),
-                *(Entry(f"{size:,}", size) for size in (value.users, value.problems)),
-                *(MISSING if score is None else Entry(f"{score:.3f}", score) for score in by_model),
+                *(number(size, ",") for size in (value.users, value.problems)),
+                *map(number, by_model),
                 *(_segment_changes(grid, prompt, value.slice) if grid.paired else ()),
             ]
 
 
 def _segment_changes(grid: Grid, prompt: str, slice: str) -> list[Entry]:
     lead, *rest = (grid.paired_tests.get((prompt, slice, name)) for name in grid.report.metrics)
-    entries = change_entries(grid, lead) if lead else [MISSING] * len(change_header(grid))
+    entries = _change_entries(grid, lead) if lead else [MISSING] * len(_change_header(grid))
     return entries + [change_entry(test) if test else MISSING for test in rest]
 
 

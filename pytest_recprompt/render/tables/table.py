@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from pylatexenc import latexencode
 
 from pytest_recprompt.analysis.stats.paired import Share
 from pytest_recprompt.files import path_name
-from pytest_recprompt.render.grid import WORSE
+from pytest_recprompt.render.grid import RANKERS, WORSE, Grid
 from pytest_recprompt.text import printable, signed, signed_percent
 
 _MARKDOWN_SYNTAX = re.compile(
@@ -47,6 +47,8 @@ _ENCODER = latexencode.UnicodeToLatexEncoder(
 
 
 class Entry(NamedTuple):
+    """One place in a table. `mark` is raised beside its text, and `after` follows both."""
+
     text: str
     value: float | None = None
     """What the page sorts by."""
@@ -61,6 +63,13 @@ class Entry(NamedTuple):
 
 
 MISSING = Entry("-")
+Columns = Mapping[str | None, Sequence[Entry]]
+"""Columns with an entry for each prompt, by their headings. None stands for the rankers."""
+
+
+def number(value: float | None, spec: str = ".3f") -> Entry:
+    """Return an entry for a number, which is by default a score."""
+    return MISSING if value is None else Entry(format(value, spec), value)
 
 
 class Table(NamedTuple):
@@ -98,10 +107,6 @@ class Table(NamedTuple):
         return (len(self.header) - self.labels) // len(self.groups)
 
 
-def interval(low: float | None, high: float | None) -> str:
-    return "-" if low is None or high is None else f"{signed(low)} to {signed(high)}"
-
-
 class HasChange(Protocol):
     @property
     def difference(self) -> float | None: ...
@@ -115,14 +120,16 @@ class HasChange(Protocol):
 
 def change_texts(change: HasChange) -> tuple[str, str]:
     """Return a change and its interval. Those of `clicks` are percentages."""
-    if not (share := change.relative):
-        return signed(change.difference or 0), interval(change.low, change.high)
-    ends = [signed_percent(end) for end in (share.low, share.high) if end is not None]
-    return signed_percent(share.difference), " to ".join(ends) or "-"
+    shown, spell = (change.relative, signed_percent) if change.relative else (change, signed)
+    ends = [spell(end) for end in (shown.low, shown.high) if end is not None]
+    return spell(shown.difference or 0), " to ".join(ends) or "-"
 
 
-def by_rows(names: Sequence[str], columns: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
-    return [[Entry(name), *rest] for name, *rest in zip(names, *columns, strict=True)]
+def prompt_table(grid: Grid, name: str, title: str, caption: str, columns: Columns) -> Table:
+    """Return a table with a row for each prompt and ranker."""
+    header = [grid.heading, *(heading or RANKERS for heading in columns)]
+    rows = zip(map(Entry, grid.prompts), *columns.values(), strict=True)
+    return Table(name, title, caption, header, list(rows))
 
 
 def markdown_text(text: str) -> str:
@@ -132,19 +139,13 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
-    title, caption = markdown_text(table.title), markdown_text(table.caption)
-    return "\n".join([f"**{title}**", "", *_markdown_rows(table), "", caption, ""])
-
-
-def _markdown_rows(table: Table) -> Iterator[str]:
-    yield _markdown_row([markdown_text(name) for name in table.full_header])
-    yield _markdown_row([":--" if n < table.labels else "--:" for n in range(len(table.header))])
-    for row in filter(None, (*table.rows, table.footer)):
-        yield _markdown_row([_markdown_entry(entry) for entry in row])
-
-
-def _markdown_row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    rows = [
+        [markdown_text(name) for name in table.full_header],
+        [":--" if place < table.labels else "--:" for place in range(len(table.header))],
+        *([_markdown_entry(entry) for entry in row] for row in (*table.rows, table.footer) if row),
+    ]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"**{markdown_text(table.title)}**\n\n{body}\n\n{markdown_text(table.caption)}\n"
 
 
 def _markdown_entry(entry: Entry) -> str:

@@ -1,9 +1,9 @@
-"""Sizing a study's gates for its plan: by recorded rows, or else by a simulated rewording."""
+"""A plan: what recording would buy, and whether the users are enough for each gate."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -11,14 +11,15 @@ from msgspec.structs import replace
 
 from pytest_recprompt.analysis.gates import evidence
 from pytest_recprompt.analysis.gates.comparison import Comparison, compare
-from pytest_recprompt.analysis.gates.sizing import Size, size_gate
+from pytest_recprompt.analysis.gates.sizing import size_gate
 from pytest_recprompt.analysis.run import Claim, share_of
 from pytest_recprompt.analysis.stats.paired import mean
 from pytest_recprompt.engine.job import Job
-from pytest_recprompt.engine.planning.plans import CellPlan
+from pytest_recprompt.engine.planning.plans import CellPlan, cost_range
 from pytest_recprompt.engine.rows import make_row
 from pytest_recprompt.engine.solver import Outcome
 from pytest_recprompt.errors import RecpromptError
+from pytest_recprompt.render.spending import plan_lines
 from pytest_recprompt.scores.accepted import AcceptedCell, read_accepted
 from pytest_recprompt.scores.metrics import built_in, metric_label
 from pytest_recprompt.scores.results import (
@@ -29,11 +30,9 @@ from pytest_recprompt.scores.results import (
     score_of,
     total_cost,
 )
-from pytest_recprompt.study.conclusion import accepted_path
 from pytest_recprompt.study.design import Design
 from pytest_recprompt.study.evaluator import Evaluator
-from pytest_recprompt.study.project import CASSETTES
-from pytest_recprompt.text import count, usd
+from pytest_recprompt.text import count, printable, usd
 
 # A simulated prompt ranks by normal noise, plus _SKILL for a relevant item. Its rewording has the
 # same skill, and this share of the noise. Among ten candidates, both then score an nDCG@3 of 0.45,
@@ -63,7 +62,55 @@ class GateSize:
         return self._text
 
 
-def size_lines(sizes: Sequence[GateSize], *, every_gate: bool = False) -> Iterator[str]:
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """An estimate of what recording would buy. Printed, it has a row for each model."""
+
+    calls: int
+    reused: int
+    """Calls that would be copied from other cells, for nothing."""
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """USD; None if a price is unknown."""
+    cost_range: tuple[float, float] | None
+    """It is meant to hold the real cost nine times in ten."""
+    batch_cost: float | None
+    """With batches for the models that have them."""
+    _text: str = field(compare=False)
+    gates: tuple[GateSize, ...] = ()
+    """For each statistical gate: its `name`, `users`, `pass_rate`, `users_needed` and `cost`."""
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def make_plan(
+    evaluator: Evaluator,
+    cells: Mapping[Job, CellPlan],
+    gates: Mapping[Design, Iterable[tuple[str, Claim]]],
+    *,
+    verbose: bool = False,
+) -> Plan:
+    """Add up the cells' plans that have no error, and size each study's named gates."""
+    cells = {job: plan for job, plan in cells.items() if not plan.error}
+    sizes = [s for design in gates for s in _Sizer(evaluator, design, cells).sizes(gates[design])]
+    plans = list(cells.values())
+    lines = plan_lines(plans, evaluator.budget, in_batches=evaluator.batch, every_cell=verbose)
+    return Plan(
+        calls=sum(plan.calls for plan in plans),
+        reused=sum(plan.reused for plan in plans),
+        input_tokens=round(sum(plan.input_tokens for plan in plans)),
+        output_tokens=round(sum(plan.output_tokens for plan in plans)),
+        cost=total_cost(plan.cost for plan in plans),
+        cost_range=cost_range(plans),
+        batch_cost=total_cost(plan.batch_cost for plan in plans),
+        _text="\n".join(map(printable, [*lines, *_size_lines(sizes, every_gate=verbose)])),
+        gates=tuple(sizes),
+    )
+
+
+def _size_lines(sizes: Sequence[GateSize], *, every_gate: bool) -> Iterator[str]:
     if not sizes:
         return
     yield from ("", "Are the users enough?")
@@ -78,8 +125,8 @@ def size_lines(sizes: Sequence[GateSize], *, every_gate: bool = False) -> Iterat
         )
 
 
-class Sizer:
-    """Sizes the gates of one study. `plans` has the cells that were planned without an error."""
+class _Sizer:
+    """Sizes one study's gates: on its recorded rows, or else on a simulated rewording."""
 
     def __init__(self, evaluator: Evaluator, design: Design, plans: Mapping[Job, CellPlan]) -> None:
         self._evaluator, self._design, self._plans = evaluator, design, plans
@@ -89,7 +136,7 @@ class Sizer:
         self._requests, self._margin = run.requests, run.margin
         self._accepted: dict[CellId, AcceptedCell] = {}
         with suppress(RecpromptError):  # the run itself reports a damaged file
-            self._accepted = read_accepted(accepted_path(evaluator.root / CASSETTES, design.name))
+            self._accepted = read_accepted(evaluator.accepted_file(design.name))
         # Many gates name the same cells.
         self._recorded, self._cost = cache(self._replay), cache(self._whole_cost)
         self._simulated = cache(self._simulate)
@@ -117,7 +164,9 @@ class Sizer:
         size = size_gate(samples, by=claim.by, gain=gain, margin=margin, models=models)
         cost = total_cost(map(self._cost, claim.cells())) if size.needed else None
         cost = cost and cost * (size.needed or 0) / size.users
-        text = f"{name}: with {count(size.users, 'user')}, {words} {size}{_price(size, cost)}."
+        price = "an unknown cost" if cost is None else f"{usd(cost)} USD"
+        text = f"{name}: with {count(size.users, 'user')}, {words} {size}"
+        text += f", for {price}." if size.needed and cost != 0 else "."
         if not measured and (lacking := self._not_accepted(claim)):
             text += f" The gate leaves out {count(lacking, 'problem')} until they are accepted."
         yield GateSize(name, size.users, size.pass_rate, size.needed, cost, bool(measured), text)
@@ -212,11 +261,5 @@ class Sizer:
         job = self._design.jobs[cell]
         plan = self._plans[job]
         if not plan.calls or job.cassette(self._evaluator.cassettes).exists():
-            [plan] = self._evaluator.plan({job: "rewrite"})
+            plan = self._evaluator.plan({job: "rewrite"})[job]
         return None if plan.error else plan.cost
-
-
-def _price(size: Size, cost: float | None) -> str:
-    if not size.needed or cost == 0:
-        return ""
-    return f", for {'an unknown cost' if cost is None else f'{usd(cost)} USD'}"
