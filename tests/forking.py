@@ -1,4 +1,4 @@
-"""pytest runs and xdist workers that are forked, which takes a fifth of the time of starting Python.
+"""pytest runs and xdist workers that are forked, which is much quicker than starting Python.
 
 They are real processes. Their parent is a fork server, which has imported `shortcuts/preloaded.py`
 and has run no test, so they share nothing with the test but its folder and its environment.

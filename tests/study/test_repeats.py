@@ -137,7 +137,7 @@ def test_a_merge_notices_a_lost_repeat_and_other_settings(lab):
         report_of(lab, lab.record(lab.study(problems=3, repeats=repeats)), str(repeats))
     [(run, merged)] = load_studies([lab.path / "3"], None, None)
     assert ({cell.status for cell in run.cells}, len(merged)) == ({"passed"}, 18)
-    with pytest.raises(RecpromptError, match="the same (repeats|shuffle)="):
+    with pytest.raises(RecpromptError, match=r"the same (repeats|shuffle)="):
         load_studies([lab.path / "2", lab.path / "3"], None, None)
     file = lab.path / "3/results.jsonl"
     (loose := lab.path / "loose.jsonl").write_text(file.read_text().partition("\n")[2])

@@ -52,6 +52,7 @@ def size_gate(
     first, claim, users = samples[0], samples[0].claim, len(samples[0].paired)
     is_margin = claim.relation == "no_worse_than"
     alpha = ALPHA if is_margin else claim.alpha
+    splits: list[dict[str | None, Comparison]]
     splits = [sample.split(by) if by else {None: sample} for sample in samples]
     tests = defaultdict(list)  # each segment's users, and its pass rate at each curve of the bias
     for value in (value for value, part in splits[0].items() if part.new):
