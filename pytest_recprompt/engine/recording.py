@@ -28,7 +28,14 @@ from pytest_recprompt.llm.completion import completer
 from pytest_recprompt.llm.faults import RefusedDefaultsError
 from pytest_recprompt.llm.limiter import EVERY_MODEL, WAIT, Charge, Limiter
 from pytest_recprompt.llm.logprobs import of_options
-from pytest_recprompt.llm.model import Completion, FatalError, Model, ModelError, OutageError
+from pytest_recprompt.llm.model import (
+    Completion,
+    FatalError,
+    Model,
+    ModelError,
+    NoLogprobsError,
+    OutageError,
+)
 
 INTERRUPTED = "the run was stopped"
 
@@ -286,9 +293,11 @@ class RecordSource(Source):
     def _stopping_the_model(self, model: Model, error: ModelError) -> ModelError:
         """Stop the model's calls, and return the error to raise. Only one cell tells the cause."""
         reason = f"the model {model.name!r} was stopped by the error in another cell"
-        if self._limiter.stop(self._account, reason):
-            return ModelError(f"{error}\nThis run makes no more calls to this model.")
-        return StoppedError(reason)
+        if not self._limiter.stop(self._account, reason):
+            return StoppedError(reason)
+        if isinstance(error, NoLogprobsError):  # by its class, nobody is advised to try again
+            return error
+        return ModelError(f"{error}\nThis run makes no more calls to this model.")
 
 
 def to_call(key: str, completion: Completion) -> Call:

@@ -1,7 +1,9 @@
 """The plugin's entry point. pytest loads it in every project, so it imports nothing heavy."""
 
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Sequence
 from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING
 
 import pytest
@@ -16,12 +18,30 @@ if TYPE_CHECKING:
 _EVALUATOR = pytest.StashKey["Evaluator"]()
 
 
+class _WithoutAssertRewriting:
+    """Has Python itself import this package's modules, from the bytecode that pip compiled.
+
+    pytest would compile each module of a plugin anew, to rewrite its asserts. On a new machine,
+    as in CI, that adds half to the time of a short run.
+    """
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("pytest_recprompt.") else None
+
+    def uninstall(self) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    sys.meta_path.insert(0, finder := _WithoutAssertRewriting())
+    early_config.add_cleanup(finder.uninstall)
     try:
         return (yield)
     except BaseException:

@@ -59,7 +59,11 @@ def test_problems_run_at_once_and_replay_one_by_one(service, client):
     assert sorted(cell.calls) == sorted(call.key for call in cell.settled)
     replayed = cell.replay(rank, PROBLEMS)
     assert results(replayed) == results(recorded)
-    assert [made.exchanges for made in replayed] == [made.exchanges for made in recorded]
+    now, before = (
+        [[(sent.line, sent.body, call) for sent, call in made.exchanges] for made in run]
+        for run in (replayed, recorded)
+    )
+    assert now == before
     assert len(service.requests) == 4
 
 

@@ -22,10 +22,11 @@ def test_a_file_that_only_mentions_a_ranker_gets_no_key_and_no_globals(project):
     """
     before += "\nfrom pytest_recprompt.rankers import random_order"
     project.study(gates, before=before, prompts="[as_given, random_order]", models="[]")
+    finders = [finder for finder in sys.meta_path if "recprompt" in repr(finder)]
     result = project.run("-s")
     result.stdout.fnmatch_lines(["key at import: False"])
     result.assert_outcomes(passed=3)
-    assert not [finder for finder in sys.meta_path if "recprompt" in repr(finder)]
+    assert [finder for finder in sys.meta_path if "recprompt" in repr(finder)] == finders
 
 
 def test_a_recorded_ranker_from_another_module_is_imported_with_a_key(project):
