@@ -1,10 +1,10 @@
 """The paper's comparison on real users: does Rephrase rank films better than the Baseline?"""
 
+import pytest
+
 from pytest_recprompt import Model, Study
 from pytest_recprompt.prompts import baseline, rephrase
 from pytest_recprompt.rankers import popularity
-
-PLANNED_USERS, RECORDED_USERS = 120, 40
 
 
 def served_locally(name: str, id: str, revision: str, port: int) -> Model:
@@ -29,18 +29,18 @@ study = Study(
     prompts=[baseline, rephrase, popularity],
     models=[granite, small],
     datasets=["datasets/movielens.jsonl"],
-    users=RECORDED_USERS,
 )
 
 
 @study.parametrize
 def test_ranking(cell):
-    assert cell.run().users == RECORDED_USERS
+    assert cell.run().users == 120
 
 
-# These claims were stated before anything was recorded. Judging them as the sample grows would
-# give each several chances to pass by luck, so they wait for the whole of it.
-if RECORDED_USERS == PLANNED_USERS:
-    test_rephrase_beats_baseline = study.expect(rephrase).beats(baseline)
-    test_rephrase_beats_baseline_on_granite = study.expect(rephrase, model=granite).beats(baseline)
-    test_rephrase_loses_to_popularity = study.expect(rephrase, model=granite).loses_to(popularity)
+# These claims were stated before anything was recorded. The marks say which did not hold.
+not_shown = pytest.mark.xfail(reason="120 users do not show it", strict=True)
+on_granite = study.expect(rephrase, model=granite)
+
+test_rephrase_beats_baseline = not_shown(study.expect(rephrase).beats(baseline))
+test_rephrase_beats_baseline_on_granite = not_shown(on_granite.beats(baseline))
+test_rephrase_loses_to_popularity = on_granite.loses_to(popularity)
