@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from textwrap import TextWrapper
 
 from pytest_recprompt.analysis.report import Report
@@ -84,6 +85,8 @@ def table_lines(table: Table, width: int, *, verbose: bool) -> Iterator[str]:
         parts = [(name, ""), *((entry.text, entry.mark + entry.after) for entry in entries)]
         longest = max(len(suffix) for _, suffix in parts)
         columns.append([printable(text + suffix.ljust(longest, _PAD)) for text, suffix in parts])
+    if table.name == "changed" and table.labels > 1:  # a long label would wrap in every row
+        columns[0] = ["" if text == above else text for above, text in pairwise(["", *columns[0]])]
     widths = {place: max(map(cell_len, column)) for place, column in enumerate(columns)}
     dropped = []
     for place in table.optional:

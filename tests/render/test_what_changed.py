@@ -170,6 +170,7 @@ def test_the_table_of_two_prompts_is_headed_by_their_names(names, header):
     gates = [GateRun(id=str(c.pairs), claim=c, location=("", 0, "")) for c in claims]
     cells = [CellRun(**cell._asdict(), status="passed") for cell in (old, *others)]
     run = Run(study="s", k=3, baseline="old", cells=cells, gates=gates)
-    text = summary(Grid(make_report(run, rows)))
+    text = summary(Grid(made := make_report(run, rows)))
+    assert sum(line.startswith("new against old") for line in terminal_lines(made, 200)) == 1
     matches(text, f"{header}*", "*nDCG@3 | 1.000 | 0.850 |*", "| problem | old | new | place*")
     assert "| segment | users | old | new |" in text
