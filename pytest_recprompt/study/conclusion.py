@@ -109,7 +109,13 @@ class CellOutput(msgspec.Struct, kw_only=True):
                 force_setattr(row, field, seen.setdefault(marshal.dumps(value, 2), value))
             if row.ranking:  # a copy has no spare places
                 force_setattr(row, "ranking", row.ranking[:])
-        output.titles = sys.intern(output.titles)  # each cell of a dataset sends the same
+        # The cells of a dataset send the same titles, and many of the same messages.
+        output.titles = sys.intern(output.titles)
+        for messages in output.header.requests:
+            for message in messages:
+                message["content"] = sys.intern(message["content"])
+        for chat in output.conversations:
+            chat.turns[:] = [(role, sys.intern(text)) for role, text in chat.turns]
         return output
 
     def result(self) -> CellResult:
