@@ -81,7 +81,9 @@ def change_table(groups: Sequence[GateGroup]) -> Table:
     for group, row in zip(owners, rows, strict=True):
         row.insert(0, Entry(group.change.name if names_differ else group.title))
     header.insert(0, "prompt" if is_accepted else "comparison")
-    return Table("changed", "What changed", "", header, rows, labels=2, weights=weights)
+    return Table(
+        "changed", "What changed", "", header, rows, labels=2, weights=weights, is_grouped=True
+    )
 
 
 def _side_names(changes: Sequence[Change]) -> list[str]:

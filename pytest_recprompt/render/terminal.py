@@ -85,7 +85,7 @@ def table_lines(table: Table, width: int, *, verbose: bool) -> Iterator[str]:
         parts = [(name, ""), *((entry.text, entry.mark + entry.after) for entry in entries)]
         longest = max(len(suffix) for _, suffix in parts)
         columns.append([printable(text + suffix.ljust(longest, _PAD)) for text, suffix in parts])
-    if table.name == "changed" and table.labels > 1:  # a long label would wrap in every row
+    if table.is_grouped:  # a long label would wrap in every row
         columns[0] = ["" if text == above else text for above, text in pairwise(["", *columns[0]])]
     widths = {place: max(map(cell_len, column)) for place, column in enumerate(columns)}
     dropped = []

@@ -138,8 +138,9 @@ class AcceptedRow(NamedTuple):
 
 
 def _ranking_digest(row: Result) -> str | None:
-    digest = hashlib.sha256(str(row.ranking).encode()).hexdigest()[:12]
-    return None if row.ranking is None else digest
+    if row.ranking is None:
+        return None
+    return hashlib.sha256(str(row.ranking).encode()).hexdigest()[:12]
 
 
 def rescored(row: AcceptedRow, other: AcceptedRow | Result) -> set[Metric]:

@@ -90,6 +90,8 @@ class Table(NamedTuple):
     """The places of the columns that a narrow terminal may leave out, in that order."""
     leading: Sequence[int] = ()
     """The places of the columns that the page moves to the front, as a phone shows only a few."""
+    is_grouped: bool = False
+    """The first column names groups of rows, and the terminal prints each name once."""
     groups: Sequence[str] = ()
     """Headings that each span an equal share of the columns of numbers."""
 
